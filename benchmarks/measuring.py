@@ -15,7 +15,7 @@ from stoker.devices.nvml import Nvidia
 from stoker.metrics.history import MAX_JOB_SERIES, PERIODS, TIERS, History, Series, add_sample
 from stoker.model.statistics import HOST_STATISTICS
 from stoker.model.usage import Load
-from stoker.server.figures import samples
+from stoker.server.monitoring.figures import samples
 from tests.support.box import until
 from tests.support.world import World, gpu, machine
 

@@ -17,7 +17,7 @@ from stoker.errors import Refused
 from stoker.model.jobs import WAITING, Outcome
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
-from stoker.server.orders import Briefing
+from stoker.server.workers.orders import Briefing
 from stoker.store.reading import Reader
 from tests.support.world import draft, machine
 

@@ -24,7 +24,7 @@ from stoker.logs import signs
 from stoker.model import units
 from stoker.model.sweeps import check_fillable, fill_command
 from stoker.protocol.worker import decode_log
-from stoker.server.poolfiles import parse_pool, read_pools
+from stoker.server.pools.files import parse_pool, read_pools
 from stoker.settings import load_settings
 from stoker.simulator import traces
 

@@ -10,7 +10,7 @@ from stoker.model.codec import decode, encode
 from stoker.model.machines import Machine
 from stoker.model.reasons import Code
 from stoker.model.units import GIB
-from stoker.server.accounting import account
+from stoker.server.usage import account
 from stoker.worker.cards import Share
 from stoker.worker.meter import Meter, Totals
 from tests.support.world import World, gpu, machine

@@ -15,7 +15,7 @@ from stoker.model.units import (
     parse_time_limit,
 )
 from stoker.model.words import count, listing, printable
-from stoker.server.drafts import name_for
+from stoker.server.submit.validation import name_for
 
 
 @pytest.mark.parametrize("text", ["8G", "8GB", "8 GiB", "8gb", "8Gi", " 8g ", "8192M", "8.0G"])

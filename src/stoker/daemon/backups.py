@@ -13,7 +13,7 @@ from stoker import archives
 from stoker.errors import Refused
 from stoker.home import Home
 from stoker.pidlock import holder
-from stoker.server.files import FOLDERS, KEY_FILE
+from stoker.server.storage import FOLDERS, KEY_FILE
 from stoker.settings import Settings
 from stoker.store.copying import copy_database
 

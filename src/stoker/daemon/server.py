@@ -53,7 +53,7 @@ def _serve(home: Home, say_ready: int) -> None:
     worker = spawn(home, "worker") if holder(home.worker_lock) is None else None
 
     from stoker.server.app import serve  # This loads while the worker does.
-    from stoker.server.doors import Listener
+    from stoker.server.listeners import Listener
 
     run_until_one_ends(
         lambda: serve([Listener(listener)], store, settings, home, personal=True),

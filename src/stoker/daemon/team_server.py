@@ -46,7 +46,7 @@ def run_server(home: Home, options: ServerOptions) -> NoReturn:
     # Late, so that a command that follows at once finds the marker, and starts no daemon.
     from stoker.daemon.leading import open_store
     from stoker.server.app import serve
-    from stoker.server.doors import Listener
+    from stoker.server.listeners import Listener
 
     store = open_store(home, settings, stands_by=True)
     local = [listen_on(home.socket, home.socket_address())]

@@ -29,16 +29,13 @@ from stoker.model.limits import MAX_REQUEST_BYTES
 from stoker.model.units import format_size
 from stoker.protocol import worker as worker_protocol
 from stoker.server import webhooks
-from stoker.server.assignments import assignment_of
-from stoker.server.browsers import Browsers
-from stoker.server.context import Services, respond
-from stoker.server.doors import Doors, Listener
-from stoker.server.files import Files, NoRoom
-from stoker.server.fleets import Fleets
+from stoker.server.auth.browsers import Browsers
+from stoker.server.auth.identity import Identify
+from stoker.server.auth.vault import Vault
 from stoker.server.housekeeping import keep_expiring, watch_workers
-from stoker.server.identity import Identify
-from stoker.server.links import Links
-from stoker.server.recorder import Recorder
+from stoker.server.listeners import Doors, Listener
+from stoker.server.monitoring.recorder import Recorder
+from stoker.server.pools.drivers import Fleets
 from stoker.server.routes import (
     access,
     calls,
@@ -57,7 +54,10 @@ from stoker.server.routes import (
     sweeps,
     workers,
 )
-from stoker.server.vault import Vault
+from stoker.server.routes.context import Services, respond
+from stoker.server.storage import Files, NoRoom
+from stoker.server.workers.assignments import assignment_of
+from stoker.server.workers.links import Links
 from stoker.server.writer import Writer
 from stoker.settings import Settings
 from stoker.store.reading import Reader

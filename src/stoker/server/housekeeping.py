@@ -11,7 +11,7 @@ from pathlib import Path
 
 from stoker.engine.workers import keep_time
 from stoker.errors import StokerError
-from stoker.server.context import Services
+from stoker.server.routes.context import Services
 from stoker.store.store import Store
 
 log = logging.getLogger(__name__)

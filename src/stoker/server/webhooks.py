@@ -20,7 +20,7 @@ from stoker.engine.notices import dismiss
 from stoker.errors import Forbidden, StokerError
 from stoker.model.access import Caller
 from stoker.model.notices import Notice
-from stoker.server.job_views import timestamp
+from stoker.server.views.jobs import timestamp
 from stoker.server.writer import Writer
 from stoker.settings import check_webhook
 

@@ -19,7 +19,7 @@ from stoker.engine.state import State
 from stoker.errors import Refused, StokerError
 from stoker.model.jobs import Job
 from stoker.scaling.policy import schedule_and_scale
-from stoker.server.telemetry import Telemetry
+from stoker.server.monitoring.telemetry import Telemetry
 from stoker.settings import Settings
 from stoker.store.reading import Reader
 from stoker.store.store import Store, StoreFailed

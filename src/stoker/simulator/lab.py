@@ -14,8 +14,8 @@ from stoker.model.machines import OutsideProcess, OutsideUse
 from stoker.model.specs import Workspace
 from stoker.model.units import GIB, MIB
 from stoker.protocol.requests import SubmitBody, WorkspaceBody
-from stoker.server.drafts import to_draft
-from stoker.server.figures import samples
+from stoker.server.monitoring.figures import samples
+from stoker.server.submit.validation import to_draft
 from stoker.simulator.puppets import Act, Puppet, pretend_machine
 from stoker.store.reading import Reader
 from stoker.store.store import Store

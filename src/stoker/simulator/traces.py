@@ -16,7 +16,7 @@ from stoker.model.units import MIB
 from stoker.model.words import printable
 from stoker.providers import ec2_prices
 from stoker.scheduling.prospects import ANY_CPUS, ANY_MEMORY
-from stoker.server.poolfiles import parse_pool, read_pools
+from stoker.server.pools.files import parse_pool, read_pools
 from stoker.textfiles import read_user_text
 
 _MOST_MIB = 200

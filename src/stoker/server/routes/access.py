@@ -12,9 +12,9 @@ from stoker.model.limits import MAX_SECRET_BYTES, byte_length
 from stoker.model.units import format_size
 from stoker.protocol.requests import Name, NewTokenBody, SecretBody
 from stoker.protocol.views import AuditView, CallerView, NewTokenView, SecretView, TokenView
-from stoker.server.context import Admin, Anyone, Member, Served, Services, respond
-from stoker.server.identity import new_token_text
-from stoker.server.job_views import timestamp
+from stoker.server.auth.identity import new_token_text
+from stoker.server.routes.context import Admin, Anyone, Member, Served, Services, respond
+from stoker.server.views.jobs import timestamp
 
 router = APIRouter(tags=["access"])
 

@@ -9,10 +9,10 @@ from stoker.errors import Forbidden, NotFound
 from stoker.model.jobs import Job
 from stoker.protocol.requests import MAX_INTEGER, JobId
 from stoker.protocol.views import StoredView
-from stoker.server.context import Machine, Served, Services, Viewer, respond
-from stoker.server.files import receive
+from stoker.server.routes.context import Machine, Served, Services, Viewer, respond
 from stoker.server.routes.files import job_of_attempt
 from stoker.server.routes.job_queries import own_job
+from stoker.server.storage import receive
 
 router = APIRouter(tags=["functions"])
 uploads = APIRouter(tags=["functions"], max_body_size=MAX_INTEGER)  # A setting limits these.

@@ -10,10 +10,10 @@ from stoker.errors import NotFound
 from stoker.model.access import Token, Use, digest_of
 from stoker.protocol.requests import EmbedBody, JobId
 from stoker.protocol.views import EmbeddedView, EmbedView, NewEmbedView
-from stoker.server.context import Member, Served, respond
-from stoker.server.identity import find_token, new_token_text
-from stoker.server.job_views import timestamp
+from stoker.server.auth.identity import find_token, new_token_text
+from stoker.server.routes.context import Member, Served, respond
 from stoker.server.routes.measures import history_view, stored_subject
+from stoker.server.views.jobs import timestamp
 
 router = APIRouter(prefix="/embeds", tags=["embeds"])
 public = APIRouter(tags=["embeds"])

@@ -17,10 +17,10 @@ from stoker.model.jobs import Job
 from stoker.protocol.requests import MAX_INTEGER, Digest, JobId
 from stoker.protocol.views import StoredView
 from stoker.protocol.worker import Fetch
-from stoker.server.assignments import workspace_name
-from stoker.server.context import Machine, Member, Served, Services, Viewer, respond
-from stoker.server.files import receive
+from stoker.server.routes.context import Machine, Member, Served, Services, Viewer, respond
 from stoker.server.routes.job_queries import own_job
+from stoker.server.storage import receive
+from stoker.server.workers.assignments import workspace_name
 
 router = APIRouter(tags=["files"])
 uploads = APIRouter(tags=["files"], max_body_size=MAX_INTEGER)  # Settings limit these.

@@ -16,11 +16,12 @@ from stoker.model.specs import Spec
 from stoker.model.words import numbered
 from stoker.protocol.requests import CancelBody, JobId, JobsBody, MoveBody, RetryBody, SubmitBody
 from stoker.protocol.views import ChangedView, MovedView, SubmittedView
-from stoker.server import travel, webhooks
-from stoker.server.context import Member, Served, Services, respond
-from stoker.server.drafts import to_draft, without_gpus
-from stoker.server.job_views import request_view, workspace_view
+from stoker.server import webhooks
+from stoker.server.routes.context import Member, Served, Services, respond
 from stoker.server.routes.job_queries import own_job
+from stoker.server.submit import workspace as travel
+from stoker.server.submit.validation import to_draft, without_gpus
+from stoker.server.views.jobs import request_view, workspace_view
 from stoker.server.writer import Recall
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])

@@ -15,8 +15,8 @@ from stoker.model.access import Caller
 from stoker.model.jobs import Job, JobState
 from stoker.protocol.requests import MAX_INTEGER, JobId, Name, WaitBody
 from stoker.protocol.views import JobDetailView, JobPageView, JobView
-from stoker.server.context import Served, Services, Viewer, respond
-from stoker.server.job_views import attempt_view, event_view, job_views, with_estimate
+from stoker.server.routes.context import Served, Services, Viewer, respond
+from stoker.server.views.jobs import attempt_view, event_view, job_views, with_estimate
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 

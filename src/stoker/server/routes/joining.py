@@ -13,8 +13,8 @@ from stoker.model.access import Caller, Role
 from stoker.model.pools import STARTING
 from stoker.protocol.pools import JoinBody
 from stoker.providers.base import find_provider
-from stoker.server import packaging
-from stoker.server.context import Machine, Served, respond
+from stoker.server.pools import packaging
+from stoker.server.routes.context import Machine, Served, respond
 
 router = APIRouter(tags=["pools"])
 

@@ -10,8 +10,8 @@ from fastapi.responses import StreamingResponse
 from stoker.engine.access import is_current
 from stoker.model.access import Caller
 from stoker.protocol.views import OverviewView
-from stoker.server.context import Served, Services, Viewer, respond
-from stoker.server.overview import overview
+from stoker.server.routes.context import Served, Services, Viewer, respond
+from stoker.server.views.overview import overview
 
 router = APIRouter(tags=["live"])
 

@@ -22,9 +22,9 @@ from stoker.model.units import format_duration
 from stoker.model.words import count
 from stoker.protocol.requests import MAX_INTEGER, JobId
 from stoker.protocol.views import EndEvent, JobEvent, JobView, LogEvent, OutputEvent, RetryEvent
-from stoker.server.context import Served, Services, Viewer
-from stoker.server.job_views import attempt_view, with_estimate
+from stoker.server.routes.context import Served, Services, Viewer
 from stoker.server.routes.job_queries import own_job, view_jobs
+from stoker.server.views.jobs import attempt_view, with_estimate
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 

@@ -13,11 +13,11 @@ from stoker.metrics.history import PERIODS, tier_for
 from stoker.model.limits import MAX_SECONDS
 from stoker.protocol.requests import Period, Scope
 from stoker.protocol.views import HistoryView, JobUsageRow, SeriesView, UsageRow
-from stoker.server.accounting import Grouping, account, account_pools, waste
-from stoker.server.context import Served, Services, Viewer, respond
-from stoker.server.exposition import expose
-from stoker.server.gpu_views import statistic_view
-from stoker.server.job_views import timestamp
+from stoker.server.monitoring.prometheus import expose
+from stoker.server.routes.context import Served, Services, Viewer, respond
+from stoker.server.usage import Grouping, account, account_pools, waste
+from stoker.server.views.gpus import statistic_view
+from stoker.server.views.jobs import timestamp
 
 router = APIRouter(tags=["measures"])
 prometheus = APIRouter(tags=["measures"])

@@ -6,7 +6,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
-from stoker.server.browsers import PAGES
+from stoker.server.auth.browsers import PAGES
 
 WEB = Path(__file__).parents[2] / "web"
 

@@ -23,11 +23,11 @@ from stoker.protocol.pools import (
 from stoker.providers.base import find_provider
 from stoker.scaling import commands
 from stoker.scaling.money import least_time_s
-from stoker.server.context import Admin, Served, Services, Viewer, respond
-from stoker.server.fleets import pool_secrets
-from stoker.server.job_views import timestamp
-from stoker.server.pool_views import lease_view, offer_view, pool_view
-from stoker.server.poolfiles import parse_pool, read_pools
+from stoker.server.pools.drivers import pool_secrets
+from stoker.server.pools.files import parse_pool, read_pools
+from stoker.server.routes.context import Admin, Served, Services, Viewer, respond
+from stoker.server.views.jobs import timestamp
+from stoker.server.views.pools import lease_view, offer_view, pool_view
 
 router = APIRouter(prefix="/pools", tags=["pools"])
 

@@ -9,7 +9,7 @@ from stoker.engine.state import State
 from stoker.model.queues import Queue
 from stoker.protocol.requests import NewQueueBody, QueueChangesBody
 from stoker.protocol.views import QueueView
-from stoker.server.context import Admin, Served, Viewer, respond
+from stoker.server.routes.context import Admin, Served, Viewer, respond
 
 router = APIRouter(prefix="/queues", tags=["queues"])
 

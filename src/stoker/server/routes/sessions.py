@@ -7,10 +7,10 @@ from stoker.errors import Refused, Unauthorised
 from stoker.model.access import Caller, Role, Use, digest_of
 from stoker.protocol.requests import LinkBody, SignInBody
 from stoker.protocol.views import CallerView, LinkView
-from stoker.server.browsers import LINK_LIFE_S
-from stoker.server.context import Served, Viewer, respond
-from stoker.server.identity import find_token, new_token_text
+from stoker.server.auth.browsers import LINK_LIFE_S
+from stoker.server.auth.identity import find_token, new_token_text
 from stoker.server.routes.access import caller_view
+from stoker.server.routes.context import Served, Viewer, respond
 
 router = APIRouter(tags=["access"])
 

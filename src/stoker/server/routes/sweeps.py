@@ -13,9 +13,9 @@ from stoker.engine.state import no_such_job
 from stoker.model.jobs import Job
 from stoker.protocol.requests import MAX_INTEGER, Name, WaitBody
 from stoker.protocol.views import EndedView, LineView
-from stoker.server.context import Served, Viewer, respond
-from stoker.server.job_views import job_views
+from stoker.server.routes.context import Served, Viewer, respond
 from stoker.server.routes.job_queries import unfinished
+from stoker.server.views.jobs import job_views
 from stoker.store.reading import Reader
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])

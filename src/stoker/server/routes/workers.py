@@ -5,8 +5,8 @@ from fastapi import APIRouter, Response
 from stoker.engine.workers import forget, set_drained
 from stoker.protocol.requests import DrainBody
 from stoker.protocol.views import GpuView, WorkerView
-from stoker.server.context import Admin, Served, Viewer, respond
-from stoker.server.gpu_views import gpu_views, worker_view
+from stoker.server.routes.context import Admin, Served, Viewer, respond
+from stoker.server.views.gpus import gpu_views, worker_view
 
 router = APIRouter(tags=["workers"])
 

@@ -17,9 +17,9 @@ from stoker.model.specs import Environment, Request, Workspace
 from stoker.model.workers import Worker
 from stoker.protocol.requests import SubmitBody
 from stoker.scheduling.matching import could_ever_fit, is_allowed
-from stoker.server.assignments import git_login
-from stoker.server.context import Services
-from stoker.server.drafts import to_draft
+from stoker.server.routes.context import Services
+from stoker.server.submit.validation import to_draft
+from stoker.server.workers.assignments import git_login
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 

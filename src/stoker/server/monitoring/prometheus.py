@@ -15,8 +15,8 @@ from stoker.model.statistics import Statistic
 from stoker.model.units import MIB
 from stoker.model.workers import Worker
 from stoker.scaling.money import spent
-from stoker.server.figures import Described, gpu_figures, host_figures, job_figures
-from stoker.server.gpu_views import gpu_state
+from stoker.server.monitoring.figures import Described, gpu_figures, host_figures, job_figures
+from stoker.server.views.gpus import gpu_state
 
 Labels = dict[str, str]
 

@@ -28,8 +28,8 @@ from stoker.protocol.worker import (
     Report,
     decode_log,
 )
-from stoker.server.files import Files
-from stoker.server.orders import Briefing
+from stoker.server.storage import Files
+from stoker.server.workers.orders import Briefing
 from stoker.server.writer import Writer
 from stoker.settings import Settings
 from stoker.tasks import race

@@ -14,8 +14,8 @@ from stoker.model.jobs import Job
 from stoker.model.pools import Pool
 from stoker.model.specs import Runtime
 from stoker.protocol.worker import Assignment
-from stoker.server.fleets import pool_secrets
-from stoker.server.vault import Vault
+from stoker.server.auth.vault import Vault
+from stoker.server.pools.drivers import pool_secrets
 from stoker.settings import Settings
 
 

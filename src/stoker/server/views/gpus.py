@@ -12,8 +12,8 @@ from stoker.model.workers import Worker
 from stoker.protocol.views import FigureView, GpuView, OutsideView, StatisticView, WorkerView
 from stoker.scheduling.capacity import Capacity
 from stoker.scheduling.explain import describe_holders, why_set_aside
-from stoker.server.figures import Described, gpu_figures, host_figures
-from stoker.server.job_views import timestamp
+from stoker.server.monitoring.figures import Described, gpu_figures, host_figures
+from stoker.server.views.jobs import timestamp
 
 
 def worker_view(state: State, worker: Worker) -> WorkerView:

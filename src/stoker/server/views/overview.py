@@ -9,8 +9,8 @@ from stoker.model.units import format_duration
 from stoker.model.words import count
 from stoker.model.workers import Worker
 from stoker.protocol.views import HolderView, MachineView, OverviewView, ProblemView, TileView
-from stoker.server.gpu_views import gpu_state, idle_s, others_on, worker_problem, worker_state
-from stoker.server.pool_views import pool_problem
+from stoker.server.views.gpus import gpu_state, idle_s, others_on, worker_problem, worker_state
+from stoker.server.views.pools import pool_problem
 
 _IDLE_S = 60  # A shorter pause is a checkpoint or an evaluation, and no news.
 

@@ -11,7 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from stoker.errors import Refused
-from stoker.server.identity import PeerProtocol
+from stoker.server.auth.identity import PeerProtocol
 
 
 @dataclass(frozen=True, slots=True)

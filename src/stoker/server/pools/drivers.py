@@ -17,8 +17,8 @@ from stoker.model.words import printable
 from stoker.protocol.pools import checked
 from stoker.providers.base import Context, Launch, LaunchRefused, Provider, find_provider
 from stoker.scaling import calls, leases
-from stoker.server.doors import Doors
-from stoker.server.vault import Vault
+from stoker.server.auth.vault import Vault
+from stoker.server.listeners import Doors
 from stoker.server.writer import Writer
 
 T = TypeVar("T")

@@ -14,13 +14,13 @@ from stoker.engine.state import State
 from stoker.errors import Forbidden
 from stoker.model.access import Caller, Role
 from stoker.model.words import listing
-from stoker.server.browsers import Browsers
-from stoker.server.doors import Doors
-from stoker.server.files import Files
-from stoker.server.fleets import Fleets
-from stoker.server.links import Links
-from stoker.server.recorder import Recorder
-from stoker.server.vault import Vault
+from stoker.server.auth.browsers import Browsers
+from stoker.server.auth.vault import Vault
+from stoker.server.listeners import Doors
+from stoker.server.monitoring.recorder import Recorder
+from stoker.server.pools.drivers import Fleets
+from stoker.server.storage import Files
+from stoker.server.workers.links import Links
 from stoker.server.writer import Recall, Writer
 from stoker.settings import Settings
 

@@ -10,8 +10,8 @@ from stoker.model.reasons import Code
 from stoker.protocol.pools import LeaseView, OfferView, PoolView
 from stoker.scaling import money
 from stoker.scaling.policy import WARN_AT
-from stoker.server.job_views import timestamp
-from stoker.server.poolfiles import as_file
+from stoker.server.pools.files import as_file
+from stoker.server.views.jobs import timestamp
 
 _LONGEST_CYCLE_H = 31 * 24
 

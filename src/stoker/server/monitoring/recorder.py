@@ -11,7 +11,7 @@ from typing import TypeVar
 from stoker.errors import StokerError
 from stoker.metrics.history import Batch, History, Point, add_sample
 from stoker.model.statistics import Statistic
-from stoker.server.figures import samples
+from stoker.server.monitoring.figures import samples
 from stoker.server.writer import Writer
 
 T = TypeVar("T")

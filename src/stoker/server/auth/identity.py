@@ -16,7 +16,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from stoker.errors import Forbidden, Unauthorised
 from stoker.model.access import Caller, Role, Token, Use, digest_of
-from stoker.server.browsers import Browsers, is_page
+from stoker.server.auth.browsers import Browsers, is_page
 from stoker.server.writer import Writer
 
 SIGN_IN_PATH = "/api/v1/session"

@@ -1,0 +1,1 @@
+"""From the body of a submit to what the engine accepts."""

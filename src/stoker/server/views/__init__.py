@@ -1,0 +1,1 @@
+"""The engine's objects as the API shows them."""

@@ -5,7 +5,7 @@ import shutil
 import psutil
 import pytest
 
-from stoker.worker.containers import gpu_arguments, inner_devices
+from stoker.worker.launch.containers import gpu_arguments, inner_devices
 from tests.support.box import kill_all, reason_code, until
 from tests.support.components import Podman, public_folder
 from tests.support.world import gpu

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from stoker.worker.cgroups import find_parents, own_cgroups
+from stoker.worker.launch.cgroups import find_parents, own_cgroups
 from tests.support.box import reason_code, until
 
 PARENTS = find_parents(own_cgroups(), our_pids=())

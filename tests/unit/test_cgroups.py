@@ -6,7 +6,7 @@ import pytest
 
 from stoker.cli.commands.doctor import check_logout
 from stoker.supervisor.cgroups import Cgroup
-from stoker.worker.cgroups import find_parents, memory_ceiling, own_cgroups
+from stoker.worker.launch.cgroups import find_parents, memory_ceiling, own_cgroups
 
 
 @pytest.fixture

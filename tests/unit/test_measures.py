@@ -11,8 +11,8 @@ from stoker.model.machines import Machine
 from stoker.model.reasons import Code
 from stoker.model.units import GIB
 from stoker.server.usage import account
-from stoker.worker.cards import Share
-from stoker.worker.meter import Meter, Totals
+from stoker.worker.monitoring.cards import Share
+from stoker.worker.monitoring.meter import Meter, Totals
 from tests.support.world import World, gpu, machine
 
 IDLE, BUSY, UNKNOWN = Share(GIB, 0, idle=True), Share(2 * GIB, 80), Share()

@@ -11,8 +11,8 @@ from stoker.daemon.process import raise_file_limit, run_until_one_ends, take_the
 from stoker.home import Home
 from stoker.model.machines import VISIBLE_DEVICES
 from stoker.settings import load_settings
+from stoker.worker.deadline import Tenancy
 from stoker.worker.options import Membership, WorkerOptions
-from stoker.worker.tenancy import Tenancy
 from stoker.worker.worker import Worker
 
 

@@ -15,12 +15,12 @@ from stoker.model.machines import Machine
 from stoker.settings import Settings
 from stoker.supervisor.processes import boot_id
 from stoker.textfiles import write_atomically
-from stoker.worker import cgroups
-from stoker.worker.containers import find_engine
-from stoker.worker.gpus import GpuPool
+from stoker.worker.deadline import Tenancy
+from stoker.worker.launch import cgroups
+from stoker.worker.launch.containers import find_engine
+from stoker.worker.monitoring.gpus import GpuPool
+from stoker.worker.monitoring.host_stats import Vitals
 from stoker.worker.options import Membership, WorkerOptions
-from stoker.worker.tenancy import Tenancy
-from stoker.worker.vitals import Vitals
 
 log = logging.getLogger(__name__)
 

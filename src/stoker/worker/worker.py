@@ -19,16 +19,16 @@ from stoker.protocol.worker import Orders, Report
 from stoker.settings import Settings
 from stoker.tasks import race
 from stoker.textfiles import write_atomically
-from stoker.worker.dialling import stay_connected
+from stoker.worker.attempts.runner import Runner
+from stoker.worker.deadline import Tenancy
 from stoker.worker.host import Host
-from stoker.worker.launches import LaunchMaker
+from stoker.worker.launch.launches import LaunchMaker
+from stoker.worker.link.connection import stay_connected
+from stoker.worker.link.transfers import Transfers
+from stoker.worker.link.uploads import LogUploader
+from stoker.worker.monitoring.enforcement import Overseer
 from stoker.worker.options import Membership, WorkerOptions
-from stoker.worker.oversight import Overseer
-from stoker.worker.runner import Runner
-from stoker.worker.shelves import Shelves
-from stoker.worker.tenancy import Tenancy
-from stoker.worker.transfers import Transfers
-from stoker.worker.uploads import LogUploader
+from stoker.worker.storage import Shelves
 
 log = logging.getLogger(__name__)
 

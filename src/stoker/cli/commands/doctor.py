@@ -23,7 +23,7 @@ from stoker.model.units import GIB, format_size
 from stoker.model.words import count, printable
 from stoker.pidlock import holder
 from stoker.settings import Settings, load_settings
-from stoker.worker import cgroups
+from stoker.worker.launch import cgroups
 from stoker.worker.options import WorkerOptions
 
 _INDENT = " " * 16

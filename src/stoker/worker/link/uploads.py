@@ -9,7 +9,7 @@ from websockets.asyncio.client import ClientConnection
 
 from stoker.logs.reader import read_log
 from stoker.protocol.worker import encode_log
-from stoker.worker.runs import Run
+from stoker.worker.attempts.runs import Run
 
 _POLL_S = 0.1
 

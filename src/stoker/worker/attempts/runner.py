@@ -12,11 +12,11 @@ from stoker.model.reports import AttemptReport, Phase
 from stoker.protocol.worker import Assignment, Orders
 from stoker.supervisor.launching import StartFailed
 from stoker.supervisor.spool import Launch, Spool
-from stoker.worker import calls
-from stoker.worker.forks import ForkServer
-from stoker.worker.launches import LaunchMaker
-from stoker.worker.runs import Run
-from stoker.worker.transfers import Transfers
+from stoker.worker.attempts.runs import Run
+from stoker.worker.launch import calls
+from stoker.worker.launch.forks import ForkServer
+from stoker.worker.launch.launches import LaunchMaker
+from stoker.worker.link.transfers import Transfers
 
 _TIDY_S = 0.02
 _START_NEWS_S = 0.03  # A job that ends within this is reported once, and not twice.

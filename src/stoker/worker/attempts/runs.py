@@ -26,10 +26,10 @@ from stoker.supervisor.spool import (
     Started,
     container_of,
 )
-from stoker.worker.forks import ForkServer
-from stoker.worker.meter import Meter, Totals
-from stoker.worker.orphans import end_orphans
-from stoker.worker.outcomes import LOST, outcome_of, start_failed
+from stoker.worker.attempts.orphans import end_orphans
+from stoker.worker.attempts.outcomes import LOST, outcome_of, start_failed
+from stoker.worker.launch.forks import ForkServer
+from stoker.worker.monitoring.meter import Meter, Totals
 
 _SAVE_TOTALS_S = 30
 

@@ -12,7 +12,7 @@ from typing import IO
 
 from stoker import calls
 from stoker.model.specs import Call
-from stoker.worker.shelves import Shelves, hand_over
+from stoker.worker.storage import Shelves, hand_over
 
 # Not for the worker to look up, since root must touch no path that a user chose.
 _FIRST_FOUND = 'for p do command -v "$p" >/dev/null && break; done; exec "$p" -c "$0"'

@@ -25,11 +25,11 @@ from stoker.supervisor.spool import (
     Spool,
     Staging,
 )
-from stoker.worker import calls, containers
 from stoker.worker.host import Host
+from stoker.worker.launch import calls, containers
+from stoker.worker.launch.variables import job_environment, own_environment
 from stoker.worker.options import Membership
-from stoker.worker.shelves import Shelves, hand_over
-from stoker.worker.variables import job_environment, own_environment
+from stoker.worker.storage import Shelves, hand_over
 
 # Below torch's default of 29500, and below the ports that Linux hands to outgoing connections.
 _PORTS = range(20000, 29400)

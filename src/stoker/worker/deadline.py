@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stoker.protocol.worker import Orders
 from stoker.textfiles import write_atomically
-from stoker.worker.runs import Run
+from stoker.worker.attempts.runs import Run
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from stoker.devices.simulated import SimulatedGpus
 from stoker.devices.turns import Turn
 from stoker.model.machines import Gpu
 from stoker.settings import Settings
-from stoker.worker.cards import Card, Share
+from stoker.worker.monitoring.cards import Card, Share
 from stoker.worker.options import WorkerOptions
 
 _BOARD_GOOD_FOR_S = 0.02

@@ -6,9 +6,9 @@ from dataclasses import replace
 from stoker.model.units import format_duration, format_size
 from stoker.model.words import numbered
 from stoker.supervisor.spool import Launch
-from stoker.worker.gpus import GpuPool
-from stoker.worker.runs import Run
-from stoker.worker.trees import Trees
+from stoker.worker.attempts.runs import Run
+from stoker.worker.monitoring.gpus import GpuPool
+from stoker.worker.monitoring.processes import Trees
 
 _YOUNG_FOR_SAMPLES = 5
 

@@ -21,9 +21,9 @@ from stoker.protocol.worker import Assignment, Fetch
 from stoker.staging.workspaces import work_folder
 from stoker.supervisor.spool import Results
 from stoker.supervisor.stager import stager_command
-from stoker.worker import calls
+from stoker.worker.launch import calls
 from stoker.worker.options import Membership
-from stoker.worker.shelves import Shelves
+from stoker.worker.storage import Shelves
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from stoker.model.usage import Load, Usage
-from stoker.worker.cards import Share
-from stoker.worker.trees import TreeUse
+from stoker.worker.monitoring.cards import Share
+from stoker.worker.monitoring.processes import TreeUse
 
 _SAMPLES_TO_TRUST_ZERO = 3  # A briefer job may have done all of its work between them.
 

@@ -1,0 +1,1 @@
+"""The attempts on this machine, from their start until the server has their ends."""

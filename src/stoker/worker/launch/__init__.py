@@ -1,0 +1,1 @@
+"""Preparing all that a supervisor needs to start a job."""

@@ -1,0 +1,1 @@
+"""Sampling the GPUs, the host and each job, and acting on the figures."""

@@ -10,8 +10,8 @@ from stoker.model.jobs import Job, JobState
 from stoker.model.specs import Request
 from stoker.model.units import format_duration
 from stoker.model.workers import Worker
-from stoker.scheduling.draining import within_reach
 from stoker.scheduling.matching import could_ever_fit
+from stoker.scheduling.starvation.draining import within_reach
 
 _RUNS_REMEMBERED = 5
 _MOST_JOBS_AHEAD = 200

@@ -28,8 +28,8 @@ from stoker.scheduling.fairness import (
 )
 from stoker.scheduling.packing import Mix
 from stoker.scheduling.planner import Demand, Plan, Planner
-from stoker.scheduling.prospects import imagine
 from stoker.scheduling.quotas import Quotas
+from stoker.scheduling.virtual_workers import imagine
 
 RANK_STEP = 1 << 20
 

@@ -9,7 +9,7 @@ from stoker.model.words import count, listing, numbered
 from stoker.model.workers import Worker
 from stoker.scheduling.explain import explain
 from stoker.scheduling.matching import could_ever_fit
-from stoker.scheduling.prospects import imagine
+from stoker.scheduling.virtual_workers import imagine
 
 
 class Explainer:

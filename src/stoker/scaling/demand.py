@@ -12,7 +12,7 @@ from stoker.scaling import leases
 from stoker.scaling.money import Purse
 from stoker.scheduling.capacity import Capacity
 from stoker.scheduling.planner import plan_ahead
-from stoker.scheduling.prospects import imagine
+from stoker.scheduling.virtual_workers import imagine
 
 _RECONNECT_S = 15  # for workers to come back after the server's start
 

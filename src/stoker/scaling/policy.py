@@ -9,7 +9,7 @@ from stoker.model.workers import Worker
 from stoker.scaling import leases
 from stoker.scaling.demand import launch_for_demand
 from stoker.scaling.money import Purse, cycle_of
-from stoker.scheduling.prospects import shape_seen
+from stoker.scheduling.virtual_workers import shape_seen
 
 WARN_AT = 0.8
 

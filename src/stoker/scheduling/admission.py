@@ -9,7 +9,7 @@ from stoker.model.units import format_duration, format_size
 from stoker.model.words import count, listing, printable
 from stoker.model.workers import Worker
 from stoker.scheduling.matching import could_ever_fit, is_allowed, suitable
-from stoker.scheduling.prospects import ANY_CPUS, ANY_MEMORY, ANY_SIZE
+from stoker.scheduling.virtual_workers import ANY_CPUS, ANY_MEMORY, ANY_SIZE
 
 
 def check_possible(request: Request, workers: Iterable[Worker]) -> None:

@@ -13,9 +13,9 @@ from stoker.model.words import count, numbered
 from stoker.model.workers import Worker
 from stoker.scheduling.admission import describe_gpus, describe_shortfall
 from stoker.scheduling.capacity import Capacity
-from stoker.scheduling.draining import within_reach
 from stoker.scheduling.matching import could_ever_fit, suitable
 from stoker.scheduling.planner import Reservation
+from stoker.scheduling.starvation.draining import within_reach
 
 _MOST_WEIGHED = 16
 

@@ -18,12 +18,12 @@ from stoker.model.specs import Request
 from stoker.model.workers import Worker
 from stoker.scheduling.backlog import Backlog
 from stoker.scheduling.capacity import Capacity
-from stoker.scheduling.claims import Claim
-from stoker.scheduling.draining import Drains
+from stoker.scheduling.capacity_index import Route, Vacancies
 from stoker.scheduling.fairness import Turns
 from stoker.scheduling.packing import Mix, Packer, have_room
 from stoker.scheduling.quotas import Quotas
-from stoker.scheduling.vacancies import Route, Vacancies
+from stoker.scheduling.starvation.draining import Drains
+from stoker.scheduling.starvation.guards import Claim
 
 # Every request may differ, so a pass looks past only so many kinds in each queue.
 MAX_BLOCKED_KINDS = 256

@@ -5,9 +5,9 @@ from itertools import islice
 from stoker.model.machines import Want
 from stoker.model.workers import Worker
 from stoker.scheduling.capacity import Capacity
-from stoker.scheduling.draining import within_reach
 from stoker.scheduling.matching import is_allowed
 from stoker.scheduling.planner import Plan
+from stoker.scheduling.starvation.draining import within_reach
 
 _MOST_WANTS, _MOST_JOBS = 8, 16
 

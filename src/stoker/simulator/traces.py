@@ -15,7 +15,7 @@ from stoker.model.specs import Request
 from stoker.model.units import MIB
 from stoker.model.words import printable
 from stoker.providers import ec2_prices
-from stoker.scheduling.prospects import ANY_CPUS, ANY_MEMORY
+from stoker.scheduling.virtual_workers import ANY_CPUS, ANY_MEMORY
 from stoker.server.pools.files import parse_pool, read_pools
 from stoker.textfiles import read_user_text
 

@@ -6,7 +6,7 @@ from stoker.model.machines import Gpu
 from stoker.model.patience import worth_draining
 from stoker.model.specs import Request
 from stoker.scheduling.capacity import Capacity
-from stoker.scheduling.draining import Drains, within_reach
+from stoker.scheduling.starvation.draining import Drains, within_reach
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ import time
 from benchmarks.daemon import print_results
 from stoker.home import Home
 from stoker.server.routes.pages import WEB
-from stoker.simulator.puppets import Puppet, pretend_machine
+from stoker.simulator.fake_worker import Puppet, pretend_machine
 from stoker.simulator.show import attend
 from tests.support.box import Box, until
 from tests.support.browser import chromium

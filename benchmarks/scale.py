@@ -25,7 +25,7 @@ from stoker.engine.state import State
 from stoker.home import Home
 from stoker.model.specs import Environment, Request, Spec, Workspace
 from stoker.model.units import MIB
-from stoker.simulator.puppets import Puppet, pretend_machine
+from stoker.simulator.fake_worker import Puppet, pretend_machine
 from stoker.simulator.show import attend
 from stoker.store.reading import Reader
 from stoker.store.store import Store

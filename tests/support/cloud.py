@@ -11,7 +11,8 @@ from stoker.model.pools import Offer, PoolSettings, Shape, Sighting, Timing
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
 from stoker.model.units import GIB
-from stoker.scaling import calls, commands
+from stoker.scaling import commands
+from stoker.scaling import provider_calls as calls
 from stoker.scaling.policy import schedule_and_scale
 from stoker.store.reading import Reader
 from tests.support.world import World, machine

@@ -1,6 +1,6 @@
 """Several personal daemons on one host."""
 
-from stoker.devices.ledger import Ledger
+from stoker.devices.bookings import Ledger
 from tests.support.box import until
 
 

@@ -6,11 +6,11 @@ import pytest
 
 from stoker.devices import naming
 from stoker.devices.attribution import Tracer
-from stoker.devices.ledger import Board, Entry, Ledger, LedgerFailed
+from stoker.devices.bookings import Board, Entry, Ledger, LedgerFailed
 from stoker.devices.nvml import has_nvidia_hardware
 from stoker.devices.outside import OutsideWatch
 from stoker.devices.readings import GpuProcess, Reading
-from stoker.devices.turns import owed_to_others
+from stoker.devices.waiters import owed_to_others
 from stoker.model.machines import Want
 from stoker.model.units import GIB
 from tests.support.world import gpu

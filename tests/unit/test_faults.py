@@ -11,7 +11,8 @@ import pytest
 from stoker.engine import attempts, workers
 from stoker.engine.waits import Explainer
 from stoker.model.jobs import Outcome
-from stoker.scaling import calls, money
+from stoker.scaling import money
+from stoker.scaling import provider_calls as calls
 from stoker.scheduling.capacity import Capacity
 from stoker.store.reading import Reader
 from stoker.store.store import Store

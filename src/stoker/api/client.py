@@ -14,7 +14,7 @@ from stoker.api.jobs import Job, Sweep
 from stoker.api.options import Options, to_fields
 from stoker.client import submitting
 from stoker.client.addresses import Address
-from stoker.client.finding import connect
+from stoker.client.discovery import connect
 from stoker.client.http import quote
 from stoker.client.team import TeamConnection
 from stoker.errors import Refused

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from stoker.cli.streams import note, say, say_json
-from stoker.client.finding import connect
+from stoker.client.discovery import connect
 from stoker.client.submitting import SWEEP_OPTIONS, body_for, send
 from stoker.errors import Refused
 

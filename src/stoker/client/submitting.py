@@ -21,7 +21,7 @@ def send(connection: Connection, body: Fields) -> SubmittedView:
     try:
         submitted: SubmittedView = connection.request("POST", "/jobs", body, repeatable=True)
     except NeedsSnapshot:
-        from stoker.client.sending import snapshot_of
+        from stoker.client.code_upload import snapshot_of
 
         body["workspace"] = snapshot_of(body["workspace"], connection)
         submitted = connection.request("POST", "/jobs", body, repeatable=True)
@@ -58,7 +58,7 @@ def body_for(options: Fields, command: list[str], connection: Connection) -> Fie
         "umask": _current_umask(),
     }
     if "git" in options:
-        from stoker.client.sending import pinned
+        from stoker.client.code_upload import pinned
 
         workspace |= pinned(options["git"], options.get("workspace"), connection.note)
     return {name: value for name, value in options.items() if name != "git"} | {

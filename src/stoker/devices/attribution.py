@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from stoker.devices.ledger import Entry
+from stoker.devices.bookings import Entry
 from stoker.devices.readings import GpuProcess, Reading
 from stoker.model.machines import OutsideProcess
 from stoker.model.units import MIB

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from stoker.devices.attribution import Occupancy
-from stoker.devices.ledger import Entry
+from stoker.devices.bookings import Entry
 from stoker.devices.readings import Reading
 from stoker.model.machines import OutsideProcess, OutsideUse
 

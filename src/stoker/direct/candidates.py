@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import psutil
 
 from stoker.devices.attribution import Tracer
-from stoker.devices.ledger import Entry
+from stoker.devices.bookings import Entry
 from stoker.devices.readings import Reading
 from stoker.direct.plan import Plan
 from stoker.errors import Refused

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from stoker.devices.ledger import Hold
+from stoker.devices.bookings import Hold
 from stoker.devices.naming import DEVICE_ORDER, selecting_variables
 from stoker.direct.plan import Plan
 from stoker.errors import StokerError

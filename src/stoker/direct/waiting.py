@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import psutil
 
 from stoker.devices import naming
-from stoker.devices.ledger import Board, Entry, Hold, Ledger
+from stoker.devices.bookings import Board, Entry, Hold, Ledger
 from stoker.devices.outside import SETTLING_S
 from stoker.devices.readings import Source, Survey
-from stoker.devices.turns import Turn
+from stoker.devices.waiters import Turn
 from stoker.direct.candidates import (
     Candidate,
     assess,

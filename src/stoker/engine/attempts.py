@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from stoker.engine import estimates, sizing, suspicion
+from stoker.engine import estimates, sizing
+from stoker.engine import start_failures as suspicion
 from stoker.engine.control import CANCELLED, CANCELLED_UNSTARTED
 from stoker.engine.endings import finish
 from stoker.engine.state import State

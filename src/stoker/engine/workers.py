@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stoker.engine import attempts, suspicion
+from stoker.engine import attempts
+from stoker.engine import start_failures as suspicion
 from stoker.engine.health import apply_quarantine, lift_quarantine
 from stoker.engine.state import State
 from stoker.errors import Forbidden, NotFound, Refused

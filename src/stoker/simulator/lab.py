@@ -16,7 +16,7 @@ from stoker.model.units import GIB, MIB
 from stoker.protocol.requests import SubmitBody, WorkspaceBody
 from stoker.server.monitoring.figures import samples
 from stoker.server.submit.validation import to_draft
-from stoker.simulator.puppets import Act, Puppet, pretend_machine
+from stoker.simulator.fake_worker import Act, Puppet, pretend_machine
 from stoker.store.reading import Reader
 from stoker.store.store import Store
 

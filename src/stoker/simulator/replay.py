@@ -17,7 +17,8 @@ from stoker.model.machines import Machine
 from stoker.model.pools import Lease, Offer, PoolSettings, Stage
 from stoker.model.queues import DEFAULT_QUEUE, Queue
 from stoker.model.specs import Environment, Request, Spec, Workspace
-from stoker.scaling import calls, commands, leases
+from stoker.scaling import commands, leases
+from stoker.scaling import provider_calls as calls
 from stoker.scaling.policy import schedule_and_scale
 from stoker.scheduling.admission import describe_shortfall
 from stoker.simulator.traces import TracedJob, machine_of

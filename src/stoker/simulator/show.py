@@ -22,7 +22,7 @@ from stoker.errors import Refused, StokerError, Unreachable
 from stoker.home import Home
 from stoker.protocol.worker import PATH
 from stoker.simulator import lab
-from stoker.simulator.puppets import Puppet
+from stoker.simulator.fake_worker import Puppet
 from stoker.tasks import race
 
 _SUBMIT_S = 3

@@ -26,10 +26,10 @@ from stoker.home import is_on_network
 from stoker.model.codec import encode
 from stoker.store import rows, schema
 from stoker.store.database import cause_of, describe, is_postgres, open_database
-from stoker.store.direct import DirectWriter
 from stoker.store.expiry import delete_old_jobs
 from stoker.store.leader import SILENCE
 from stoker.store.reading import Reader
+from stoker.store.sqlite_writer import DirectWriter
 
 T = TypeVar("T")
 Write = tuple[Executable, Sequence[rows.Values]]

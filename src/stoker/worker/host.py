@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from stoker.devices.ledger import LedgerFailed, user_name
+from stoker.devices.bookings import LedgerFailed, user_name
 from stoker.model.machines import Machine
 from stoker.settings import Settings
 from stoker.supervisor.processes import boot_id

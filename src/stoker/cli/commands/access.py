@@ -17,7 +17,7 @@ from stoker.cli.streams import note, say, say_json
 from stoker.cli.tables import Column, print_table
 from stoker.client.addresses import Address
 from stoker.client.connection import Connection
-from stoker.client.finding import connect, find_team
+from stoker.client.discovery import connect, find_team
 from stoker.client.http import quote
 from stoker.client.team import TeamConnection
 from stoker.errors import Refused, Unreachable

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from stoker.cli.commands.naming import job_id, job_ids
 from stoker.cli.streams import note, say_json
-from stoker.client.finding import connect
+from stoker.client.discovery import connect
 from stoker.model.words import numbered
 
 if TYPE_CHECKING:

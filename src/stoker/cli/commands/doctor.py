@@ -12,10 +12,10 @@ from typing import Literal
 
 from stoker.cli.streams import say, say_json
 from stoker.cli.tables import paint_state, screen_width
-from stoker.client.finding import find_team
+from stoker.client.discovery import find_team
 from stoker.daemon.options import load_options
 from stoker.devices import naming
-from stoker.devices.ledger import Ledger
+from stoker.devices.bookings import Ledger
 from stoker.devices.probe import Probe
 from stoker.errors import StokerError
 from stoker.home import Home, is_on_network

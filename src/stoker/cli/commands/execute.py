@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from stoker.cli.streams import note, say
-from stoker.devices.ledger import Ledger
+from stoker.devices.bookings import Ledger
 from stoker.devices.probe import Probe
 from stoker.direct.command import command_environment, run_in_shell
 from stoker.direct.plan import DEFAULT_FILE, KEYS, Plan, check_setting, read_plan_file

@@ -5,8 +5,8 @@ from argparse import Namespace
 
 from stoker.cli.commands.naming import job_id
 from stoker.cli.streams import note, say_json
+from stoker.client.discovery import connect
 from stoker.client.fetching import fetch_files
-from stoker.client.finding import connect
 from stoker.model.words import count
 
 

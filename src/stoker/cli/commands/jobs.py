@@ -15,7 +15,7 @@ from stoker.cli.relay import Relay
 from stoker.cli.streams import about_usage, note, say, say_json
 from stoker.cli.tables import Column, paint_state, print_table
 from stoker.client.connection import Connection
-from stoker.client.finding import connect
+from stoker.client.discovery import connect
 from stoker.client.waiting import check_none_left, wait_with_bar
 from stoker.model.pools import dollars
 from stoker.model.words import about_job, count, printable

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from stoker.cli.streams import note, say, say_json
 from stoker.cli.tables import Column, print_table, screen_width
-from stoker.client.finding import connect
+from stoker.client.discovery import connect
 from stoker.client.http import quote
 from stoker.errors import Refused
 from stoker.model.machines import IDLE_WORTH_SAYING_S

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from stoker.cli.describe import describe_figure, seconds_since_epoch
 from stoker.cli.streams import note, say, say_json
 from stoker.cli.tables import Column, print_table, screen_width
-from stoker.client.finding import connect
+from stoker.client.discovery import connect
 from stoker.model.pools import dollars
 from stoker.model.units import format_duration, parse_duration
 

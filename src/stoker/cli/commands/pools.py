@@ -13,7 +13,7 @@ import tomli_w
 from stoker.cli.describe import local_time
 from stoker.cli.streams import note, say, say_json
 from stoker.cli.tables import Column, paint_state, print_table
-from stoker.client.finding import connect
+from stoker.client.discovery import connect
 from stoker.client.http import quote
 from stoker.errors import NotFound, Refused
 from stoker.model.pools import dollars

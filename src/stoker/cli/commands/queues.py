@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from stoker.cli.streams import note, say_json
 from stoker.cli.tables import Column, print_table
-from stoker.client.finding import connect
+from stoker.client.discovery import connect
 from stoker.client.http import quote
 from stoker.client.job_options import read_idle_limit, read_image, read_integer, read_time_limit
 from stoker.errors import Refused

@@ -20,7 +20,7 @@ from stoker.cli.commands.machines import gpu_holders, gpu_label, gpu_vram
 from stoker.cli.streams import note, say, say_json
 from stoker.cli.tables import Column, format_table, screen_width
 from stoker.client.connection import Connection
-from stoker.client.finding import connect
+from stoker.client.discovery import connect
 from stoker.model.machines import IDLE_WORTH_SAYING_S
 from stoker.model.units import GIB, format_duration, format_size
 from stoker.model.words import printable

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from stoker.cli.streams import note, say, say_json
 from stoker.client.addresses import is_loopback
 from stoker.client.connection import Connection
-from stoker.client.finding import connect
+from stoker.client.discovery import connect
 from stoker.home import Home
 from stoker.model.units import format_duration
 from stoker.textfiles import write_atomically

@@ -16,7 +16,8 @@ from stoker.model.pools import Lease, Offer, Pool, PoolSettings
 from stoker.model.words import printable
 from stoker.protocol.pools import checked
 from stoker.providers.base import Context, Launch, LaunchRefused, Provider, find_provider
-from stoker.scaling import calls, leases
+from stoker.scaling import leases
+from stoker.scaling import provider_calls as calls
 from stoker.server.auth.vault import Vault
 from stoker.server.listeners import Doors
 from stoker.server.writer import Writer

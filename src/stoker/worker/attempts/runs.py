@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from stoker.devices.ledger import Hold
+from stoker.devices.bookings import Hold
 from stoker.logs.signs import read_progress
 from stoker.model.codec import decode, encode
 from stoker.model.jobs import Outcome

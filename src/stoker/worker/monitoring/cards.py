@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from stoker.devices.attribution import Occupancy
-from stoker.devices.ledger import Entry
+from stoker.devices.bookings import Entry
 from stoker.devices.outside import BUSY_PERCENT, OutsideWatch, may_be_booked_use
 from stoker.devices.readings import GpuProcess, Reading
 from stoker.model.machines import Gpu, Neighbour

@@ -9,12 +9,12 @@ from dataclasses import replace
 
 from stoker.devices import naming
 from stoker.devices.attribution import Tracer
-from stoker.devices.ledger import Board, Entry, Hold, Ledger
+from stoker.devices.bookings import Board, Entry, Hold, Ledger
 from stoker.devices.outside import OutsideWatch
 from stoker.devices.probe import Probe
 from stoker.devices.readings import Reading, Source, Survey
 from stoker.devices.simulated import SimulatedGpus
-from stoker.devices.turns import Turn
+from stoker.devices.waiters import Turn
 from stoker.model.machines import Gpu
 from stoker.settings import Settings
 from stoker.worker.monitoring.cards import Card, Share

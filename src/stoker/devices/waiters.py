@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Sequence
 
-from stoker.devices.ledger import Board, Entry, Hold, Ledger
+from stoker.devices.bookings import Board, Entry, Hold, Ledger
 from stoker.model.machines import Want
 from stoker.model.patience import worth_draining
 

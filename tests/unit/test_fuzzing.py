@@ -17,7 +17,6 @@ from stoker.client import job_options, sweeps
 from stoker.client.addresses import Address
 from stoker.client.http import Exchange
 from stoker.daemon.options import load_options
-from stoker.direct.plan import read_plan_file
 from stoker.errors import StokerError
 from stoker.home import Home
 from stoker.logs import signs
@@ -27,6 +26,7 @@ from stoker.protocol.worker import decode_log
 from stoker.server.pools.files import parse_pool, read_pools
 from stoker.settings import load_settings
 from stoker.simulator import traces
+from stoker.standalone.plan import read_plan_file
 
 TRIES = int(os.environ.get("TEST_FUZZ", 150))
 PIECES = [

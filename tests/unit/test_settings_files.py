@@ -2,10 +2,10 @@
 
 import pytest
 
-from stoker.direct.plan import read_plan_file
 from stoker.errors import Refused
 from stoker.home import Home, is_on_network
 from stoker.settings import Settings, load_settings
+from stoker.standalone.plan import read_plan_file
 
 SAVES = {
     "plain": str.encode,

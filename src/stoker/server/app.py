@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stoker import __version__
+from stoker.aio import race
 from stoker.errors import (
     Forbidden,
     NeedsSnapshot,
@@ -62,7 +63,6 @@ from stoker.server.writer import Writer
 from stoker.settings import Settings
 from stoker.store.reading import Reader
 from stoker.store.store import Store
-from stoker.tasks import race
 
 _STATUSES = {
     Unauthorised: 401,

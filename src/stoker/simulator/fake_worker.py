@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 
 from websockets.asyncio.client import ClientConnection
 
+from stoker.aio import race
 from stoker.devices.nvml import Nvidia
 from stoker.logs.reader import Piece
 from stoker.model.codec import decode, encode
@@ -24,7 +25,6 @@ from stoker.model.specs import Spec
 from stoker.model.units import GIB
 from stoker.model.usage import Load, Progress, Usage
 from stoker.protocol.worker import Orders, Report, encode_log
-from stoker.tasks import race
 
 _STEPS, _EPOCHS = 400, 8
 

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from websockets.asyncio.client import unix_connect
 from websockets.exceptions import ConnectionClosed
 
+from stoker.aio import race
 from stoker.client.addresses import Address
 from stoker.client.connection import Connection
 from stoker.client.launcher import is_listening
@@ -23,7 +24,6 @@ from stoker.home import Home
 from stoker.protocol.worker import PATH
 from stoker.simulator import lab
 from stoker.simulator.fake_worker import Puppet
-from stoker.tasks import race
 
 _SUBMIT_S = 3
 _LONGEST_LINE = 12

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from websockets.asyncio.client import ClientConnection
 
+from stoker.aio import race
 from stoker.errors import Refused
 from stoker.home import Home
 from stoker.model.codec import decode, encode
 from stoker.model.words import listing
 from stoker.protocol.worker import Orders, Report
 from stoker.settings import Settings
-from stoker.tasks import race
 from stoker.textfiles import write_atomically
 from stoker.worker.attempts.runner import Runner
 from stoker.worker.deadline import Tenancy

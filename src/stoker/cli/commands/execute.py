@@ -6,14 +6,14 @@ from pathlib import Path
 from stoker.cli.streams import note, say
 from stoker.devices.bookings import Ledger
 from stoker.devices.probe import Probe
-from stoker.direct.command import command_environment, run_in_shell
-from stoker.direct.plan import DEFAULT_FILE, KEYS, Plan, check_setting, read_plan_file
-from stoker.direct.waiting import Booking, Waiter
 from stoker.errors import Refused
 from stoker.home import Home
 from stoker.model.limits import check_command
 from stoker.model.words import numbered
 from stoker.settings import load_settings
+from stoker.standalone.command import command_environment, run_in_shell
+from stoker.standalone.plan import DEFAULT_FILE, KEYS, Plan, check_setting, read_plan_file
+from stoker.standalone.waiting import Booking, Waiter
 from stoker.textfiles import write_atomically
 
 

@@ -10,6 +10,7 @@ from functools import partial
 
 from fastapi import WebSocket, WebSocketDisconnect
 
+from stoker.aio import race
 from stoker.engine import workers
 from stoker.engine.access import audit, is_current
 from stoker.engine.state import State
@@ -32,7 +33,6 @@ from stoker.server.storage import Files
 from stoker.server.workers.orders import Briefing
 from stoker.server.writer import Writer
 from stoker.settings import Settings
-from stoker.tasks import race
 
 log = logging.getLogger(__name__)
 

@@ -12,18 +12,18 @@ from stoker.devices.bookings import Board, Entry, Hold, Ledger
 from stoker.devices.outside import SETTLING_S
 from stoker.devices.readings import Source, Survey
 from stoker.devices.waiters import Turn
-from stoker.direct.candidates import (
+from stoker.errors import Refused, StokerError
+from stoker.model.machines import Want
+from stoker.model.statistics import DeviceKind
+from stoker.model.units import format_duration
+from stoker.standalone.candidates import (
     Candidate,
     assess,
     check_possible,
     describe_need,
     usable_together,
 )
-from stoker.direct.plan import Plan
-from stoker.errors import Refused, StokerError
-from stoker.model.machines import Want
-from stoker.model.statistics import DeviceKind
-from stoker.model.units import format_duration
+from stoker.standalone.plan import Plan
 
 _QUICKEST_CHECK_S = 0.1
 _GLANCE_S = 0.2

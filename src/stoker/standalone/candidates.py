@@ -7,11 +7,11 @@ import psutil
 from stoker.devices.attribution import Tracer
 from stoker.devices.bookings import Entry
 from stoker.devices.readings import Reading
-from stoker.direct.plan import Plan
 from stoker.errors import Refused
 from stoker.model.machines import Gpu
 from stoker.model.units import GIB, format_size
 from stoker.model.words import count, printable
+from stoker.standalone.plan import Plan
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,10 +8,10 @@ import psutil
 
 from stoker.devices.bookings import Hold
 from stoker.devices.naming import DEVICE_ORDER, selecting_variables
-from stoker.direct.plan import Plan
 from stoker.errors import StokerError
 from stoker.model.machines import VISIBLE_DEVICES
 from stoker.model.statistics import DeviceKind
+from stoker.standalone.plan import Plan
 
 _PASSED_ON = {
     signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2

@@ -17,7 +17,7 @@ from stoker.scheduling.capacity import Capacity
 from stoker.store.reading import Reader
 from stoker.store.store import Store
 from tests.support.chaos import Broken, Chaos
-from tests.unit.test_scaling import play_a_pools_history
+from tests.unit.scaling.test_pools import play_a_pools_history
 
 SEEDS = range(int(os.environ.get("TEST_SEEDS", 8)))
 

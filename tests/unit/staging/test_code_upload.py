@@ -19,7 +19,7 @@ from stoker.logs.masking import Masker
 from stoker.logs.reader import end_of_log
 from stoker.logs.writer import LogWriter
 from tests.support.components import git
-from tests.unit.test_logs import read_all
+from tests.unit.logs.test_logs import read_all
 
 
 def fill(folder, *names, text=""):

@@ -18,7 +18,7 @@ from stoker.store import rows
 from stoker.store.reading import Reader
 from stoker.store.store import Store
 from tests.support.world import World, gpu, machine
-from tests.unit.reference import NaiveScheduler, cpus_of
+from tests.unit.engine.reference import NaiveScheduler, cpus_of
 
 
 class CheckedWorld(World):

@@ -96,7 +96,7 @@ def lab(tmp_path_factory, nvml_library):
     """A server, the worker `a` and the users `ada` and `bo`, for tests that leave them be."""
     for make_box in _box_maker(tmp_path_factory.mktemp("lab"), nvml_library):
         for make in _team_maker(make_box):
-            lab = make(snapshot_limit="2M", result_limit="1M")
+            lab = make(snapshot_limit="2M", result_limit="1M", bad_token_rate="1000")
             lab.a, lab.ada, lab.bo = lab.worker("a"), lab.user("ada"), lab.user("bo")
             yield lab
 

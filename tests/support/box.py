@@ -13,6 +13,7 @@ import psutil
 
 from stoker.client import launcher
 from stoker.client.personal import PersonalConnection
+from stoker.client.transfers import get_page
 from stoker.home import Home
 from stoker.pidlock import holder
 from tests.support.rig import is_alive
@@ -47,7 +48,8 @@ class Gate:
 
 
 class Box:
-    def __init__(self, root, bookings, rig=None, home=None, **settings):
+    def __init__(self, root, bookings, rig=None, home=None, release=None, **settings):
+        self.release = release  # the `bin` of another installed Stoker, to run in place of this one
         self.rig, self.work = rig, root / "work"
         self.work.mkdir(parents=True)
         self.home = Home(str(home or root / "home"))
@@ -65,11 +67,15 @@ class Box:
 
     # Commands
 
+    @property
+    def _program(self):
+        return str(self.release / "stoker") if self.release else STOKER
+
     def stoker(self, *arguments, code=0, env=None, **options):
         """Runs a command to its end, and checks its exit code unless `code` is None."""
         options = {"capture_output": True, "text": True, "cwd": self.work} | options
         done = subprocess.run(
-            [STOKER, *map(_word, arguments)],
+            [self._program, *map(_word, arguments)],
             env=self.env | (env or {}),
             timeout=PATIENCE_S,
             **options,
@@ -79,7 +85,7 @@ class Box:
         return done
 
     def spawn(self, *arguments, **options):
-        return self.start([STOKER, *arguments], **options)
+        return self.start([self._program, *arguments], **options)
 
     def start(self, command, env=None, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -105,7 +111,10 @@ class Box:
     def script(self, source):
         path = self.work / f"script{len(list(self.work.glob('script*.py')))}.py"
         path.write_text(source)
-        return [sys.executable, path]
+        return [self.release / "python" if self.release else sys.executable, path]
+
+    def page(self, target):
+        return get_page(self.api, target)
 
     def gate(self):
         self._gates += 1

@@ -14,12 +14,13 @@ from stoker.engine import attempts, control, submitting, workers
 from stoker.engine.state import State
 from stoker.engine.waits import Explainer
 from stoker.errors import Refused
-from stoker.model.jobs import WAITING, Outcome
+from stoker.model.attempts import Outcome
+from stoker.model.jobs import WAITING
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
-from stoker.server.workers.orders import Briefing
+from stoker.server.workers.orders import OrderTracker
 from stoker.store.reading import Reader
-from tests.support.world import draft, machine
+from tests.support.world import draft, finished_jobs, machine
 
 LOST_AFTER_S = 40
 
@@ -46,7 +47,7 @@ class Process:
 class Link:
     up: deque = field(default_factory=deque)
     down: deque = field(default_factory=deque)
-    briefing: Briefing | None = None  # once the server has had its first report
+    tracker: OrderTracker | None = None  # once the server has had its first report
     is_answered: bool = False
 
 
@@ -113,7 +114,7 @@ class Chaos:
         for host in self.hosts:
             self.run_host(host)
             self.carry(host)
-        self.turn(lambda state: workers.keep_time(state, LOST_AFTER_S))
+        self.turn(lambda state: workers.check_timeouts(state, LOST_AFTER_S))
         if self.happens(0.01):
             self.restart_server()
 
@@ -130,7 +131,7 @@ class Chaos:
     # The server
 
     def restart_server(self):
-        self.state = State(self.store.read(Reader.snapshot), self.now)
+        self.state = State(self.store.read(Reader.stored_state), self.now)
         for host in self.hosts:
             host.link = None
 
@@ -152,20 +153,20 @@ class Chaos:
         for host in self.hosts:
             if (
                 host.link
-                and host.link.briefing
-                and (orders := host.link.briefing.next_orders(state, assign))
+                and host.link.tracker
+                and (orders := host.link.tracker.next_orders(state, assign))
             ):
                 host.link.down += [orders] * (1 + self.happens(0.1))
         return result
 
     def hear(self, host, link, report):
-        if link.briefing:
+        if link.tracker:
             self.turn(lambda state: workers.report(state, host.name, *report))
             return
         stale = self.turn(lambda state: workers.connect(state, host.name, *report))
         known = {one.id for one in report[1]}
         ended = self.store.read(lambda reader: reader.ended_attempts(known))
-        link.briefing = Briefing(host.name, known, 1, stale=(*(stale or ()), *ended))
+        link.tracker = OrderTracker(host.name, known, 1, stale=(*(stale or ()), *ended))
 
     # The network
 
@@ -174,9 +175,7 @@ class Chaos:
             self.cut(host)
         while (link := host.link) and link.up and not self.happens(0.5):
             report = link.up.popleft()
-            for _ in range(
-                self.chance.choice([0, 2]) if link.briefing and self.happens(0.2) else 1
-            ):
+            for _ in range(self.chance.choice([0, 2]) if link.tracker and self.happens(0.2) else 1):
                 if host.link is link:
                     self.hear(host, link, report)
         while (link := host.link) and link.down and not self.happens(0.5):
@@ -196,7 +195,7 @@ class Chaos:
             self.excused |= {
                 job.attempt.id
                 for job in self.state.jobs.values()
-                if job.attempt and job.attempt.worker == host.name
+                if job.attempt and job.attempt.first.worker == host.name
             }
             host.boots += 1
             host.spool = {
@@ -246,7 +245,7 @@ class Chaos:
             uuid
             for w in state.workers.values()
             for j in w.jobs.values()
-            for uuid in j.attempt.gpu_uuids
+            for uuid in j.attempt.first.gpu_uuids
         ]
         promise("never promised twice", len(held) == len(set(held)))
         for job in state.changes.jobs.values():
@@ -260,10 +259,7 @@ class Chaos:
                 promise("outlives restarts", attempt.id in self.excused or was_only_offered)
 
     def check_the_end(self):
-        jobs = {
-            job.id: job
-            for job in self.store.read(lambda reader: reader.finished_jobs(None, None, None))
-        }
+        jobs = {job.id: job for job in finished_jobs(self.store)}
         promise(
             "never lost", {job.id: job.submission.key for job in jobs.values()} == self.answered
         )
@@ -274,5 +270,5 @@ class Chaos:
         return jobs
 
 
-def assign(_, job):
-    return SimpleNamespace(id=job.attempt.id, job_id=job.id, gpus=set(job.attempt.gpu_uuids))
+def assign(_, job, placement):
+    return SimpleNamespace(id=placement.id, job_id=job.id, gpus=set(placement.gpu_uuids))

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from stoker.engine import workers
 from stoker.engine.state import State
-from stoker.model.jobs import Outcome
+from stoker.model.attempts import Outcome
 from stoker.model.pools import Offer, PoolSettings, Shape, Sighting, Timing
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
 from stoker.model.units import GIB
-from stoker.scaling import commands
-from stoker.scaling import provider_calls as calls
+from stoker.scaling import commands, provider_calls
 from stoker.scaling.policy import schedule_and_scale
 from stoker.store.reading import Reader
 from tests.support.world import World, machine
@@ -83,7 +82,7 @@ class CloudWorld(World):
         return sum(max(seconds, 60) * one.offer.hourly_price / 3600 for seconds, one in spans)
 
     def restart(self):
-        self.state = State(self.store.read(Reader.snapshot), self.state.now)
+        self.state = State(self.store.read(Reader.stored_state), self.state.now)
 
     def live(self, seconds):
         for _ in range(seconds // STEP_S):
@@ -120,10 +119,10 @@ class CloudWorld(World):
     def _serve(self):
         for instance in self.instances.values():
             self._hear_from(instance)
-        self.do(workers.keep_time, 120)
+        self.do(workers.check_timeouts, 120)
         for pool_id in list(self.state.fleets):
             try:
-                while call := self.do(calls.prepare, pool_id):
+                while call := self.do(provider_calls.prepare, pool_id):
                     getattr(self, f"_{call[0]}")(call[1], pool_id, self._fails(call[0]))
             except Crash:
                 self.restart()
@@ -168,29 +167,33 @@ class CloudWorld(World):
                 lease.id, pool_id, lease.offer, now, lease.join_by, now + lag, now + boot
             )
         if mishap is None:
-            self.do(calls.launched, lease.id, f"i-{lease.id}")
+            self.do(provider_calls.launched, lease.id, f"i-{lease.id}")
         elif mishap.startswith("crash"):
             raise Crash
         elif mishap.startswith("lost"):
-            self.do(calls.unanswered, lease.id, "launch", mishap)
+            self.do(provider_calls.unanswered, lease.id, "launch", mishap)
         else:
-            self.do(calls.refused, lease.id, f"the cloud says {mishap}", mishap == "sold out")
+            self.do(
+                provider_calls.refused, lease.id, f"the cloud says {mishap}", mishap == "sold out"
+            )
 
     def _terminate(self, lease, _, mishap):
         if mishap == "error":
-            self.do(calls.unanswered, lease.id, "terminate", mishap)
+            self.do(provider_calls.unanswered, lease.id, "terminate", mishap)
             return
         instance = self.instances[lease.id]
         instance.dies_at, instance.has_worker = min(instance.dies_at, self.state.now + 30), False
         if mishap:
             raise Crash
-        self.do(calls.terminated, lease.id, "its boot output" if lease.has_failed else None)
+        self.do(
+            provider_calls.terminated, lease.id, "its boot output" if lease.has_failed else None
+        )
 
     def _list(self, _, pool_id, mishap):
         if mishap == "crash after":
             raise Crash
         if mishap:
-            self.do(calls.list_failed, pool_id, mishap)
+            self.do(provider_calls.list_failed, pool_id, mishap)
             return
         now = self.state.now
         found = [
@@ -203,4 +206,4 @@ class CloudWorld(World):
             for one in self.instances.values()
             if one.pool_id == pool_id and one.listed_from <= now < one.dies_at + 3600
         ]
-        self.do(calls.listed, pool_id, found)
+        self.do(provider_calls.listed, pool_id, found)

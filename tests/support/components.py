@@ -7,6 +7,7 @@ import pwd
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 from contextlib import contextmanager
@@ -22,6 +23,17 @@ def need(found, what):
     if not found:
         pytest.skip(f"needs {what}")
     return found
+
+
+def own_program(name):
+    """One that is installed beside the tests' Python."""
+    return Path(need(shutil.which(name, path=Path(sys.prefix, "bin")), name))
+
+
+def torch_program(name):
+    """One from the environment that has PyTorch's CPU build, transformers and conda."""
+    found = shutil.which(name, path=Path(sys.prefix, "torch/bin"))
+    return Path(need(found, f"{name} in .venv/torch, from `make test-all`"))
 
 
 def free_port():

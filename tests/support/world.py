@@ -1,21 +1,26 @@
 """The engine with a pretend clock and obedient workers, for tests that need no processes."""
 
-import copy
 import itertools
+import tempfile
+import weakref
 
-from stoker.engine import submitting, workers
+from stoker.engine import control, ordering, submitting, workers
 from stoker.engine.attempts import schedule
-from stoker.engine.changes import Snapshot
+from stoker.engine.changes import StoredState
 from stoker.engine.state import State
 from stoker.engine.waits import Explainer
-from stoker.model.jobs import FINISHED, Outcome
+from stoker.model.attempts import Outcome
+from stoker.model.ids import Ids
+from stoker.model.jobs import FINISHED
 from stoker.model.machines import Gpu, Machine
 from stoker.model.queues import Queue
+from stoker.model.ranges import as_ranges
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
 from stoker.model.specs import Environment, Request, Spec, Workspace
 from stoker.model.units import GIB
 from stoker.model.usage import Usage
+from stoker.store.store import Store
 
 _REQUEST_FIELDS = set(Request.__slots__) - {"time_limit_s"}
 _DRAFT_FIELDS = {"queue", "priority", "held", "array", "key", "user"}
@@ -40,26 +45,61 @@ def draft(**fields):
 
     request, rest = Request(**{"gpus": 1} | take(_REQUEST_FIELDS)), take(_DRAFT_FIELDS)
     fields.setdefault("name", "job")
+    fields |= {name: Ids.of(ids) for name, ids in take({"after", "after_any"}).items()}
     spec = Spec(command=("x",), request=request, workspace=Workspace(path="/"), **fields)
     usual = {"key": str(next(_keys)), "user": "ada", "environment": Environment()}
+    if rest.get("array"):
+        rest["array"] = as_ranges(rest["array"])
     return submitting.Draft(spec=spec, **usual | rest)
+
+
+def recall_for(command, *arguments):
+    """The query with which a route lends this command its finished jobs."""
+    if command is submitting.submit:
+        key, spec = arguments[0].key, arguments[0].spec
+        return lambda reader: reader.jobs_for_submit(key, spec.after | spec.after_any)
+    if command in (control.retry, control.retry_failed):
+        return lambda reader: reader.jobs_for_retry(arguments[0])
+    if command.__module__ == control.__name__:
+        return lambda reader: reader.records(arguments[0])
+    if command.__module__ == ordering.__name__:
+        return lambda reader: reader.records(one for one in arguments if isinstance(one, int))
+    return None
+
+
+def finished_jobs(store):
+    """All that the store has, the newest first."""
+
+    def read(reader):
+        rows = reader.newest_finished(None, None, 2**53, 10**6)
+        return reader.jobs(Ids(row.ids for row in rows))[::-1]
+
+    return store.read(read)
 
 
 class World:
     def __init__(self, *machines, reserve_after_s=None, store=None):
-        snapshot = Snapshot(queues=[Queue(id=1, name="default")])
+        snapshot = StoredState(queues=[Queue(id=1, name="default")])
         self.state = State(snapshot, 0.0, reserve_after_s)
-        self.store = store
-        self.archive = {}
+        self.store = store or self._temporary_store()
+        self.archive = {}  # the finished records, as the engine last had them
         for name, one in zip("abcdefgh", machines, strict=False):
             self.connect(name, one)
+
+    def _temporary_store(self):
+        folder = tempfile.TemporaryDirectory()
+        store = Store(f"{folder.name}/stoker.db")
+        weakref.finalize(self, lambda: (store.close(), folder.cleanup()))
+        return store
 
     def connect(self, name, its_machine):
         self.do(workers.connect, name, its_machine, [])
 
     def do(self, command, *arguments):
         """One turn, as the server takes it."""
-        self.state.recall(copy.copy(job) for job in self.archive.values())
+        if recall := recall_for(command, *arguments):
+            self.store.check_files()
+            self.state.recall(self.store.read(recall))
         try:
             return command(self.state, *arguments)
         finally:
@@ -69,7 +109,7 @@ class World:
                 self.archive.pop(job.id, None)
                 if job.state in FINISHED:
                     self.archive[job.id] = job
-            if self.store and changes:
+            if changes:
                 self.store.commit(changes)
 
     def plan(self):
@@ -83,7 +123,7 @@ class World:
         return self.do(submitting.submit, draft(**fields)).id
 
     def job(self, job_id):
-        return self.state.jobs.get(job_id) or self.archive[job_id]
+        return self.state.jobs.get(job_id) or self.store.read(lambda r: r.jobs([job_id]))[0]
 
     def states(self, *job_ids):
         return [self.job(job_id).state.value for job_id in job_ids]
@@ -98,7 +138,10 @@ class World:
         attempt = self.job(job_id).live_attempt
         report = AttemptReport(id=attempt.id, phase=phase, **fields)
         self.do(
-            workers.report, attempt.worker, self.state.workers[attempt.worker].machine, [report]
+            workers.report,
+            attempt.first.worker,
+            self.state.workers[attempt.first.worker].machine,
+            [report],
         )
 
     def end(self, job_id, code=None, **usage):

@@ -1,8 +1,7 @@
-"""A stand-in for the parts of amdsmi 7.0 that Stoker calls. HIP has its two cards reversed."""
+"""A stand-in for the parts of amdsmi 6.2 to 7.0 that Stoker calls. HIP has its cards reversed."""
 
 from enum import IntEnum
 
-AmdSmiLinkType = IntEnum("AmdSmiLinkType", "AMDSMI_LINK_TYPE_XGMI AMDSMI_LINK_TYPE_PCIE")
 AmdSmiTemperatureType = IntEnum("AmdSmiTemperatureType", "EDGE HOTSPOT")
 AmdSmiTemperatureMetric = IntEnum("AmdSmiTemperatureMetric", "CURRENT")
 
@@ -44,6 +43,10 @@ def amdsmi_get_gpu_enumeration_info(card):
     return {"hip_id": 1 - card}
 
 
+def amdsmi_get_gpu_kfd_info(card):
+    return {"node_id": 5 - card}
+
+
 def amdsmi_get_gpu_vram_usage(card):
     return {"vram_total": 196592, "vram_used": 283}
 
@@ -67,4 +70,4 @@ def amdsmi_get_temp_metric(card, sensor, metric):
 
 
 def amdsmi_topo_get_link_type(a, b):
-    return {"hops": 1, "type": AmdSmiLinkType.AMDSMI_LINK_TYPE_XGMI}
+    return {"hops": 1, "type": 2}  # XGMI. PCIe is 1.

@@ -1,0 +1,39 @@
+"""Adds the stand-in for CUDA's library to a rig."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.rig import LIBRARY
+
+
+def add_cuda(rig, few_calls=False):
+    source, library = Path(__file__).with_name("cuda.c"), rig.root / "libcuda.so.1"
+    flags = ["-shared", "-fPIC", "-pthread", *(["-DFEW_CALLS"] if few_calls else [])]
+    subprocess.run(["cc", *flags, "-o", library, source, rig.root / LIBRARY, "-ldl"], check=True)
+
+
+def set_cuda_fault(rig, fault):
+    """`cuda.c` lists them."""
+    (rig.root / "cuda_fault").write_text(fault)
+
+
+def pretend_machine(rig, python=sys.executable):
+    """The variables under which the tests for a real card find a card, PyTorch and JAX."""
+    add_cuda(rig)
+    frameworks, programs = Path(__file__).with_name("frameworks"), rig.root / "bin"
+    programs.mkdir()
+    for name, command in {
+        "nvidia-smi": [sys.executable, str(frameworks / "nvidia_smi.py")],
+        "gpu-python": ["env", f"PYTHONPATH={frameworks}", python],
+    }.items():
+        (programs / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        (programs / name).chmod(0o755)
+    return {
+        "PATH": f"{programs}:{os.environ['PATH']}",
+        "LD_LIBRARY_PATH": str(rig.root),
+        "STOKER_BOOKINGS_DIR": str(rig.root / "bookings"),
+        "TEST_GPU_PYTHON": "gpu-python",
+    }

@@ -8,7 +8,6 @@ import pytest
 
 from stoker.cli.describe import seconds_since_epoch
 from tests.support.box import reason_code, until
-from tests.support.rig import is_alive
 
 ESCAPE_ARTIST = """
 import os, signal, sys, time
@@ -78,18 +77,17 @@ print("ready")
 time.sleep(600)
 """)
     gate = box.gate()
-    # Under a shell, which dies of the signal at once.
     job = box.submit("--grace", "5m", f"{saver[0]} {saver[1]} {gate.path}; echo not reached")
     until(lambda: box.logs(job))
-    shell = box.job(job)["pid"]
     box.stoker("cancel", job)
-    until(lambda: box.lines("checkpoint") and not is_alive(shell))
+    until(lambda: box.lines("checkpoint"))
     box.stoker("cancel", job)  # A second cancel sends no second signal.
 
     assert box.job(job)["state"] == "stopping"
     gate.open()
     assert box.finished(job)["state"] == "cancelled"
     assert box.lines("checkpoint") == ["first half", "second half"]
+    assert "not reached" not in box.logs(job)
 
 
 def test_sigkill_comes_only_after_the_whole_grace(box):
@@ -148,3 +146,26 @@ def test_retries_follow_any_failure_and_run_shows_every_attempt(shared_box):
 def test_run_exits_with_128_plus_the_signal(shared_box):
     run = shared_box.stoker("run", "kill -SEGV $$", code=128 + signal.SIGSEGV)
     assert "SIGSEGV" in run.stderr
+
+
+def test_a_requeued_job_saves_and_runs_again_with_no_retry_spent(box):
+    job = box.submit("test -e saved && exit; trap 'touch saved' TERM; echo up; sleep 600 & wait")
+    until(lambda: box.logs(job) == "up\n")
+    assert box.json("requeue", job)["ids"] == [job]
+    box.stoker("wait", job)
+    first, second = box.json("show", job)["history"]
+    assert (reason_code(first), second["exit_code"]) == ("requeued", 0)
+    assert "Not running" in box.stoker("requeue", job).stderr
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_a_stop_with_a_deadline_cuts_the_grace_short(box, has_begun):
+    script = "mkdir once || exit 0; trap 'touch asked' TERM; echo up; while :; do sleep 0.1; done"
+    job = box.submit("--grace=1h", script)
+    until(lambda: box.logs(job) == "up\n")
+    if has_begun:
+        box.stoker("requeue", job)
+        until((box.work / "asked").exists)
+    box.stoker("requeue", "--within=0s", job)
+    box.stoker("wait", job)
+    assert box.json("show", job)["history"][0]["exit_code"] == 128 + signal.SIGKILL

@@ -6,6 +6,7 @@ A fork costs more than a short job does, so a supervisor that is done waits a li
 
 import math
 import os
+import resource
 import select
 import signal
 import socket
@@ -18,10 +19,12 @@ from typing import NoReturn
 from stoker.supervisor.processes import set_name
 from stoker.supervisor.spool import Spool
 from stoker.supervisor.supervisor import supervise
+from stoker.systemd import SCOPE_STOP_SIGNAL
 
 _MAX_PATH = 4096
 _MAX_DESCRIPTORS = 8
 _LINGER_S = 0.5
+_FORK_AGAIN_MS = 500
 _BUSY, _IDLE, _WORKER_IS_GONE = b"-", b"+", b"!"
 
 
@@ -32,12 +35,14 @@ def serve(channel: socket.socket) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps the supervisors.
     channel.setblocking(False)
     poller, pipes, idle = select.poll(), set[int](), set[int]()
+    file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (file_limits[1],) * 2)  # There is a pipe for each.
     while True:
-        if not idle:
-            idle.add(pipe := _fork_supervisor(channel, pipes))
+        if not idle and (pipe := _fork_supervisor(channel, pipes, file_limits)) is not None:
+            idle.add(pipe)
             pipes.add(pipe)
             poller.register(pipe, select.POLLIN)
-        for pipe, _ in poller.poll():
+        for pipe, _ in poller.poll(None if idle else _FORK_AGAIN_MS):
             news = os.read(pipe, 4096)[-1:]
             if news == _WORKER_IS_GONE:
                 return
@@ -48,13 +53,32 @@ def serve(channel: socket.socket) -> None:
                 os.close(pipe)
 
 
-def _fork_supervisor(channel: socket.socket, others: set[int]) -> int:
-    ours, theirs = os.pipe()
-    if os.fork() == 0:
-        for pipe in (ours, *others):
-            os.close(pipe)
-        _take_jobs(channel, theirs)
-    os.close(theirs)
+def _settle_in_scope(channel: socket.socket) -> None:
+    """The worker splits the scope's cgroup meanwhile, which it can do only before any fork."""
+    signal.signal(SCOPE_STOP_SIGNAL, lambda *_: os._exit(0))
+    channel.send(b"1")
+    channel.recv(1)
+
+
+def _fork_supervisor(
+    channel: socket.socket, others: set[int], file_limits: tuple[int, int]
+) -> int | None:
+    """None while there is no file, process or memory to be had."""
+    try:
+        ours, theirs = os.pipe()
+    except OSError:
+        return None
+    try:
+        if os.fork() == 0:
+            for pipe in (ours, *others):
+                os.close(pipe)
+            resource.setrlimit(resource.RLIMIT_NOFILE, file_limits)
+            _take_jobs(channel, theirs)
+    except OSError:
+        os.close(ours)
+        return None
+    finally:
+        os.close(theirs)
     return ours
 
 
@@ -99,4 +123,7 @@ def _receive(channel: socket.socket, until: float) -> tuple[str, list[int]] | No
 
 
 if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])))
+    to_worker = socket.socket(fileno=int(sys.argv[1]))
+    if sys.argv[2:] == ["scoped"]:
+        _settle_in_scope(to_worker)
+    serve(to_worker)

@@ -13,7 +13,7 @@ _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _prctl = ctypes.CDLL(None).prctl
 
 # Places in /proc/PID/stat, counted from the field after the name.
-STATE, PARENT, SESSION, START_TICKS = 0, 1, 3, 19
+STATE, PARENT, SESSION, THREADS, START_TICKS = 0, 1, 3, 17, 19
 
 
 def become_subreaper() -> None:

@@ -13,11 +13,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from stoker.logs.masking import Masker
-from stoker.logs.writer import LogWriter
+from stoker import systemd
 from stoker.supervisor import launching, processes
 from stoker.supervisor.limits import Limits
+from stoker.supervisor.output import Output
 from stoker.supervisor.spool import (
+    ABILITIES,
     NEWS_STARTED,
     NEWS_STOPPING,
     Cause,
@@ -32,10 +33,15 @@ from stoker.supervisor.stager import (
     stager_command,
     stager_environment,
 )
+from stoker.supervisor.stopping import Stop
+from stoker.supervisor.tree import Tree, describe_leftovers
+from stoker.systemd import SCOPE_STOP_SIGNAL
 
 _READ_BYTES = 1 << 16
 _KILL_AGAIN_S = 0.05
 _LEFTOVER_S = 0.25  # for a helper such as `tee` to finish by itself once the job has
+_LATE_SIGNAL_OF_GRACE = 2 / 3  # in case that the job has had no signal after all
+_MOST_LEFTOVERS_NAMED = 5
 _SHUTDOWN_LAG_S = 0.2  # how long after the job a shutdown's SIGTERM may reach us
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 
@@ -47,10 +53,20 @@ def supervise(spool: Spool, pulse: int, control: int, *bookings: int) -> bool:
         return False
     _name_in_bookings(bookings, os.getpid())
     supervisor = Supervisor(spool, launch, pulse, control, bookings)
-    spool.write_exit(record := supervisor.run())
+    record = supervisor.run()
+    with suppress(FileNotFoundError):  # Its whole home is gone.
+        _present_place(spool, pulse).write_exit(record)
     for descriptor in (*bookings, pulse, control):
         os.close(descriptor)
     return record["cause"] is None and not launch.get("staging") and supervisor.tidy_up()
+
+
+def _present_place(spool: Spool, pulse: int) -> Spool:
+    """The home may have been moved under the job. An open file knows where to."""
+    if os.path.isdir(spool.path):
+        return spool
+    path = os.readlink(f"/proc/self/fd/{pulse}")
+    return Spool(os.path.dirname(path)) if os.path.exists(path) else spool
 
 
 def _name_in_bookings(bookings: Sequence[int], pid: int) -> None:
@@ -58,6 +74,10 @@ def _name_in_bookings(bookings: Sequence[int], pid: int) -> None:
     for booking in bookings:
         with suppress(OSError):
             os.write(booking, b"%d\n" % pid)
+
+
+def _job_pids() -> list[int]:
+    return processes.descendants(os.getpid())
 
 
 def _cpu_of_children() -> float:
@@ -70,21 +90,22 @@ class Supervisor:
         self, spool: Spool, launch: Launch, pulse: int, control: int, bookings: Sequence[int]
     ) -> None:
         self._spool, self._launch, self._pulse, self._control = spool, launch, pulse, control
-        self._log = LogWriter(launch["log_folder"], launch["log_limit"])
-        self._maskers = {stderr: Masker(launch.get("secrets", ())) for stderr in (False, True)}
         self._limits = Limits(launch)
         self._bookings = bookings
         self._stager = StagerReports() if launch.get("staging") else None
         self._is_prepared = False
         self._poller = select.epoll()  # It lists pipes in the order in which they were written.
-        self._pipes: dict[int, bool] = {}  # whether each is stderr
+        self._output = Output(launch, self._poller)
         self._signals, self._signals_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._cpu_before = _cpu_of_children()
         self._pid = 0
         self._status: int | None = None
         self._cause: Cause | None = None
         self._message: str | None = None
-        self._told_to_shut_down = False
+        self._shutdown_signals: set[int] = set()
+        self._stopping: Stop | None = None
+        self._left_running: list[str] = []
+        self._has_killed = False
         # Monotonic times.
         self._limit_at = self._check_at = self._terminate_at = self._kill_at = math.inf
 
@@ -104,37 +125,51 @@ class Supervisor:
         while self._reap():
             self._act_on_deadlines()
             self._wait()
+        if self._stopping:
+            self._stopping.join()
         job.returncode = self._status  # Or Popen would try to reap it again.
         return self._finish()
 
     def tidy_up(self) -> bool:
         """After a plain end. False if the machine is shutting down."""
         signal.set_wakeup_fd(-1)
-        for number in (*_SHUTDOWN_SIGNALS, signal.SIGINT):
-            signal.signal(number, signal.SIG_DFL)
-        for descriptor in (self._signals, self._signals_in, *self._pipes):
+        for number, handler in self._former_handlers.items():
+            signal.signal(number, handler)
+        for descriptor in (self._signals, self._signals_in):
             os.close(descriptor)
         self._poller.close()
         os.chdir("/")
-        return not self._told_to_shut_down
+        return not self._shutdown_signals
 
     def _listen(self) -> None:
         processes.become_subreaper()
         signal.set_wakeup_fd(self._signals_in, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        for number in (*_SHUTDOWN_SIGNALS, signal.SIGINT):
-            signal.signal(number, self._note_shutdown)
+        numbers = [*_SHUTDOWN_SIGNALS, signal.SIGINT]
+        if callable(signal.getsignal(SCOPE_STOP_SIGNAL)):  # The fork server is in such a scope.
+            numbers.append(SCOPE_STOP_SIGNAL)
+        self._former_handlers = {n: signal.signal(n, self._note_shutdown) for n in numbers}
         self._poller.register(self._signals, select.EPOLLIN)
         self._poller.register(self._control, select.EPOLLIN)
 
-    def _note_shutdown(self, *_: object) -> None:
-        self._told_to_shut_down = True
+    def _note_shutdown(self, number: int, _: object) -> None:
+        self._shutdown_signals.add(number)
+
+    def _shut_down(self) -> None:
+        """Outside the jobs' own scope, systemd has sent SIGTERM to the job's processes as well."""
+        is_broadcast = SCOPE_STOP_SIGNAL not in self._former_handlers and systemd.is_running()
+        if is_broadcast and self._cause is None and self._status is None:
+            now, grace_s = time.monotonic(), self._launch["grace_s"]
+            self._cause, self._limit_at = "shutdown", math.inf
+            self._kill_at = min(self._kill_at, now + grace_s)
+            self._terminate_at = now + grace_s * _LATE_SIGNAL_OF_GRACE
+        self._stop("shutdown")
 
     def _start(self) -> subprocess.Popen[Any]:
         launch, limits = self._launch, self._limits
-        stdout = self._open_pipe(stderr=False)
-        stderr = self._open_pipe(stderr=True) if launch["split_streams"] else stdout
-        at = time.time()
+        stdout = self._output.open_pipe(stderr=False)
+        stderr = self._output.open_pipe(stderr=True) if launch["split_streams"] else stdout
+        at, monotonic = time.time(), time.monotonic()
         spawn = partial(
             subprocess.Popen,
             umask=launch["umask"],
@@ -158,29 +193,24 @@ class Supervisor:
         self._limit_at = time.monotonic() + (launch["time_limit_s"] or math.inf)
         if limits.memory_bytes:
             self._check_at = time.monotonic() + limits.check_interval_s
-        self._announce_start(at)
+        self._announce_start(at, monotonic)
         return job
 
-    def _announce_start(self, at: float) -> None:
+    def _announce_start(self, at: float, monotonic: float) -> None:
         with suppress(OSError):  # The job is running, and must be watched whatever happens.
             self._spool.write_started(
                 {
                     "at": at,
+                    "monotonic": monotonic,
                     "boot_id": processes.boot_id(),
                     "supervisor": os.getpid(),
                     "pid": self._pid,
                     "start_ticks": processes.start_ticks(self._pid),
+                    "abilities": ABILITIES,
                     "enforcement": self._limits.describe(),
                 }
             )
             os.write(self._pulse, NEWS_STARTED)
-
-    def _open_pipe(self, stderr: bool) -> int:
-        ours, theirs = os.pipe()
-        os.set_blocking(ours, False)
-        self._pipes[ours] = stderr
-        self._poller.register(ours, select.EPOLLIN)
-        return theirs
 
     def _reap(self) -> bool:
         """Whether any process is left. As a subreaper, we have a child as long as one is."""
@@ -199,8 +229,8 @@ class Supervisor:
 
     def _act_on_deadlines(self) -> None:
         now = time.monotonic()
-        if self._told_to_shut_down:
-            self._stop("shutdown")
+        if self._shutdown_signals:
+            self._shut_down()
         if now >= self._limit_at:
             self._stop("time_limit")
         if now >= self._check_at:
@@ -208,8 +238,17 @@ class Supervisor:
         if now >= self._terminate_at:
             self._terminate()
         if now >= self._kill_at:
-            processes.send_signal(processes.descendants(os.getpid()), signal.SIGKILL)
+            self._note_end_of_grace()
+            processes.send_signal(_job_pids(), signal.SIGKILL)
             self._kill_at = now + _KILL_AGAIN_S  # It may have forked while we listed it.
+
+    def _note_end_of_grace(self) -> None:
+        if not self._has_killed and self._cause not in ("memory_limit", "vram_limit"):
+            self._output.log.write_note(
+                "the job was still running at the end of its grace, and is killed. "
+                "If it was saving, raise --grace."
+            )
+        self._has_killed = True
 
     def _check_memory(self) -> None:
         if self._limits.memory_is_exceeded():
@@ -223,18 +262,30 @@ class Supervisor:
         if self._cause is None and self._status is None:
             self._cause, self._message = cause, message
             self._terminate()
-        if cause == "vram_limit":
-            self._kill_at = 0  # No grace: its neighbours' memory is at stake.
 
     def _terminate(self) -> None:
         self._terminate_at = math.inf
-        # A container's stager passes the signal on, and spares the engine's own processes.
-        is_kept = container_of(self._launch) and self._status is None
-        pids = [self._pid] if is_kept else processes.descendants(os.getpid())
-        processes.send_signal(pids, signal.SIGTERM)
-        processes.send_signal(pids, signal.SIGCONT)  # A suspended process runs no handler.
         self._kill_at = min(self._kill_at, time.monotonic() + self._launch["grace_s"])
+        if container_of(self._launch) and self._status is None:
+            # A container's stager passes the signal on, and spares the engine's own processes.
+            processes.send_signal([self._pid], signal.SIGTERM)
+        elif self._stopping is None:
+            if self._cause is None and not container_of(self._launch):
+                self._note_leftovers()
+            self._stopping = Stop(_job_pids, self._kill_at - time.monotonic())
+            self._stopping.start()
         os.write(self._pulse, NEWS_STOPPING)
+
+    def _note_leftovers(self) -> None:
+        names = describe_leftovers(Tree(_job_pids()))
+        if more := len(names[_MOST_LEFTOVERS_NAMED:]):
+            names[_MOST_LEFTOVERS_NAMED:] = [f"{more} more"]
+        self._left_running = list(map(self._output.mask, names))
+        if self._left_running:
+            self._output.log.write_note(
+                "the job's command has exited, so what it left running is being ended: "
+                f"{', '.join(self._left_running)}."
+            )
 
     def _wait(self) -> None:
         deadline = min(self._limit_at, self._check_at, self._terminate_at, self._kill_at)
@@ -246,7 +297,7 @@ class Supervisor:
             elif self._stager and descriptor == self._stager.descriptor:
                 self._hear(self._stager)
             else:
-                self._copy_output(descriptor)
+                self._output.copy(descriptor)
 
     def _hear(self, stager: StagerReports) -> None:
         stager.read()
@@ -263,27 +314,12 @@ class Supervisor:
         for line in lines.splitlines():
             order = json.loads(line)
             if "note" in order:
-                self._log.write_note(order["note"])
+                self._output.log.write_note(order["note"])
             if "stop" in order:
+                # Over its VRAM, it has no grace: its neighbours' memory is at stake.
+                within_s = 0 if order["stop"] == "vram_limit" else order.get("within_s") or math.inf
+                self._kill_at = min(self._kill_at, time.monotonic() + within_s)
                 self._stop(order["stop"], order.get("message"))
-                self._kill_at = min(
-                    self._kill_at, time.monotonic() + (order.get("within_s") or math.inf)
-                )
-
-    def _copy_output(self, pipe: int) -> bool:
-        try:
-            data = os.read(pipe, _READ_BYTES)
-        except BlockingIOError:
-            return False
-        stderr = self._pipes[pipe]
-        masker = self._maskers[stderr]
-        if shown := masker.feed(data) if data else masker.flush():
-            self._log.write(shown, stderr)
-        if not data:
-            self._poller.unregister(pipe)
-            del self._pipes[pipe]
-            os.close(pipe)
-        return bool(data)
 
     def _finish(self) -> Exit:
         assert self._status is not None
@@ -292,16 +328,16 @@ class Supervisor:
         facts = self._stager.facts if self._stager else {}
         if container_of(self._launch) and not facts.get("removed"):
             remove_container(self._spool)
-        ended_at = time.time()
-        for pipe in list(self._pipes):
-            while self._copy_output(pipe):
-                pass
-        self._log.close()
+        ended_at, monotonic = time.time(), time.monotonic()
+        self._output.finish()
         record = Exit(
             at=ended_at,
+            monotonic=monotonic,
             cause=self._cause or self._late_cause(self._status),
             status=self._status,
             message=self._message,
+            left_running=self._left_running,
+            scope_stopped=SCOPE_STOP_SIGNAL in self._shutdown_signals,
             cpu_seconds=round(_cpu_of_children() - self._cpu_before, 3),
             memory_peak_bytes=self._limits.memory_peak_bytes(),
         )
@@ -309,9 +345,8 @@ class Supervisor:
         if facts.get("out_of_memory") and not record["cause"]:
             record["cause"] = "memory_limit"
         if "error" in facts and not record["cause"]:
-            return Exit(
-                at=ended_at, cause="start_failed", error=facts["error"], blame=facts["blame"]
-            )
+            del record["status"]
+            record |= {"cause": "start_failed", "error": facts["error"], "blame": facts["blame"]}
         return record
 
     def _late_cause(self, status: int) -> Cause | None:
@@ -319,5 +354,5 @@ class Supervisor:
         if self._limits.memory_is_exceeded():
             return "memory_limit"
         if any(status in (-number, 128 + number) for number in _SHUTDOWN_SIGNALS):
-            time.sleep(0 if self._told_to_shut_down else _SHUTDOWN_LAG_S)
-        return "shutdown" if self._told_to_shut_down else None
+            time.sleep(0 if self._shutdown_signals else _SHUTDOWN_LAG_S)
+        return "shutdown" if self._shutdown_signals else None

@@ -5,11 +5,13 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal, TypeVar
 
 from stoker.supervisor.spool import Launch
 
 _SHELL_CHARACTERS = frozenset(" \t\n|&;<>()$`\\\"'*?[#~=")
+_SCRATCH_VARIABLES = ("TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR")
 SHELL = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
 
 
@@ -25,6 +27,7 @@ class StartFailed(Exception):
 def start(launch: Launch, spawn: Callable[[list[str]], T]) -> T:
     """`spawn` either forks or replaces this process."""
     enter_folder(launch["folder"])
+    restore_scratch_folders(launch["environment"])
     command = launch["command"]
     program = shutil.which(command[0], path=launch["environment"].get("PATH", os.defpath))
     if not program and needs_shell(command):
@@ -52,6 +55,17 @@ def enter_folder(folder: str) -> None:
         raise StartFailed(f"its folder, {folder}, does not exist") from None
     except OSError as error:
         raise StartFailed(f"its folder, {folder}, cannot be entered ({error.strerror})") from None
+
+
+def restore_scratch_folders(environment: dict[str, str]) -> None:
+    """A logout may remove them while the job waits. One that cannot be made again is unset."""
+    for name in _SCRATCH_VARIABLES:
+        folder = environment.get(name, "")
+        if os.path.isabs(folder):
+            with suppress(OSError):
+                os.makedirs(folder, 0o700, exist_ok=True)
+            if not os.access(folder, os.W_OK):
+                del environment[name]
 
 
 def _diagnose(error: OSError, name: str, program: str | None) -> str:

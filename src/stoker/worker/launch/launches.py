@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from pwd import struct_passwd
 
 from stoker.calls import FOLDER_VARIABLE
+from stoker.model.placements import with_rank
+from stoker.model.specs import ProcessSettings
 from stoker.protocol.worker import Assignment
 from stoker.settings import Settings
 from stoker.staging.accounts import look_up
@@ -20,6 +22,8 @@ from stoker.supervisor.spool import (
     MARKER,
     ContainerSpec,
     GitSource,
+    Inheritance,
+    Kept,
     Launch,
     Results,
     Spool,
@@ -27,9 +31,10 @@ from stoker.supervisor.spool import (
 )
 from stoker.worker.host import Host
 from stoker.worker.launch import calls, containers
+from stoker.worker.launch.allocators import AllocatorLimit
 from stoker.worker.launch.variables import job_environment, own_environment
 from stoker.worker.options import Membership
-from stoker.worker.storage import Shelves, hand_over
+from stoker.worker.storage import Storage, hand_over
 
 # Below torch's default of 29500, and below the ports that Linux hands to outgoing connections.
 _PORTS = range(20000, 29400)
@@ -42,45 +47,57 @@ class LaunchMaker:
     membership: Membership
     settings: Settings
     host: Host
-    shelves: Shelves
+    storage: Storage
 
-    def make(self, assignment: Assignment, spool: Spool, others: Sequence[Launch]) -> Launch:
-        """Raises `StartFailed` for a job that cannot run here."""
+    def make(
+        self, assignment: Assignment, spool: Spool, others: Sequence[Launch], kept: Kept | None
+    ) -> Launch:
+        """Works out all that a supervisor needs.
+
+        Raises `StartFailed` for a job that cannot run here.
+        """
         spec, request = assignment.spec, assignment.spec.request
         account = look_up(assignment.user) if self.membership.run_as_submitter else None
         port = _free_port({other["port"] for other in others})
         base = assignment.environment.inherited or own_environment(account)
         devices = self.host.gpus.job_variables(assignment.gpu_uuids)
-        call = spec.call and calls.furnish(self.shelves, assignment.id, spec.call, account)
+        call = spec.call and calls.furnish(self.storage, assignment.id, spec.call, account)
         extras = calls.variables_for(call, assignment.result_limit) if call else {}
-        container = self._container(assignment, devices, extras, port)
-        staging = self._staging(assignment, account, container)
+        allocators = self._allocators(assignment)
+        container = self._container(assignment, devices, extras, port, allocators)
+        staging = self._staging(assignment, account, container, kept)
         workspace = staging and staging["workspace"]
         folder = work_folder(workspace) if workspace else spec.workspace.path
         limited = replace(request, cpus=None, memory_bytes=None) if container else request
-        return Launch(
-            command=calls.command_for(spec.call) if spec.call else list(spec.command),
-            folder=folder,
-            umask=spec.workspace.umask,
-            # With a container, this is for the engine's client, and the job's is in its spec.
-            environment={**base, MARKER: spool.path}
-            if container
-            else job_environment(
+        process = None if container else assignment.environment.process
+        cores = _allowed_cores(process)
+        if container:  # The environment is then the engine's client's.
+            variables, environment = container["variables"], {**base, MARKER: spool.path}
+        else:
+            variables = environment = job_environment(
                 assignment,
                 base | ({"PWD": folder} if workspace else {}),
                 {**devices, **extras, MARKER: spool.path},
                 port,
-            ),
+                allocators,
+            )
+        return Launch(
+            command=calls.command_for(spec.call) if spec.call else list(spec.command),
+            folder=folder,
+            umask=spec.workspace.umask,
+            environment=environment,
             split_streams=spec.split_streams,
             time_limit_s=spec.time_limit_s,
             grace_s=spec.grace_s,
             memory_bytes=request.memory_bytes,
             cpus=request.cpus,
-            cores=_least_used_cores(limited.cpus, others) if limited.cpus else [],
-            cgroup=self.host.cgroups.child(
+            cores=_least_used_cores(limited.cpus, cores, others) if limited.cpus else [],
+            cgroup=self.host.forks.cgroups.child(
                 self._name(assignment), bool(limited.memory_bytes), bool(limited.cpus)
             ),
-            log_folder=os.path.join(self.logs, str(assignment.job_id), str(assignment.number))
+            log_folder=os.path.join(
+                self.logs, str(assignment.job_id), with_rank(assignment.number, assignment.rank)
+            )
             if self.logs
             else spool.log,
             log_limit=self.settings.log_limit,
@@ -88,28 +105,50 @@ class LaunchMaker:
             gpu_indices=list(assignment.gpu_indices),
             port=port,
             vram_bytes=assignment.vram_bytes,
+            vram_enforcement=allocators.describe(variables) if allocators else None,
             idle_limit_s=spec.idle_limit_s,
             staging=staging,
             is_call=bool(call),
+            job_key=assignment.workspace_name,
             results=self._results(assignment, folder, workspace),
             secrets=[*assignment.secrets.values(), *(assignment.git_login or ())[1:]],
+            inheritance=_inheritance(process, cores) if process else None,
         )
 
     def _name(self, assignment: Assignment) -> str:
         return f"stoker-{self.party}-{assignment.id}"
 
+    def _allocators(self, assignment: Assignment) -> AllocatorLimit | None:
+        """The limit to give the frameworks. None for whole cards."""
+        pool = self.host.gpus
+        sizes = [size for u in assignment.gpu_uuids if (size := pool.all[u].vram_total_bytes)]
+        if not (assignment.vram_bytes and sizes):
+            return None
+        chosen = assignment.environment.chosen
+        return AllocatorLimit(
+            booked_bytes=assignment.vram_bytes,
+            card_bytes=sizes,
+            on_amd=pool.survey.kind is not None and pool.survey.kind.name == "amd",
+            in_container=assignment.spec.runtime.image is not None,
+            unset=frozenset(name for name, value in chosen.items() if value is None),
+        )
+
     def _staging(
-        self, assignment: Assignment, account: struct_passwd | None, container: ContainerSpec | None
+        self,
+        assignment: Assignment,
+        account: struct_passwd | None,
+        container: ContainerSpec | None,
+        kept: Kept | None,
     ) -> Staging | None:
-        source, setup, shelves = assignment.spec.workspace, assignment.spec.setup, self.shelves
+        source, setup, storage = assignment.spec.workspace, assignment.spec.setup, self.storage
         if source.kind == "path" and not (account or container or setup):
             return None
-        workspace = shelves.workspace(assignment.workspace_name)
+        workspace = storage.workspace(assignment.workspace_name)
         user, password = assignment.git_login or (None, None)
         return Staging(
             account=account.pw_name if account else None,
             workspace=None if source.kind == "path" else hand_over(workspace, account),
-            snapshot=source.digest and str(shelves.snapshot(source.digest)),
+            snapshot=source.digest and str(storage.snapshot(source.digest)),
             snapshot_limit=assignment.snapshot_limit,
             git=GitSource(
                 url=source.git_url, commit=source.git_commit, user=user, password=password
@@ -117,12 +156,19 @@ class LaunchMaker:
             if source.git_url and source.git_commit
             else None,
             setup=setup,
-            environments=hand_over(shelves.environments(assignment.user), account) if setup else "",
+            kept=kept,
+            rebuild=assignment.spec.rebuild,
+            environments=hand_over(storage.environments(assignment.user), account) if setup else "",
             container=container,
         )
 
     def _container(
-        self, assignment: Assignment, devices: Mapping[str, str], extras: dict[str, str], port: int
+        self,
+        assignment: Assignment,
+        devices: Mapping[str, str],
+        extras: dict[str, str],
+        port: int,
+        allocators: AllocatorLimit | None,
     ) -> ContainerSpec | None:
         image, engine, pool = (
             assignment.spec.runtime.image,
@@ -146,7 +192,11 @@ class LaunchMaker:
                 *self.settings.container_args,
             ],
             variables=job_environment(
-                assignment, {}, containers.inner_devices(kind, devices, len(gpus)) | extras, port
+                assignment,
+                {},
+                containers.inner_devices(kind, devices, len(gpus)) | extras,
+                port,
+                allocators,
             ),
         )
 
@@ -162,11 +212,12 @@ class LaunchMaker:
             workspace=written,
             keep=list(assignment.spec.keep),
             limit=assignment.result_limit,
+            is_repeat=assignment.number > 1,
         )
 
 
 def _free_port(taken: set[int]) -> int:
-    """At random, so that other Stokers on the host are unlikely to pick the same."""
+    """Picks a port at random, so that other Stokers on the host are unlikely to pick the same."""
     for _ in range(100):
         port = random.choice(_PORTS)
         if port not in taken and _can_bind(port):
@@ -183,8 +234,23 @@ def _can_bind(port: int) -> bool:
     return True
 
 
-def _least_used_cores(cpus: float, others: Sequence[Launch]) -> list[int]:
+def _allowed_cores(process: ProcessSettings | None) -> set[int]:
+    """The submit's, within the worker's. If it had none of those, all of the worker's."""
+    own = os.sched_getaffinity(0)
+    return own.intersection((process and process.cores) or ()) or own
+
+
+def _inheritance(process: ProcessSettings, cores: set[int]) -> Inheritance:
+    return Inheritance(
+        niceness=process.niceness,
+        policy=process.policy,
+        cores=sorted(cores),
+        limits=list(process.limits),
+    )
+
+
+def _least_used_cores(cpus: float, allowed: set[int], others: Sequence[Launch]) -> list[int]:
     uses = Counter(core for other in others for core in other["cores"])
     # Ties fall at random, or every daemon on the host would crowd onto core 0.
-    cores = sorted(os.sched_getaffinity(0), key=lambda core: (uses[core], random.random()))
+    cores = sorted(allowed, key=lambda core: (uses[core], random.random()))
     return sorted(cores[: math.ceil(cpus)])

@@ -7,12 +7,15 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from stoker.staging.activation import Activation
+from stoker.staging.engines import Engine
 from stoker.supervisor import processes
 from stoker.supervisor.launching import StartFailed, needs_shell
 from stoker.supervisor.spool import ContainerSpec, Launch
+from stoker.supervisor.stopping import Stop
 
 _STATE = "{{.State.Status}} {{.State.Pid}} {{.State.ExitCode}} {{.State.OOMKilled}}"
 _KILLED = 128 + signal.SIGKILL
@@ -36,6 +39,13 @@ class Container:
         command = self._launch["command"]
         if needs_shell(command):
             command = ["/bin/sh", "-c", _TRAP + command[0]]
+        for controller in self._engine.unenforced(self._spec["arguments"]):
+            print(
+                f"stoker: {self._spec['engine']} has no {controller} controller for this account, "
+                "so it runs the job without that limit. Delegate one with cgroup v2.",
+                file=sys.stderr,
+                flush=True,
+            )
         return self.run(command, self._launch["folder"], activation, is_the_job=True)
 
     def run(
@@ -45,14 +55,20 @@ class Container:
         self._report(removed=False)
         signal.signal(signal.SIGTERM, self._terminate)
         try:
-            self._create(command, folder, activation)
+            self._create(command, folder, activation, self._identity())
+            if self._has_another_user():  # The image's user is known only once it is pulled.
+                self._ask("rm", "--force", "--volumes", self._name)
+                self._create(command, folder, activation, self._as_this_account())
             state = self._attach(is_the_job)
         finally:
             self._pid = 0
             self.remove()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         # Podman does not always say so, and nothing else here sends SIGKILL to a container.
-        if state.exit_code and self._launch["memory_bytes"]:
+        is_limited = (
+            self._launch["memory_bytes"] and "memory" not in self._engine.missing_controllers
+        )
+        if state.exit_code and is_limited:
             self._report(out_of_memory=state.out_of_memory or state.exit_code == _KILLED)
         return state.exit_code
 
@@ -61,7 +77,13 @@ class Container:
             self._ask("rm", "--force", "--volumes", self._name)
             self._report(removed=self._state() is None)
 
-    def _create(self, command: list[str], folder: str, activation: Activation) -> None:
+    @cached_property
+    def _engine(self) -> Engine:
+        return Engine.from_info(self._spec["engine"], self._ask("info", "--format", "{{json .}}"))
+
+    def _create(
+        self, command: list[str], folder: str, activation: Activation, identity: list[str]
+    ) -> None:
         """Values go through a file in memory, or the client's environment: never a command line."""
         variables = self._spec["variables"] | activation.variables
         multiline = {name: value for name, value in variables.items() if "\n" in value}
@@ -77,8 +99,8 @@ class Container:
             f"--env-file=/proc/self/fd/{listing}",
             *(f"--env={name}" for name in multiline),
             *map(mount, sorted({folder, *activation.folders})),
-            *self._identity(),
-            *self._spec["arguments"],
+            *identity,
+            *self._engine.adapt(self._spec["arguments"]),
             *("--", self._spec["image"], *command),
         ]
         client = self._client(arguments, multiline, stderr=subprocess.PIPE, pass_fds=[listing])
@@ -93,11 +115,20 @@ class Container:
             raise StartFailed(f"{self._spec['engine']} could not make its container: {cause}")
 
     def _identity(self) -> list[str]:
-        """So that what it writes is the submitter's. Rootless Podman sees to that by itself."""
-        if os.getuid() == 0 or self._spec["engine"] == "podman":
-            return []
+        """So that what it writes is the submitter's. A rootless engine's root is that already."""
+        return [] if os.getuid() == 0 or self._engine.is_rootless else self._as_this_account()
+
+    def _as_this_account(self) -> list[str]:
         home = [] if "HOME" in self._spec["variables"] else ["--env=HOME=/tmp"]
-        return [f"--user={os.getuid()}:{os.getgid()}", *home]
+        return [*self._engine.as_this_account(), *home]
+
+    def _has_another_user(self) -> bool:
+        """In a rootless engine, any user but root is a stranger to the job's folder."""
+        is_chosen = any(one.startswith(("--user", "-u")) for one in self._spec["arguments"])
+        if is_chosen or not self._engine.is_rootless:
+            return False
+        user = self._ask("container", "inspect", "--format", "{{.Config.User}}", self._name)
+        return user.strip().partition(":")[0] not in ("", "0", "root")
 
     def _attach(self, is_the_job: bool) -> _State:
         client = self._client(["start", "--attach", self._name], stdout=None)
@@ -125,7 +156,7 @@ class Container:
         except PermissionError:
             self._ask("kill", "--signal=TERM", self._name)
         else:
-            processes.send_signal(processes.descendants(self._pid), signal.SIGTERM)
+            Stop(partial(processes.descendants, self._pid), self._launch["grace_s"]).start()
 
     def _state(self) -> _State | None:
         words = self._ask("container", "inspect", "--format", _STATE, self._name).split()

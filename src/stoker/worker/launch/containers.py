@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import psutil
 
@@ -13,10 +14,11 @@ from stoker.staging.containers import mount
 
 
 def find_engine(setting: str) -> str | None:
-    """Docker's client alone is not enough: it is often there with no engine behind it."""
+    """Finds Docker or Podman. Docker's client is often there with no engine behind it."""
     if setting != "auto":
         return setting if setting != "none" and shutil.which(setting) else None
-    has_engine = os.environ.get("DOCKER_HOST") or os.access("/var/run/docker.sock", os.W_OK)
+    sockets = ("/var/run/docker.sock", f"/run/user/{os.getuid()}/docker.sock")  # or a rootless one
+    has_engine = os.environ.get("DOCKER_HOST") or any(os.access(one, os.W_OK) for one in sockets)
     if has_engine and shutil.which("docker"):
         return "docker"
     return "podman" if shutil.which("podman") else None
@@ -30,6 +32,7 @@ def general_arguments(request: Request, settings: Settings) -> list[str]:
         "--network=host",
         "--log-driver=none",  # Stoker's log is the only copy, so secrets stay masked.
         "--stop-timeout=0",
+        "--security-opt=label=disable",  # SELinux would deny the mounts, or have them relabelled.
         f"--shm-size={shared_memory}",  # The default of 64 MB kills data loaders.
         *(mount(path) for path in settings.shared_paths if os.path.isdir(path)),
     ]
@@ -44,12 +47,22 @@ def gpu_arguments(engine: str, kind: str | None, gpus: Sequence[Gpu]) -> list[st
     if not gpus or kind not in ("nvidia", "amd"):
         return []
     if kind == "amd":
-        return ["--device=/dev/kfd", "--device=/dev/dri", "--group-add=video"]
+        return [
+            "--device=/dev/kfd",
+            "--device=/dev/dri",
+            *(f"--group-add={g}" for g in amd_groups()),
+        ]
     if engine == "docker":
         # Docker reads this as CSV, so the quotes are part of the argument.
         return ["--gpus", f'"device={",".join(gpu.uuid for gpu in gpus)}"']
     names = (gpu.label.replace(".", ":") for gpu in gpus)
-    return [*(f"--device=nvidia.com/gpu={name}" for name in names), "--security-opt=label=disable"]
+    return [f"--device=nvidia.com/gpu={name}" for name in names]
+
+
+def amd_groups(folder: Path = Path("/dev")) -> list[int]:
+    """The groups for AMD's devices, by number, since an image's names may differ."""
+    devices = (*folder.glob("kfd"), *folder.glob("dri/renderD*"), *folder.glob("dri/card*"))
+    return sorted({device.stat().st_gid for device in devices} - {0})
 
 
 def inner_devices(kind: str | None, devices: Mapping[str, str], gpus: int) -> dict[str, str]:

@@ -14,7 +14,7 @@ from typing import IO
 
 from stoker.errors import StokerError
 from stoker.staging import results, setups, workspaces
-from stoker.staging.accounts import become
+from stoker.staging.accounts import become, keep_through_logout
 from stoker.staging.containers import Container
 from stoker.supervisor import launching
 from stoker.supervisor.launching import StartFailed
@@ -31,9 +31,14 @@ def run(spool_path: str, descriptor: str) -> int:
 
     launch, staging = _read(spool_path)
     try:
-        snapshot = open(staging["snapshot"], "rb") if staging["snapshot"] else None  # noqa: SIM115
+        kept = staging.get("kept")
+        snapshot, kept_archive = (
+            _open(staging["snapshot"]),
+            _open(kept["archive"] if kept else None),
+        )
+        keep_through_logout(staging["account"])
         become(staging["account"])
-        return _stage_and_start(launch, staging, snapshot, report)
+        return _stage_and_start(launch, staging, snapshot, kept_archive, report)
     except StartFailed as failure:
         report(error=str(failure)[:600], blame=failure.blame)
     except StokerError as error:
@@ -63,6 +68,10 @@ def pack() -> int:
     return 0
 
 
+def _open(path: str | None) -> IO[bytes] | None:
+    return open(path, "rb") if path else None
+
+
 def _read(spool_path: str) -> tuple[Launch, Staging]:
     launch = Spool(spool_path).read_launch()
     staging = launch.get("staging") if launch else None
@@ -72,8 +81,13 @@ def _read(spool_path: str) -> tuple[Launch, Staging]:
 
 
 def _stage_and_start(
-    launch: Launch, staging: Staging, snapshot: IO[bytes] | None, report: Report
+    launch: Launch,
+    staging: Staging,
+    snapshot: IO[bytes] | None,
+    kept_archive: IO[bytes] | None,
+    report: Report,
 ) -> int:
+    launching.restore_scratch_folders(launch["environment"])
     if staging["workspace"]:
         workspaces.fill(launch, staging, snapshot)
     launching.enter_folder(launch["folder"])
@@ -81,6 +95,9 @@ def _stage_and_start(
     activation = setups.provide(launch, staging, container)
     if staging["workspace"]:
         workspaces.note_contents(staging["workspace"])
+    if kept := staging.get("kept"):  # After the manifest, so that they count as what it wrote.
+        remark = workspaces.restore(kept, kept_archive, launch["folder"])
+        print(f"stoker: {remark}", file=sys.stderr, flush=True)
     if container:
         return container.run_job(activation)
     launch["environment"] = environment = activation.apply(launch["environment"])

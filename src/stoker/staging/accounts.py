@@ -3,6 +3,7 @@
 import os
 import pwd
 
+from stoker import systemd
 from stoker.supervisor.launching import StartFailed
 
 
@@ -14,6 +15,12 @@ def look_up(name: str) -> pwd.struct_passwd:
     if account.pw_uid == 0:
         raise StartFailed("no job runs as root here. Submit from an ordinary account", "job")
     return account
+
+
+def keep_through_logout(name: str | None) -> None:
+    """As root. logind would remove the job's semaphores when its user logs out."""
+    if name is not None:
+        systemd.enable_linger(look_up(name).pw_uid)
 
 
 def become(name: str | None) -> None:

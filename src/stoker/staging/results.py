@@ -1,7 +1,12 @@
 """Packing what a job wrote, and what it asked to keep."""
 
 import glob
+import os
 import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import IO
 
 from stoker import archives
@@ -29,9 +34,40 @@ def pack(wanted: Results, out: IO[bytes]) -> None:
 
 
 def _matches(folder: str, pattern: str) -> list[str]:
-    found = glob.glob(glob.escape(pattern), root_dir=folder) or glob.glob(
-        pattern, root_dir=folder, recursive=True, include_hidden=True
-    )
+    found = glob.glob(glob.escape(pattern), root_dir=folder) or _expand(folder, pattern)
     if not found:
         print(f"--keep {pattern} matches no file.", file=sys.stderr)
     return [path for top in found for path in archives.walk(folder, "" if top == "." else top)]
+
+
+def _expand(folder: str, pattern: str) -> list[str]:
+    """`glob` recurses for `**`, and so fails in a deep folder."""
+    found, parts = [""], pattern.split("/")
+    for at, part in enumerate(parts):
+        places = [path for path in found if os.path.isdir(os.path.join(folder, path))]
+        if part == "**" and at == len(parts) - 1:
+            return places  # All that is in them is kept.
+        if part == "**":
+            found = sorted({below for place in places for below in _folders_from(folder, place)})
+        else:
+            names = partial(glob.glob, part, include_hidden=True)
+            found = [
+                os.path.join(place, name)
+                for place in places
+                for name in names(root_dir=os.path.join(folder, place))
+            ]
+    return found
+
+
+def _folders_from(folder: str, top: str) -> Iterator[str]:
+    """`top` and those below it, each once, however many links lead to it."""
+    pending, seen = deque([top]), set()
+    while pending:
+        path = os.path.join(folder, place := pending.popleft())
+        with suppress(OSError), os.scandir(path) as entries:
+            status = os.stat(path)
+            if (status.st_dev, status.st_ino) not in seen:
+                seen.add((status.st_dev, status.st_ino))
+                yield place
+                below = sorted((entry for entry in entries if entry.is_dir()), key=os.path.islink)
+                pending += (os.path.join(place, entry.name) for entry in below)

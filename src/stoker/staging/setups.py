@@ -1,8 +1,13 @@
-"""`--setup`: an environment that is built once for each user, command and set of lock files.
+"""`--setup`: an environment that is built once for each user, command and set of inputs.
 
-KEY/env      a virtual environment, active during the set-up and the job
-KEY/source   the copy of the first job's folder in which the set-up ran
-KEY/ready    the paths that the set-up made there, which each job's folder gets too
+KEY.lock       is held during a build, and names the latest BUILD
+BUILD/env      a virtual environment, or conda's, active during the set-up and the job
+BUILD/spare    with conda, a virtual environment for a pip that conda's does not bring
+BUILD/source   the copy of the first job's folder in which the set-up ran
+BUILD/ready    the paths that the set-up made there, which each job's folder gets too
+BUILD/edited   the paths that it changed or removed there, each with the digest that it had before
+
+A rebuild is another BUILD, so that running jobs keep theirs.
 """
 
 import fcntl
@@ -10,117 +15,145 @@ import glob
 import hashlib
 import json
 import os
-import re
-import shutil
+import shlex
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-from stoker.staging.activation import Activation
+from stoker.staging import setup_changes, setup_script, workspaces
+from stoker.staging.activation import Activation, activation_of, add_code_finder
 from stoker.staging.containers import Container
+from stoker.staging.folders import copy_tree, remove_tree, sync_filesystem
+from stoker.staging.setup_inputs import Inputs
 from stoker.supervisor.launching import SHELL, StartFailed
 from stoker.supervisor.spool import Launch, Staging
 
-_LOCK_FILES = (
-    "*.lock", "*-lock.*", "pylock*.toml", "requirements*.txt", "requirements*.in",
-    "requirements/*.txt", "constraints*.txt", "environment*.y*ml", "pyproject.toml", "setup.py",
-    "setup.cfg", ".python-version",
-)  # fmt: skip
-# Where Python cannot make a virtual environment, the set-up may well not need one.
-_MAKE_VENV = (
-    'for pip in "" --without-pip; do '
-    'python3 -m venv {} $pip "$STOKER_ENV" >/dev/null 2>&1 && break; done; hash -r\n'
-)
-
 
 def provide(launch: Launch, staging: Staging, container: Container | None) -> Activation:
-    command, folder = staging["setup"], launch["folder"]
+    command, folder, workspace = staging["setup"], launch["folder"], staging["workspace"]
     if command is None:
         return Activation()
-    root = os.path.join(staging["environments"], _key(command, folder, staging))
-    source = os.path.join(root, "source") if staging["workspace"] else folder
-    ready = os.path.join(root, "ready")
-    with open(f"{root}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not os.path.exists(ready):
-            _build(command, launch, root, source, container)
-        os.utime(root)  # Those that no job has used for long are removed.
-    with open(ready) as file:
-        for name in json.load(file) if source != folder else ():
-            _bring(os.path.join(source, name), os.path.join(folder, name))
-    return _activation(root, source, folder, launch)
-
-
-def _bring(made: str, target: str) -> None:
-    """Only an environment is shared. A job may write into anything else, as into `out/`."""
-    if os.path.lexists(target):
-        return
-    os.makedirs(os.path.dirname(target), exist_ok=True)
-    marks = (os.path.join(made, mark) for mark in ("pyvenv.cfg", "conda-meta"))
-    if os.path.basename(made) in ("node_modules", ".pixi") or any(map(os.path.exists, marks)):
-        os.symlink(made, target)
-    elif os.path.isdir(made) and not os.path.islink(made):
-        shutil.copytree(made, target, symlinks=True)
+    if not workspace:
+        root = _find_or_build(command, launch, staging, container)
+        return activation_of(root, None, launch["environment"])
+    # A retry's folder has the edits already, and so no longer tells which build is its own.
+    is_retry, record = workspaces.is_filled(workspace), Path(workspace, "build")
+    root = record.read_text() if is_retry and record.exists() else ""
+    if root and os.path.exists(f"{root}/ready"):
+        os.utime(root)
     else:
-        shutil.copy2(made, target, follow_symlinks=False)
+        root = _find_or_build(command, launch, staging, container)
+    for name in () if is_retry else _edited(root):
+        setup_changes.replace(os.path.join(root, "source", name), os.path.join(folder, name))
+    if _edited(root):
+        record.write_text(root)
+    for name in json.loads(Path(root, "ready").read_text()):
+        setup_changes.bring(os.path.join(root, "source", name), os.path.join(folder, name))
+    return activation_of(root, folder, launch["environment"])
 
 
-def _made(source: str, original: str, top: str = "") -> Iterator[str]:
-    for entry in os.scandir(os.path.join(source, top)):
-        path = os.path.join(top, entry.name)
-        if entry.name in (".git", "__pycache__"):
-            continue
-        if not os.path.lexists(os.path.join(original, path)):
-            yield path
-        elif entry.is_dir(follow_symlinks=False):
-            yield from _made(source, original, path)
-
-
-def _key(command: str, folder: str, staging: Staging) -> str:
+def _find_or_build(
+    command: str, launch: Launch, staging: Staging, container: Container | None
+) -> str:
+    """A build that edited a file serves only the jobs that have that file as it found it."""
+    folder, in_place = launch["folder"], not staging["workspace"]
+    inputs = Inputs(command, folder, in_place)
     image = staging["container"] and staging["container"]["image"]
-    place = None if staging["workspace"] else folder  # A set-up in place builds in that place.
-    digest = hashlib.sha256(json.dumps([command, image, place]).encode())
-    named = re.findall(r"[\w./-]+", command)
-    found = (name for pattern in _LOCK_FILES for name in glob.glob(pattern, root_dir=folder))
-    for name in sorted({*found, *(name for name in named if not name.startswith("/"))}):
-        if os.path.isfile(path := os.path.join(folder, name)):
-            with open(path, "rb") as file:
-                digest.update(os.fsencode(name) + hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]
+    variables = inputs.variables(launch["environment"], launch.get("secrets", []))
+    # A set-up in place builds in that place.
+    key = _hash(command, image, in_place and folder, inputs.digest(), *variables.items())
+    while True:
+        with _locked_build(key, staging) as root:
+            if not os.path.exists(f"{root}/ready"):
+                source = folder if in_place else f"{root}/source"
+                _build(command, inputs, launch, root, source, container)
+                return root
+        edited = _edited(root)
+        if (own := setup_changes.digests(folder, edited)) == edited:
+            return root
+        key = _hash(key, own)
 
 
-def _activation(root: str, source: str, folder: str, launch: Launch) -> Activation:
-    """An editable install points at the first job's code, so each job's own must come first."""
-    env, own_venv = os.path.join(root, "env"), os.path.join(source, ".venv")
-    active = own_venv if source != folder and os.path.isdir(own_venv) else env
-    code = [path for path in (folder, os.path.join(folder, "src")) if os.path.isdir(path)]
-    earlier = launch["environment"].get("PYTHONPATH")
-    variables = {"STOKER_ENV": env, "VIRTUAL_ENV": active, "UV_PROJECT_ENVIRONMENT": active}
-    if source != folder:
-        # `uv run` would otherwise install each job's code into the environment that all share.
-        variables |= {"PYTHONPATH": ":".join(filter(None, [*code, earlier])), "UV_NO_SYNC": "1"}
-    return Activation(variables, programs=(f"{active}/bin",), folders=(root,))
+@contextmanager
+def _locked_build(key: str, staging: Staging) -> Iterator[str]:
+    """Gives the place of the key's build. One that is made there becomes the latest."""
+    rebuild = staging.get("rebuild")
+    with open(os.path.join(staging["environments"], f"{key}.lock"), "a+") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        lock.seek(0)
+        latest = lock.read().strip("\0") or key
+        root = os.path.join(staging["environments"], _hash(key, rebuild) if rebuild else latest)
+        is_new = not os.path.exists(f"{root}/ready")
+        yield root
+        if is_new:
+            lock.truncate(0)
+            print(os.path.basename(root), end="", file=lock, flush=True)
+            os.fsync(lock)
+        os.utime(root)  # Those that no job has used for long are removed.
+
+
+def _hash(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+
+
+def _edited(root: str) -> dict[str, str]:
+    record = Path(root, "edited")
+    return dict(json.loads(record.read_text())) if record.exists() else {}
 
 
 def _build(
-    command: str, launch: Launch, root: str, source: str, container: Container | None
+    command: str,
+    inputs: Inputs,
+    launch: Launch,
+    root: str,
+    source: str,
+    container: Container | None,
 ) -> None:
     print(f"stoker: building this job's environment: {command}", file=sys.stderr, flush=True)
-    shutil.rmtree(root, ignore_errors=True)
+    folder, with_conda = launch["folder"], setup_script.uses_conda(command, inputs.scripts)
+    remove_tree(root)
     os.mkdir(root)
-    if source != launch["folder"]:
-        shutil.copytree(launch["folder"], source, symlinks=True)
-    make_venv = _MAKE_VENV.format("--system-site-packages" if container else "")
-    script = command if re.search("conda|mamba", command) else make_venv + command
-    activation = _activation(root, source, source, launch)
+    if source != folder:
+        copy_tree(folder, source)
+    venv = f"{root}/spare" if with_conda else f"{root}/env"
+    if with_conda:
+        os.mkdir(venv)
+    script = setup_script.script_for(command, shlex.quote(venv), with_conda or bool(container))
+    activation = activation_of(root, None, launch["environment"])
     if container:
         code = container.run(["/bin/sh", "-c", script], source, activation)
     else:
         environment = activation.apply(launch["environment"])
         code = subprocess.run([SHELL, "-c", script], cwd=source, env=environment).returncode
     if code:
-        shutil.rmtree(root, ignore_errors=True)
-        raise StartFailed(f"its set-up exited with code {code}. Its log has the output", "job")
-    with open(os.path.join(root, "draft"), "w") as file:
-        json.dump([] if source == launch["folder"] else list(_made(source, launch["folder"])), file)
-    os.rename(file.name, os.path.join(root, "ready"))
+        has_no_venv = code == setup_script.NO_VENV and not os.path.exists(f"{venv}/bin/activate")
+        cause = (
+            "could not make a virtual environment" if has_no_venv else f"exited with code {code}"
+        )
+        remove_tree(root)
+        raise StartFailed(f"its set-up {cause}. Its log has the output", "job")
+    _drop_if_unused(f"{root}/spare")
+    if os.path.isdir(f"{root}/spare") and not os.path.lexists(f"{root}/env"):
+        os.symlink("spare", f"{root}/env")  # Conda made none after all.
+    add_code_finder(root)
+    made, edited = ([], []) if source == folder else setup_changes.compare(source, folder)
+    Path(root, "edited").write_text(json.dumps(setup_changes.digests(folder, edited)))
+    _mark_ready(root, source, made)
+
+
+def _drop_if_unused(venv: str) -> None:
+    """An empty one would only hide the job's own Python."""
+    packages = glob.glob("lib/*/site-packages/*-info", root_dir=venv)
+    if all(os.path.basename(path).startswith(("pip-", "setuptools-")) for path in packages):
+        remove_tree(venv)
+
+
+def _mark_ready(root: str, source: str, made: list[str]) -> None:
+    """The mark reaches the disk only after all that it vouches for."""
+    draft = Path(root, "draft")
+    draft.write_text(json.dumps(made))
+    for folder in {os.stat(folder).st_dev: folder for folder in (source, root)}.values():
+        sync_filesystem(folder)
+    draft.rename(Path(root, "ready"))

@@ -2,29 +2,36 @@
 
 work/      where the job runs
 manifest   what was in it before the job first ran, to tell what the job wrote
+build      the set-up's build, if that edited files in work/
 """
 
 import json
 import os
-import shutil
 from contextlib import suppress
 from functools import partial
 from typing import IO
 
 from stoker import archives, git
+from stoker.errors import StokerError
+from stoker.model.words import count
+from stoker.staging.folders import remove_tree
 from stoker.supervisor.launching import StartFailed
-from stoker.supervisor.spool import GitSource, Launch, Staging
+from stoker.supervisor.spool import GitSource, Kept, Launch, Staging
 
 
 def work_folder(workspace: str) -> str:
     return os.path.join(workspace, "work")
 
 
+def is_filled(workspace: str) -> bool:
+    return os.path.exists(_manifest(workspace)) and os.path.isdir(work_folder(workspace))
+
+
 def fill(launch: Launch, staging: Staging, snapshot: IO[bytes] | None) -> None:
     folder = launch["folder"]
-    if os.path.exists(_manifest(os.path.dirname(folder))) and os.path.isdir(folder):
+    if is_filled(os.path.dirname(folder)):
         return
-    shutil.rmtree(folder, ignore_errors=True)  # what an interrupted start left
+    remove_tree(folder)  # what an interrupted start left
     os.mkdir(folder)
     if snapshot:
         archives.unpack(snapshot, folder, staging["snapshot_limit"])
@@ -38,6 +45,20 @@ def note_contents(workspace: str) -> None:
         with open(f"{manifest}.draft", "w") as file:
             json.dump(_contents(work_folder(workspace)), file)
         os.rename(file.name, manifest)
+
+
+def restore(kept: Kept, archive: IO[bytes] | None, folder: str) -> str:
+    """Returns a remark for the log. A full disk raises, as half of a checkpoint is of no use."""
+    if archive is None:
+        return f"no kept files were restored. {kept['problem']}"
+    try:
+        archives.check_whole(archive)
+        entries = archives.unpack(archive, folder)
+    except (StokerError, IsADirectoryError, PermissionError) as error:
+        return f"the files that an earlier attempt kept could not all be restored. {error}"
+    if not entries:
+        return "no kept files were restored. The earlier attempts kept none."
+    return f"restored {count(entries, 'file')} that an earlier attempt kept."
 
 
 def written(workspace: str) -> list[str]:

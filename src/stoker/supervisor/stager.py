@@ -7,17 +7,17 @@ with no error before it means that the command has started.
 import json
 import os
 import subprocess
-import sys
 from contextlib import suppress
 from typing import Any
 
+from stoker.interpreter import own_command
 from stoker.supervisor.spool import MARKER, Spool
 
 _REMOVAL_PATIENCE_S = 120
 
 
 def stager_command(*arguments: str) -> list[str]:
-    return [sys.executable, "-P", "-m", "stoker.staging", *arguments]
+    return own_command("stoker.staging", *arguments)
 
 
 def stager_environment(spool: Spool) -> dict[str, str]:

@@ -2,19 +2,20 @@
 
 import os
 import pwd
-import shutil
 import stat
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from stoker.staging.folders import remove_tree
 from stoker.supervisor.spool import Launch
 
 
-class Shelves:
+class Storage:
     def __init__(self, root: str) -> None:
         self._snapshots = Path(root, "snapshots")
         self._workspaces = Path(root, "workspaces")
+        self._kept = Path(root, "kept")
         self._calls = Path(root, "calls")
         self._environments = Path(root, "environments")
 
@@ -25,6 +26,15 @@ class Shelves:
     def workspace(self, name: str) -> Path:
         return self._workspaces / name
 
+    def kept(self, workspace_name: str) -> Path:
+        """An earlier attempt's files, from their download until they are in the workspace."""
+        self._kept.mkdir(0o700, exist_ok=True)
+        return self._kept / workspace_name
+
+    def kept_digest(self, workspace_name: str) -> Path:
+        """Names the kept files that the workspace has, or has gone on from."""
+        return self.kept(f"{workspace_name}.sha256")
+
     def call(self, attempt_id: str) -> Path:
         return self._calls / attempt_id
 
@@ -34,7 +44,8 @@ class Shelves:
     def sweep(self, unused_since: float, running: Collection[Launch]) -> None:
         stagings = [staging for launch in running if (staging := launch.get("staging"))]
         in_use = {path for s in stagings for path in (s["workspace"], s["environments"])}
-        old = [*self._snapshots.glob("*"), *self._workspaces.glob("*")]
+        in_use |= {str(self._kept / Path(path).name) for path in in_use if path}
+        old = [*self._snapshots.glob("*"), *self._workspaces.glob("*"), *self._kept.glob("*")]
         old += [path for path in self._environments.glob("*/*") if path.suffix != ".lock"]
         for path in old:
             with suppress(OSError):
@@ -62,4 +73,4 @@ def _remove(path: Path) -> None:
         path.unlink()
         return
     # Renamed first, so that a retry never finds half of it.
-    shutil.rmtree(path.rename(path.with_name(f"{path.name}~")), ignore_errors=True)
+    remove_tree(path.rename(path.with_name(f"{path.name}~")))

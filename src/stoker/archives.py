@@ -1,5 +1,10 @@
-"""Folders as .tar.gz files. Equal folders give equal bytes, and unpacking stays in its folder."""
+"""Folders as .tar.gz files. Equal folders give equal bytes, and unpacking stays in its folder.
 
+Unpacking is done by hand. tarfile's `data` filter refuses the links that lead out of a snapshot,
+its `tar` filter writes through links, and Python 3.11 has neither before 3.11.4.
+"""
+
+import errno
 import gzip
 import os
 import shutil
@@ -20,18 +25,20 @@ MAX_FILES = 200_000
 _LARGEST_NAMED = 3
 _IN_FLUX_S = 2
 _BLOCK = 1 << 20
+_AS_FOLDER = os.O_DIRECTORY | getattr(os, "O_PATH", os.O_RDONLY)  # Only Linux has O_PATH.
 
 
 def walk(root: str, top: str = "") -> Iterator[str]:
     """Every file, link and empty folder from `top` down, from `root`. No link is followed."""
-    path = os.path.join(root, top)
-    names = []
-    with suppress(FileNotFoundError, NotADirectoryError):
-        names = [] if top and os.path.islink(path) else sorted(os.listdir(path))
-    if top and not names:
-        yield top
-    for name in names:
-        yield from walk(root, os.path.join(top, name))
+    pending = [top]
+    while pending:
+        name, inside = pending.pop(), []
+        path = os.path.join(root, name)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            inside = [] if name and os.path.islink(path) else os.listdir(path)
+        if name and not inside:
+            yield name
+        pending += (os.path.join(name, entry) for entry in sorted(inside, reverse=True))
 
 
 def measure(root: str, paths: Iterable[str]) -> dict[str, int]:
@@ -129,7 +136,12 @@ def check_whole(source: IO[bytes]) -> None:
     source.seek(0)
 
 
-def unpack(source: IO[bytes], folder: str, most_bytes: float = float("inf")) -> int:
+def unpack(
+    source: IO[bytes],
+    folder: str,
+    most_bytes: float = float("inf"),
+    before_each: Callable[[str], None] = lambda _: None,
+) -> int:
     """Returns how many entries it wrote. Links are made, but nothing is written through one."""
     entries = total = 0
     with _reading(source) as plain, tarfile.open(fileobj=plain, mode="r|") as archive:
@@ -137,6 +149,7 @@ def unpack(source: IO[bytes], folder: str, most_bytes: float = float("inf")) -> 
             entries, total = entries + 1, total + entry.size
             if total > most_bytes:
                 raise TooLarge(f"The archive holds over {format_size(most_bytes)}.")
+            before_each(entry.name)
             _extract(archive, entry, folder)
     return entries
 
@@ -174,14 +187,16 @@ def _extract(archive: tarfile.TarFile, entry: tarfile.TarInfo, folder: str) -> N
 
 @contextmanager
 def _inside(folder: str, parts: list[str]) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    descriptor = os.open(folder, _AS_FOLDER)
     try:
         for part in parts:
             with suppress(FileExistsError):
                 os.mkdir(part, dir_fd=descriptor)
             try:
-                child = os.open(part, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
-            except NotADirectoryError:
+                child = os.open(part, _AS_FOLDER | os.O_NOFOLLOW, dir_fd=descriptor)
+            except OSError as error:
+                if error.errno not in (errno.ENOTDIR, errno.ELOOP, errno.EMLINK):  # by system
+                    raise
                 path = os.path.join(folder, *parts)
                 raise StokerError(
                     f"Cannot unpack into {path}: {part} is a link or a file."

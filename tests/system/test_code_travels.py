@@ -1,5 +1,6 @@
 """Snapshots, git, set-ups, environments and results."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -144,14 +145,15 @@ def test_a_set_up_runs_once_for_each_lock_file_and_each_job_runs_its_own_code(ad
 
 
 def test_a_set_up_that_fails_or_hangs_is_the_jobs_own_and_is_not_remembered(ada):
-    setup = "--setup=: no conda; echo $WORD; [ $WORD = ok ] || { [ $WORD = hang ] && sleep 600; }"
-    failed = ada.finished(ada.submit(setup, "--env=WORD=bad", "true"))
+    script = "echo $WORD; [ $WORD = ok ] || { [ $WORD = hang ] && /bin/sleep 600; }"
+    setup = (f"--setup={script}", "--env=PATH=/absent")  # With no Python, it starts sooner.
+    failed = ada.finished(ada.submit(*setup, "--env=WORD=bad", "true"))
     assert "set-up exited with code 1" in failed["reason"]["message"]
-    hung = ada.submit(setup, "--env=WORD=hang", "true")
+    hung = ada.submit(*setup, "--env=WORD=hang", "true")
     until(lambda: ada.logs(hung).endswith("hang\n"))
     ada.stoker("cancel", hung)
     assert reason_code(ada.finished(hung)) == "cancelled"
-    assert ada.stoker("run", setup, "--env=WORD=ok", "echo ran").stdout == "ok\nran\n"
+    assert ada.stoker("run", *setup, "--env=WORD=ok", "echo ran").stdout == "ok\nran\n"
 
 
 def test_a_retry_goes_back_to_its_worker_and_finds_its_checkpoint(team):
@@ -215,3 +217,72 @@ def test_the_personal_daemon_takes_the_same_options(box):
     assert not (box.work / "out").exists()
     box.stoker("fetch", "--to", ".")
     assert (box.work / "out").exists()
+
+
+def test_a_submit_names_what_stays_behind_and_a_dry_run_lists_what_travels(ada):
+    (ada.work / "data").mkdir()
+    for name, text in {".gitignore": "data/", "data/x": "", "train.py": "pass"}.items():
+        (ada.work / name).write_text(text)
+    (ada.work / "configs").symlink_to("../common")
+    done, dry = ada.stoker("run", "ls"), ada.stoker("submit", "--dry-run", "ls")
+    assert done.stdout == "configs\ntrain.py\n"
+    for said in (done.stderr, dry.stderr):
+        assert ("data/ (ignored by git)" in said, "configs -> ../common" in said) == (True, True)
+    listed = dry.stdout.partition("Sends: 3 files, 9 B\n")[2].splitlines()
+    assert [line.split()[-1] for line in listed] == [".gitignore", "configs", "train.py"]
+    snapshot = json.loads(ada.stoker("submit", "--dry-run", "--json", "ls").stdout)["snapshot"]
+    assert (snapshot["files"]["train.py"], snapshot["left_out"]) == (4, {"data/": "git"})
+
+
+def test_fetched_files_do_not_travel_until_they_are_edited_or_asked_for(ada):
+    def sent():
+        return ada.stoker("run", "find . -mindepth 1 | sort").stdout.replace("./", "").split()
+
+    (ada.work / "own").touch()
+    job = ada.finished(ada.submit("mkdir -p out/empty; touch out/m.pt new; echo x >own"))["id"]
+    for flags in ((), ("--to", "runs/first"), ("--to", "."), ("--to", ".")):
+        ada.stoker("fetch", job, *flags)
+    assert sent() == ["own"]
+    assert f"job-{job}/, out/, runs/, new (fetched)" in ada.stoker("run", "true").stderr
+    (ada.work / "new").write_text("mine now")
+    (ada.work / ".stokerignore").write_text("!runs/first/out/m.pt")
+    expected = ".stokerignore new own runs runs/first runs/first/out runs/first/out/m.pt"
+    assert sent() == expected.split()
+
+
+@pytest.mark.parametrize("is_default", [False, True])
+def test_on_a_shared_disk_the_environment_goes_along_if_asked_or_so_set(
+    make_team, tmp_path, is_default
+):
+    (shared := tmp_path / "nfs/project").mkdir(parents=True)
+    team = make_team(shared_paths=str(shared.parent), copy_env_on_shared_paths=str(is_default))
+    (tmp_path / "sitecustomize.py").write_text("import socket; socket.gethostname = lambda: 'far'")
+    team.worker("far", env={"PYTHONPATH": str(tmp_path)})
+    mine, show = {"VIRTUAL_ENV": f"{shared}/.venv"}, "echo ${VIRTUAL_ENV-unset}"
+    for user in (team.user("ada"), team.admin):
+        done = user.stoker("run", show, cwd=shared, env=mine)
+        assert done.stdout == (f"{shared}/.venv\n" if is_default else "unset\n")
+        assert ("add --copy-env" in done.stderr) != is_default
+        assert user.stoker("run", show, env=mine).stdout == "unset\n"
+
+
+def test_fetch_keeps_a_file_of_the_users_that_it_would_overwrite(ada):
+    def fetch(job):
+        said = ada.stoker("fetch", job, "--to", ".").stderr
+        return said, {path.name: path.read_text().strip() for path in ada.work.iterdir()}
+
+    first, second = (ada.finished(ada.submit(f"echo {n} | tee conf out"))["id"] for n in (1, 2))
+    (ada.work / "conf").write_text("edited")
+    said, files = fetch(first)
+    assert files == {"conf": "1", "out": "1", "conf.mine": "edited"}
+    assert ("kept as conf.mine" in said, "into this folder." in said) == (True, True)
+    said, files = fetch(second)
+    assert (files, "kept" in said) == ({"conf": "2", "out": "2", "conf.mine": "edited"}, False)
+    (ada.work / "conf").write_text("again")
+    (ada.work / "out").write_text("1\n")
+    assert fetch(first)[1] == {
+        "conf": "1",
+        "out": "1",
+        "conf.mine": "edited",
+        "conf.mine2": "again",
+    }

@@ -9,14 +9,20 @@ from typing import Any
 
 from stoker import git
 from stoker.client.connection import Connection
+from stoker.client.omissions import describe_omissions, describe_unpushed
 from stoker.client.progress import progress_bar
-from stoker.client.snapshots import send_snapshot
+from stoker.client.snapshots import list_contents, send_snapshot
 from stoker.errors import Refused
 
 
-def snapshot_of(workspace: dict[str, Any], connection: Connection) -> dict[str, Any]:
+def snapshot_of(
+    workspace: dict[str, Any], command: list[str], connection: Connection
+) -> dict[str, Any]:
     with _plain_interrupts(), progress_bar() as show:
-        digest = send_snapshot(connection, workspace["path"], show)
+        contents = list_contents(workspace["path"])
+        digest = send_snapshot(connection, contents, show)
+    for text in describe_omissions(contents, command):
+        connection.note(text)
     return workspace | {"kind": "snapshot", "digest": digest}
 
 
@@ -34,6 +40,8 @@ def pinned(source: str, other_workspace: str | None, note: Callable[[str], None]
             raise Refused(f"{url} cannot be read: {error}.") from None
         if "could not read" not in str(error):  # as git says when it lacks a login
             note(f"{url} cannot be read from here: {error}.")
+    for text in describe_unpushed(url, ref):
+        note(text)
     return {"kind": "git", "git_url": url, "git_ref": ref}
 
 

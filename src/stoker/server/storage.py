@@ -1,19 +1,26 @@
 """The files that a server keeps beside its database.
 
-logs/JOB/ATTEMPT/       see `stoker.logs.writer`
+logs/JOB/ATTEMPT/       see `stoker.logs.writer`; a rank above 0 has ATTEMPT.RANK
 snapshots/USER/DIGEST   by user, or knowing a digest would be enough to run another's code
 kept/JOB                what the latest attempt uploaded
 results/JOB/ATTEMPT     what a function returned or raised: bytes that only its owner unpickles
+last-job-id             see `stoker.store.ids`
+deployments             the id of each database that has used these files
+clock                   see `stoker.logs.expiry`
 """
 
 import asyncio
 import hashlib
 import os
+import re
+import shutil
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
 from stoker.errors import Refused, StokerError, TooLarge
+from stoker.model.placements import with_rank
 from stoker.model.units import format_size
 
 KEY_FILE = "secret.key"
@@ -23,21 +30,43 @@ FOLDERS = ("logs", "snapshots", "kept", "results")
 class Files:
     def __init__(self, root: str) -> None:
         self.logs, self.snapshots, self.kept, self.results = (Path(root, name) for name in FOLDERS)
-        self.key = Path(root, KEY_FILE)
+        self.key, self.last_job_id = Path(root, KEY_FILE), Path(root, "last-job-id")
+        self.clock, self._deployments = Path(root, "clock"), Path(root, "deployments")
         for folder in (self.logs, self.snapshots, self.kept, self.results):
             folder.mkdir(0o700, parents=True, exist_ok=True)
 
-    def log(self, job_id: int, attempt: int) -> Path:
-        return self.logs / str(job_id) / str(attempt)
+    def log(self, job_id: int, attempt: int, rank: int = 0) -> Path:
+        return self.logs / str(job_id) / with_rank(attempt, rank)
 
     def result(self, job_id: int, attempt: int) -> Path:
         return self.results / str(job_id) / str(attempt)
+
+    def highest_job_id(self) -> int:
+        """The highest id of any job that has files here."""
+        names = (name for top in (self.logs, self.kept, self.results) for name in os.listdir(top))
+        return max((int(name) for name in names if re.fullmatch("[0-9]{1,9}", name)), default=0)
+
+    def note_deployment(self, deployment: str) -> set[str]:
+        """Records a database's id, and returns it with those of the databases it replaced."""
+        known: set[str] = set()
+        with suppress(OSError), self._deployments.open("a+", errors="replace") as file:
+            file.seek(0)
+            if deployment not in (known := set(file.read().split())):
+                file.write(f"\n{deployment}")
+        return known | {deployment}
+
+    def clear_attempt(self, job_id: int, attempt: int, rank: int) -> None:
+        """Deletes the files of an attempt that a restored database is making a second time."""
+        if (log := self.log(job_id, attempt, rank)).exists():
+            shutil.rmtree(log, ignore_errors=True)
+        with suppress(OSError):
+            self.result(job_id, attempt).unlink()
 
     def snapshot(self, user: str, digest: str) -> Path:
         return self.snapshots / user / digest
 
     def touch_snapshot(self, user: str, digest: str) -> bool:
-        """Whether it is there. It then expires no sooner than a new one would."""
+        """Renews a snapshot against expiry, and returns whether it is there."""
         try:
             os.utime(self.snapshot(user, digest))
         except FileNotFoundError:
@@ -46,12 +75,16 @@ class Files:
 
 
 async def receive(
-    blocks: AsyncIterator[bytes], path: Path, limit: int, digest: str | None = None
+    blocks: AsyncIterator[bytes],
+    path: Path,
+    limit: int,
+    digest: str | None = None,
+    check_room: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     """Stores all of it, durably, or none. `limit` is of the files before they were packed."""
     most, seen = limit + limit // 100 + (1 << 20), hashlib.sha256()
     try:
-        path.parent.mkdir(0o700, exist_ok=True)
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, prefix="draft") as draft:
             async for block in blocks:
                 if draft.tell() + len(block) > most:
@@ -61,11 +94,22 @@ async def receive(
             if digest not in (None, seen.hexdigest()):
                 raise Refused("The upload does not have the SHA-256 that it is named by.")
             draft.flush()
+            if check_room:
+                await check_room()
             await asyncio.to_thread(os.fsync, draft.fileno())
             os.link(draft.name, f"{draft.name}.whole")
             os.replace(f"{draft.name}.whole", path)
+        await asyncio.to_thread(_sync_folders, path.parent, path.parent.parent)
     except OSError as error:
         raise NoRoom(f"The server cannot store the upload: {error.strerror}.") from None
+
+
+def _sync_folders(*folders: Path) -> None:
+    for folder in folders:
+        descriptor = os.open(folder, os.O_RDONLY)
+        with suppress(OSError):  # Not every file system can.
+            os.fsync(descriptor)
+        os.close(descriptor)
 
 
 class NoRoom(StokerError):

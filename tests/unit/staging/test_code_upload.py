@@ -1,5 +1,6 @@
 """Archives, snapshots, masking, copies of logs and git addresses."""
 
+import glob
 import io
 import os
 import tarfile
@@ -12,12 +13,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stoker import archives
+from stoker.client.contents import Contents
+from stoker.client.omissions import describe_omissions, describe_unpushed
 from stoker.client.snapshots import list_files
 from stoker.errors import Refused, StokerError
 from stoker.git import check_url, split_ref
 from stoker.logs.masking import Masker
 from stoker.logs.reader import end_of_log
 from stoker.logs.writer import LogWriter
+from stoker.staging import results
+from stoker.staging.folders import copy_tree, remove_tree
 from tests.support.components import git
 from tests.unit.logs.test_logs import read_all
 
@@ -188,3 +193,79 @@ def test_bytes_dropped_at_the_end_of_a_log_leave_a_gap_that_readers_can_see(tmp_
         os.close(full)
         log.write(b"dropped", False)
     assert (len(read_all(tmp_path)), end_of_log(tmp_path)) == (4, 11)
+
+
+def deep_folder(top, levels):
+    """`makedirs` would recurse."""
+    for _ in range(levels):
+        (top := top / "d").mkdir()
+    return top
+
+
+def test_a_folder_of_any_depth_is_packed_copied_and_removed_but_is_not_submitted(tmp_path):
+    (source := tmp_path / "source").mkdir()
+    (deep_folder(source, 1100) / "m.pt").write_text("model")
+    try:
+        with pytest.raises(Refused, match=f"nest over 256 deep in {source}/d/d/d,"):
+            list_files(str(source))
+        copy_tree(str(source), str(tmp_path / "copy"))
+        out = io.BytesIO()
+        wanted = {"folder": f"{tmp_path}/copy", "keep": ["**/*.pt"], "workspace": None, "limit": 9}
+        results.pack(wanted, out)
+        assert out.getvalue() == packed(source)
+        assert archives.unpack(io.BytesIO(out.getvalue()), str(source)) == 1
+    finally:
+        remove_tree(source)
+        remove_tree(tmp_path / "copy")
+    assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    "pattern", ["*", "*.pt", "**/*.pt", "a/**", "**", "*/b/*.pt", "a/**/c/*", "out/*", "**/b"]
+)
+def test_a_pattern_keeps_what_glob_finds(tmp_path, pattern):
+    folder, out = tmp_path / "job", io.BytesIO()
+    fill(folder, "m.pt", ".h.pt", "a/m.pt", "a/b/m.pt", "a/b/c/log", "a/c/log", "../scratch/x")
+    (folder / "out").symlink_to("../scratch")
+    results.pack({"folder": str(folder), "keep": [pattern], "workspace": None, "limit": None}, out)
+    found = glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True)
+    expected = {path for top in found for path in archives.walk(str(folder), top.rstrip("/"))}
+    with tarfile.open(fileobj=io.BytesIO(out.getvalue())) as archive:
+        assert set(archive.getnames()) == expected - ({"out/x"} if pattern == "**" else set())
+
+
+def test_what_stays_behind_is_named_and_clutter_is_not(tmp_path):
+    project, command = tmp_path / "exp", [".venv/bin/python", "train.py", "--in=../common/a.yaml"]
+    git(tmp_path, "init", "-q")
+    fill(tmp_path, ".gitignore", text="data/\n*.pyc\n.DS_Store")
+    fill(project, "train.py", "data/x", "a.pyc", ".DS_Store", "../common/a.yaml", "notes/n")
+    fill(project, ".venv/pyvenv.cfg", ".venv/bin/python")
+    fill(project, ".stokerignore", text="notes")
+    os.mkfifo(project / "pipe")
+    for name, target in {"configs": "../common", "x": "data/x", "fine": "train.py"}.items():
+        (project / name).symlink_to(target)
+    assert list(describe_omissions(Contents(str(project)), command)) == [
+        "The snapshot leaves out data/ (ignored by git); pipe (pipes or sockets). "
+        "To send one, add the line !PATH to .stokerignore.",
+        "Warning: these links lead out of the snapshot: configs -> ../common, x -> data/x. "
+        "Unless the worker has what they point to, copy that into this folder.",
+        "Warning: the command names ../common/a.yaml, .venv/bin/python, which the snapshot does "
+        "not hold.",
+        f"The snapshot holds only exp/ of the repository {tmp_path}. If the job needs the rest, "
+        "submit from there.",
+    ]
+    remove_tree(project)
+    assert list(describe_omissions(Contents(str(tmp_path)), ["cat", "common/a.yaml"])) == []
+
+
+def test_a_git_job_is_told_what_its_commit_lacks(tmp_path, monkeypatch):
+    git(tmp_path, "init", "-q")
+    fill(tmp_path, "a.py", "b.py")
+    git(tmp_path, "add", ".")
+    git(tmp_path, "commit", "-qm.")
+    git(tmp_path, "remote", "add", "origin", "https://host/lab/repo.git")
+    monkeypatch.chdir(tmp_path)
+    assert list(describe_unpushed("https://host/lab/repo", None)) == []
+    fill(tmp_path, "b.py", text="edited")
+    assert "version of b.py, and not" in "".join(describe_unpushed("https://host/lab/repo", None))
+    assert list(describe_unpushed("https://host/lab/other", None)) == []

@@ -18,5 +18,7 @@ def fetch(args: Namespace) -> int:
     if args.json:
         say_json({"id": job, "folder": os.path.abspath(folder), "files": files, "source": source})
     else:
-        note(f"Fetched {count(files, 'file')} of job {job} from the {source} into {folder}.")
+        place = "this folder" if os.path.samefile(folder, ".") else folder
+        place += "/" if place.endswith(".") else ""
+        note(f"Fetched {count(files, 'file')} of job {job} from the {source} into {place}.")
     return 0

@@ -1,10 +1,13 @@
 """Routes that carry a job's folder to its worker, and its results back. All are .tar.gz."""
 
 import asyncio
+import hashlib
 import os
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
@@ -14,16 +17,18 @@ from stoker.engine.state import State
 from stoker.errors import Forbidden, NotFound
 from stoker.model.access import Caller
 from stoker.model.jobs import Job
-from stoker.protocol.requests import MAX_INTEGER, Digest, JobId
+from stoker.protocol.requests import Digest, JobId
 from stoker.protocol.views import StoredView
 from stoker.protocol.worker import Fetch
-from stoker.server.routes.context import Machine, Member, Served, Services, Viewer, respond
+from stoker.server.limits.users import check_storage
+from stoker.server.routes.context import Machine, Member, Services, Viewer
 from stoker.server.routes.job_queries import own_job
+from stoker.server.routes.replies import respond
 from stoker.server.storage import receive
 from stoker.server.workers.assignments import workspace_name
 
 router = APIRouter(tags=["files"])
-uploads = APIRouter(tags=["files"], max_body_size=MAX_INTEGER)  # Settings limit these.
+uploads = APIRouter(tags=["files"])  # Settings limit these.
 
 _GZIP = "application/gzip"
 _WORKER_PATIENCE_S = 30
@@ -39,40 +44,48 @@ class _Transfer:
 
 
 @router.get("/snapshots/{digest}", response_model=StoredView)
-async def has_snapshot(caller: Member, digest: Digest, served: Served) -> Response:
+async def has_snapshot(caller: Member, digest: Digest, services: Services) -> Response:
     """Whether the caller has sent this snapshot already."""
-    return respond(StoredView(stored=served.files.touch_snapshot(caller.name, digest)))
+    path = services.files.snapshot(caller.name, digest)
+    is_there = services.files.touch_snapshot(caller.name, digest)
+    return respond(
+        StoredView(stored=is_there and await asyncio.to_thread(_digest_of, path) == digest)
+    )
 
 
 @uploads.put("/snapshots/{digest}", response_model=StoredView)
 async def put_snapshot(
-    caller: Member, digest: Digest, request: Request, served: Served
+    caller: Member, digest: Digest, request: Request, services: Services
 ) -> Response:
     """The body is an archive of a job's folder, and `digest` its SHA-256."""
-    path = served.files.snapshot(caller.name, digest)
-    await receive(request.stream(), path, served.settings.snapshot_limit, digest)
+    path = services.files.snapshot(caller.name, digest)
+    check_room = partial(check_storage, path.parent, caller, services.settings)
+    await check_room()
+    await receive(request.stream(), path, services.settings.snapshot_limit, digest, check_room)
     return respond(StoredView(stored=True))
 
 
 @router.get("/jobs/{job_id}/files", response_class=StreamingResponse)
-async def fetch_files(caller: Viewer, job_id: JobId, request: Request, served: Served) -> Response:
+async def fetch_files(
+    caller: Viewer, job_id: JobId, request: Request, services: Services
+) -> Response:
     """What the job wrote, from its worker, or else what it kept, from the server.
 
     The header `Stoker-Source` says which.
     """
-    job = await own_job(served, caller, job_id)
-    worker = job.attempt.worker if job.attempt else job.last_worker
+    job = await own_job(services, caller, job_id)
+    worker = job.attempt.first.worker if job.attempt else job.last_worker
     in_place = job.spec.workspace.kind == "path"
-    if worker and not in_place and (blocks := await _ask(served, request, job, worker)):
+    if worker and not in_place and (blocks := await _ask(services, request, job, worker)):
         return StreamingResponse(blocks, media_type=_GZIP, headers={"Stoker-Source": "worker"})
-    if (kept := served.files.kept / str(job.id)).exists():
+    if (kept := services.files.kept / str(job.id)).exists():
         return FileResponse(kept, media_type=_GZIP, headers={"Stoker-Source": "server"})
     if worker is None:
         raise NotFound(f"Job {job.id} has not run, so it has written nothing.")
     if in_place:
         folder = job.spec.workspace.path
         raise NotFound(f"Job {job.id} ran in place. What it wrote is in {folder} on {worker}.")
-    known = served.writer.glimpse.workers.get(worker)
+    known = services.writer.uncommitted_state.workers.get(worker)
     cause = (
         "no longer has them, or is too busy to answer"
         if known and known.connected
@@ -85,29 +98,49 @@ async def fetch_files(caller: Viewer, job_id: JobId, request: Request, served: S
 
 
 @router.get("/attempts/{attempt_id}/snapshot", response_class=FileResponse)
-async def get_snapshot(caller: Machine, attempt_id: str, served: Served) -> Response:
+async def get_snapshot(caller: Machine, attempt_id: str, services: Services) -> Response:
     """For the worker that the attempt is live on."""
-    job = job_of_attempt(served.writer.glimpse, caller, attempt_id)
+    job = job_of_attempt(services.writer.uncommitted_state, caller, attempt_id)
     digest = job.spec.workspace.digest
-    if not digest or not served.files.touch_snapshot(job.user, digest):
+    if not digest or not services.files.touch_snapshot(job.user, digest):
         raise NotFound("The server no longer has its snapshot. Submit it again.")
-    return FileResponse(served.files.snapshot(job.user, digest), media_type=_GZIP)
+    return FileResponse(services.files.snapshot(job.user, digest), media_type=_GZIP)
+
+
+@router.get("/attempts/{attempt_id}/kept", response_class=FileResponse)
+async def get_kept(
+    caller: Machine, attempt_id: str, services: Services, unless: str | None = None
+) -> Response:
+    """What an earlier attempt kept, for the worker that this one is live on.
+
+    The answer is empty if `unless` is the archive's SHA-256.
+    """
+    job = job_of_attempt(services.writer.uncommitted_state, caller, attempt_id)
+    if not (path := services.files.kept / str(job.id)).exists():
+        raise NotFound("The server has no files from an earlier attempt.")
+    if unless and unless == await asyncio.to_thread(_digest_of, path):
+        return Response()
+    return FileResponse(path, media_type="application/gzip")
 
 
 @uploads.put("/attempts/{attempt_id}/kept", response_model=StoredView)
-async def put_kept(caller: Machine, attempt_id: str, request: Request, served: Served) -> Response:
+async def put_kept(
+    caller: Machine, attempt_id: str, request: Request, services: Services
+) -> Response:
     """For the worker that the attempt is live on."""
-    job = job_of_attempt(served.writer.glimpse, caller, attempt_id)
-    await receive(request.stream(), served.files.kept / str(job.id), served.settings.result_limit)
+    job = job_of_attempt(services.writer.uncommitted_state, caller, attempt_id)
+    await receive(
+        request.stream(), services.files.kept / str(job.id), services.settings.result_limit
+    )
     return respond(StoredView(stored=True))
 
 
 @uploads.put("/transfers/{transfer_id}", response_model=StoredView)
 async def answer_fetch(
-    caller: Machine, transfer_id: str, request: Request, served: Served
+    caller: Machine, transfer_id: str, request: Request, services: Services
 ) -> Response:
     """A worker's answer to a fetch in its orders."""
-    transfer = _transfer(request, served, caller, transfer_id)
+    transfer = _transfer(request, services, caller, transfer_id)
     transfer.blocks.set_result(request.stream())
     await transfer.done.wait()
     return respond(StoredView(stored=False))
@@ -115,15 +148,15 @@ async def answer_fetch(
 
 @router.delete("/transfers/{transfer_id}", response_model=StoredView)
 async def decline_fetch(
-    caller: Machine, transfer_id: str, request: Request, served: Served
+    caller: Machine, transfer_id: str, request: Request, services: Services
 ) -> Response:
     """The worker no longer has those files."""
-    _transfer(request, served, caller, transfer_id).blocks.set_result(None)
+    _transfer(request, services, caller, transfer_id).blocks.set_result(None)
     return respond(StoredView(stored=False))
 
 
 async def _ask(
-    served: Services, request: Request, job: Job, worker: str
+    services: Services, request: Request, job: Job, worker: str
 ) -> AsyncIterator[bytes] | None:
     fetch = Fetch(
         id=os.urandom(16).hex(),
@@ -134,7 +167,7 @@ async def _ask(
     transfer = request.app.state.transfers[fetch.id] = _Transfer(worker)
     blocks = None
     try:
-        with served.links.asking(worker, fetch) as is_connected, suppress(TimeoutError):
+        with services.links.asking(worker, fetch) as is_connected, suppress(TimeoutError):
             if is_connected:
                 blocks = await asyncio.wait_for(transfer.blocks, _WORKER_PATIENCE_S)
     finally:
@@ -151,11 +184,11 @@ async def _relay(blocks: AsyncIterator[bytes], done: asyncio.Event) -> AsyncIter
         done.set()
 
 
-def _transfer(request: Request, served: Services, caller: Caller, transfer_id: str) -> _Transfer:
+def _transfer(request: Request, services: Services, caller: Caller, transfer_id: str) -> _Transfer:
     transfer: _Transfer | None = request.app.state.transfers.get(transfer_id)
     if transfer is None or transfer.blocks.done():
         raise NotFound("No one is waiting for that transfer.")
-    _require_worker(served.writer.glimpse, caller, transfer.worker)
+    _require_worker(services.writer.uncommitted_state, caller, transfer.worker)
     return transfer
 
 
@@ -166,10 +199,17 @@ def job_of_attempt(state: State, caller: Caller, attempt_id: str) -> Job:
         if number.isascii() and number.isdigit() and len(number) < 20
         else None
     )
-    if not (job and job.attempt and job.attempt.id == attempt_id and not job.attempt.outcome):
-        raise NotFound(f"There is no live attempt {attempt_id[:40]!r}.")
-    _require_worker(state, caller, job.attempt.worker)
-    return job
+    if job and job.attempt and not job.attempt.outcome:
+        for placement in job.attempt.placements:
+            if placement.id == attempt_id:
+                _require_worker(state, caller, placement.worker)
+                return job
+    raise NotFound(f"There is no live attempt {attempt_id[:40]!r}.")
+
+
+def _digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _require_worker(state: State, caller: Caller, name: str) -> None:

@@ -2,28 +2,32 @@
 
 import asyncio
 import hashlib
+import io
 import json
 import logging
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import IO, TypeVar
 
+from stoker import archives
+from stoker.client import transfers
 from stoker.client.team import TeamConnection
-from stoker.errors import StokerError, TimedOut, Unreachable
+from stoker.errors import NotFound, StokerError, TimedOut, Unreachable
 from stoker.protocol.worker import Assignment, Fetch
-from stoker.staging.workspaces import work_folder
-from stoker.supervisor.spool import Results
+from stoker.staging.workspaces import is_filled, work_folder
+from stoker.supervisor.spool import Kept, Results
 from stoker.supervisor.stager import stager_command
 from stoker.worker.launch import calls
 from stoker.worker.options import Membership
-from stoker.worker.storage import Shelves
+from stoker.worker.storage import Storage
 
 log = logging.getLogger(__name__)
 
@@ -33,21 +37,24 @@ _RETRY_S = 1.0
 
 
 class Transfers:
-    def __init__(self, membership: Membership, shelves: Shelves) -> None:
-        self._membership, self._shelves = membership, shelves
+    def __init__(self, membership: Membership, storage: Storage) -> None:
+        self._membership, self._storage = membership, storage
         self._threads = ThreadPoolExecutor(16, "transfer")
         # Apart, since a user who stops reading a download must not hold up anyone's start.
         self._fetch_threads = ThreadPoolExecutor(16, "fetch")
         self._downloading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._checked_sizes: dict[str, int] = {}  # of snapshots, by digest
+        # The attempts that the server now lists as ours. Any other's id may be another job's.
+        self.live: Collection[str] = ()
 
     async def get_files(self, assignment: Assignment) -> None:
-        """Its snapshot, its function, and the results that it takes as arguments."""
+        """Downloads a job's snapshot, its function, and the results that it takes as arguments."""
         route, call = f"/attempts/{assignment.id}", assignment.spec.call
         if digest := assignment.spec.workspace.digest:
             await self._get_once(f"{route}/snapshot", digest)
         if call:
             await self._get_once(f"{route}/call", call.digest)
-            folder = self._shelves.call(assignment.id)
+            folder = self._storage.call(assignment.id)
             await asyncio.to_thread(calls.clear, folder)  # An earlier worker may have begun it.
             folder.parent.mkdir(0o700, exist_ok=True)
             folder.mkdir(0o700)
@@ -56,36 +63,78 @@ class Transfers:
                 path = folder / f"inputs/{job_id}"
                 await self._until_reached(partial(self._download, f"{route}/inputs/{job_id}", path))
 
+    async def get_kept(self, assignment: Assignment) -> Kept | None:
+        """Downloads what earlier attempts kept.
+
+        None if the folder here is as new, or needs nothing.
+        """
+        name, storage = assignment.workspace_name, self._storage
+        path, has_folder, known = storage.kept(name), is_filled(str(storage.workspace(name))), ""
+        with suppress(OSError, ValueError):
+            known = bytes.fromhex(storage.kept_digest(name).read_text()).hex() if has_folder else ""
+        route = f"/attempts/{assignment.id}/kept?unless={known}"
+        try:
+            digest = await self._until_reached(partial(self._download, route, path))
+        except NotFound as error:
+            is_missed = assignment.spec.keep and not has_folder
+            return Kept(archive=None, problem=str(error)) if is_missed else None
+        except StokerError as error:
+            return Kept(archive=None, problem=str(error))
+        if not path.stat().st_size:
+            path.unlink()
+            return None
+        return Kept(archive=str(path), problem=None, digest=digest)
+
+    def note_restored(self, workspace_name: str, kept: Kept) -> None:
+        """Records that kept files are in place, so that no later attempt overwrites newer work."""
+        with suppress(OSError):
+            self._storage.kept(workspace_name).unlink()
+            self._storage.kept_digest(workspace_name).write_text(kept.get("digest", ""))
+
     async def put_return(self, attempt_id: str) -> list[str]:
-        """A function's result. Returns remarks for the job's log."""
+        """Uploads a function's result, and returns remarks for the job's log."""
 
         def upload() -> None:
-            if file := calls.open_result(self._shelves.call(attempt_id)):
+            if file := calls.open_result(self._storage.call(attempt_id)):
                 with file:
                     blocks = iter(partial(file.read, _BLOCK), b"")
-                    self._connect().upload(f"/attempts/{attempt_id}/result", blocks)
+                    self._put(f"/attempts/{attempt_id}/result", blocks)
 
         try:
-            await self._until_reached(upload)
+            await self._send(attempt_id, upload)
         except (StokerError, OSError) as error:
             return [f"its result could not be sent to the server. {error}"]
         return []
 
     async def _get_once(self, route: str, digest: str) -> None:
-        path = self._shelves.snapshot(digest)
+        path = self._storage.snapshot(digest)
         async with self._downloading[digest]:  # The jobs of an array all want it at once.
-            if not path.exists():
+            if not await asyncio.to_thread(self._is_whole, path, digest):
                 await self._until_reached(partial(self._download, route, path, digest))
+            self._checked_sizes[digest] = path.stat().st_size
             os.utime(path)
 
-    async def put_results(self, attempt_id: str, results: Results) -> list[str]:
-        """Returns remarks for the job's log."""
+    def _is_whole(self, path: Path, digest: str) -> bool:
+        """Checks a downloaded snapshot.
+
+        It is not synced, so a power cut may have left only a part.
+        """
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            is_as_checked = os.fstat(file.fileno()).st_size == self._checked_sizes.get(digest)
+            return is_as_checked or hashlib.file_digest(file, "sha256").hexdigest() == digest
+        return False
+
+    async def put_results(self, attempt_id: str, name: str | None, results: Results) -> list[str]:
+        """Returns remarks for the job's log. `name` is that of its workspace."""
+        upload = partial(self._upload, f"/attempts/{attempt_id}/kept", results)
         try:
-            return await self._until_reached(
-                partial(self._upload, f"/attempts/{attempt_id}/kept", results)
-            )
+            remarks, digest = await self._send(attempt_id, upload)
         except (StokerError, OSError) as error:
             return [f"its files could not be sent to the server. {error}"]
+        if name and digest:
+            with suppress(OSError):
+                self._storage.kept_digest(name).write_text(digest)
+        return remarks
 
     async def answer(self, fetch: Fetch) -> None:
         with suppress(StokerError, OSError):  # Whoever asked is told by the server.
@@ -93,7 +142,7 @@ class Transfers:
 
     def _answer(self, fetch: Fetch) -> None:
         workspace, route = (
-            str(self._shelves.workspace(fetch.workspace_name)),
+            str(self._storage.workspace(fetch.workspace_name)),
             f"/transfers/{fetch.id}",
         )
         if not os.path.isdir(workspace):
@@ -106,26 +155,29 @@ class Transfers:
             keep=list(fetch.keep),
             limit=None,
         )
-        for remark in self._upload(route, results):
+        for remark in self._upload(route, results)[0]:
             log.info("Fetching from %s: %s", workspace, remark)
 
-    def _download(self, route: str, path: Path, expected: str | None = None) -> None:
-        exchange = self._connect().download(route)
+    def _download(self, route: str, path: Path, expected: str | None = None) -> str:
+        """Returns its SHA-256."""
         draft, digest = path.with_suffix(".draft"), hashlib.sha256()
         try:
-            with draft.open("wb") as file:
-                for block in exchange.chunks():
+            with transfers.download(self._connect(), route) as answer, draft.open("wb") as file:
+                for block in answer.iter_bytes():
                     file.write(block)
                     digest.update(block)
             if expected not in (None, digest.hexdigest()):
                 raise StokerError("The server's copy is damaged. Submit it again.")
             draft.rename(path)
+            return digest.hexdigest()
         finally:
-            exchange.close()
             draft.unlink(missing_ok=True)
 
-    def _upload(self, route: str, results: Results) -> list[str]:
-        """The job's own account reads the files, so a link leads only to what that may see."""
+    def _upload(self, route: str, results: Results) -> tuple[list[str], str | None]:
+        """Returns remarks, and the SHA-256 of what was sent, if anything was.
+
+        The job's own account reads the files, so a link leads only to what that may see.
+        """
         with (
             tempfile.TemporaryFile() as remarks,
             Popen(stager_command("pack"), stdin=PIPE, stdout=PIPE, stderr=remarks) as packer,
@@ -134,10 +186,36 @@ class Transfers:
             assert packer.stdout
             with packer.stdin:
                 packer.stdin.write(json.dumps(results).encode())
+            digest, said = None, []
             with suppress(_PackingFailed):
-                self._connect().upload(route, _blocks(packer.stdout, packer.wait))
+                blocks = _blocks(packer.stdout, packer.wait)
+                first = list(islice(blocks, 1 if results.get("is_repeat") else 0))
+                if first == [_empty_archive()]:
+                    said = ["this attempt kept nothing, so any earlier one's files remain."]
+                else:
+                    digest = self._put(route, chain(first, blocks))
+            packer.wait()
             remarks.seek(0)
-            return remarks.read().decode(errors="replace").splitlines()
+            return remarks.read().decode(errors="replace").splitlines() + said, digest
+
+    def _put(self, route: str, blocks: Iterator[bytes]) -> str:
+        digest = hashlib.sha256()
+
+        def counted() -> Iterator[bytes]:
+            for block in blocks:
+                digest.update(block)
+                yield block
+
+        transfers.upload(self._connect(), route, counted())
+        return digest.hexdigest()
+
+    async def _send(self, attempt_id: str, upload: Callable[[], T]) -> T:
+        """As `_until_reached`, but only while the server lists the attempt."""
+        while True:
+            if attempt_id in self.live:
+                with suppress(Unreachable, TimedOut):
+                    return await asyncio.wrap_future(self._threads.submit(upload))
+            await asyncio.sleep(_RETRY_S)
 
     async def _until_reached(self, function: Callable[[], T]) -> T:
         while True:
@@ -151,6 +229,11 @@ class Transfers:
 
 class _PackingFailed(Exception):
     """Breaks the upload off, so that the server keeps no part of it."""
+
+
+def _empty_archive() -> bytes:
+    archives.pack("", (), out := io.BytesIO())
+    return out.getvalue()
 
 
 def _blocks(archive: IO[bytes], exit_code: Callable[[], int]) -> Iterator[bytes]:

@@ -15,7 +15,7 @@ _POLL_S = 0.1
 
 
 class LogUploader:
-    """Lasts for one connection, since only the server knows what got through before a break."""
+    """Uploads logs. Make one for each connection, as only the server knows what got through."""
 
     def __init__(self, runs: Mapping[str, Run], on_complete: Callable[[], None]) -> None:
         self._runs, self._on_complete = runs, on_complete

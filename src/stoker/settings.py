@@ -35,11 +35,20 @@ def _retention(text: str) -> float | None:
     return None if text.lower() in ("forever", "for ever") else _interval(text)
 
 
-def _log_size(text: str) -> int:
-    size = parse_size(text)
-    if size < 64 * 1024:
-        raise Refused(f"{text!r} is too small to keep a traceback. Give at least 64K.")
-    return size
+def _size_of_at_least(least: str, purpose: str) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        size = parse_size(text)
+        if size < parse_size(least):
+            raise Refused(f"{text!r} is too small to {purpose}. Give at least {least}.")
+        return size
+
+    return parse
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,14}", text):
+        raise Refused(f"{text!r} is not a count. Give a whole number above 0, such as 1000.")
+    return int(text)
 
 
 def _absolute_path(text: str) -> str:
@@ -60,6 +69,10 @@ def _one_of(*choices: str) -> Callable[[str], str]:
         return text
 
     return parse
+
+
+def _switch(text: str) -> bool:
+    return _one_of("true", "false")({"1": "true", "0": "false"}.get(text, text.lower())) == "true"
 
 
 def _words(text: str) -> tuple[str, ...]:
@@ -118,7 +131,7 @@ class Settings:
     outside_tolerance: int = _setting(GIB, parse_size)
     reserve_after: float | None = _setting(None, _optional_duration)
     lost_after: float = _setting(120.0, _interval)
-    log_limit: int = _setting(256 * MIB, _log_size)
+    log_limit: int = _setting(256 * MIB, _size_of_at_least("64K", "keep a traceback"))
     device_plugin: str = _setting("auto", str)
     enforcement: str = _setting("auto", _one_of("auto", "watchdog"))
     bookings_dir: str = _setting("/tmp/stoker-bookings", _absolute_path)
@@ -126,9 +139,17 @@ class Settings:
     data_dir: str | None = _setting(None, _absolute_path)
     public_url: str | None = _setting(None, _web_address)
     shared_paths: tuple[str, ...] = _setting((), _absolute_paths)
+    copy_env_on_shared_paths: bool = _setting(False, _switch)
     fair_share_half_life: float = _setting(_DAY, _interval)
     snapshot_limit: int = _setting(500 * MIB, parse_size)
     result_limit: int = _setting(5 * GIB, parse_size)
+    body_limit: int = _setting(16 * MIB, _size_of_at_least("1M", "hold a worker's report"))
+    header_limit: int = _setting(64 * 1024, _size_of_at_least("4K", "hold a browser's headers"))
+    user_request_rate: int = _setting(500, _count)
+    user_job_limit: int = _setting(250_000, _count)
+    user_queue_limit: int = _setting(256 * MIB, _size_of_at_least("1M", "hold one environment"))
+    user_storage_limit: int = _setting(50 * GIB, parse_size)
+    bad_token_rate: int = _setting(5, _count)
     keep_jobs: float | None = _setting(None, _retention)
     keep_logs: float | None = _setting(90 * _DAY, _retention)
     keep_snapshots: float | None = _setting(30 * _DAY, _retention)
@@ -138,6 +159,11 @@ class Settings:
     allowed_webhooks: tuple[str, ...] = _setting((), _webhooks)
     container_engine: str = _setting("auto", _one_of("auto", "docker", "podman", "none"))
     container_args: tuple[str, ...] = _setting((), _words)
+
+    @property
+    def copy_env_paths(self) -> tuple[str, ...]:
+        """The folders in which a job gets its submitter's variables unasked."""
+        return self.shared_paths if self.copy_env_on_shared_paths else ()
 
 
 _LISTS = (_absolute_paths, _words, _webhooks, _occasions)

@@ -1,6 +1,6 @@
 """Reading files as people save them, and writing files that survive a crash."""
 
-import codecs
+import json
 import os
 from pathlib import Path
 
@@ -18,9 +18,8 @@ def read_user_text(path: Path, most_mib: int = 1) -> str:
         raise Refused(
             f"{path} is over {most_mib} MiB, the limit for such a file. Is it the right file?"
         )
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))  # UTF-8, or else UTF-16 or UTF-32
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Refused(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None

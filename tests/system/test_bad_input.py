@@ -1,8 +1,12 @@
 """Bad input gets a clear error, and changes nothing."""
 
+import hashlib
+import http.client
+import json
 import shlex
+import socket
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -133,3 +137,22 @@ def test_a_dry_run_checks_and_shows_but_queues_nothing(box):
     assert shown.startswith("Would add 3 jobs named train.py to the queue default.")
     box.stoker("run", "--dry-run", "-G3", "true", code=2)
     assert everything(box) == before
+
+
+@pytest.mark.parametrize("length", ["stated", "unstated"])
+def test_only_an_upload_may_be_over_the_limit_on_requests(shared_box, length):
+    def status_of(method, path):
+        link = http.client.HTTPConnection("stoker")
+        link.sock = socket.socket(socket.AF_UNIX)
+        link.sock.connect(shared_box.home.socket_address())
+        with closing(link):
+            with suppress(BrokenPipeError):
+                link.request(method, f"/api/v1{path}", data if length == "stated" else iter([data]))
+            answer = link.getresponse()
+            return answer.status, json.load(answer).get("detail")
+
+    data = bytes(17 << 20)
+    for request in (("POST", "/jobs"), ("PUT", "/secrets/X")):
+        status, words = status_of(*request)
+        assert (status, "over 16 MiB" in words, "body_limit" in words) == (413, True, True)
+    assert status_of("PUT", f"/snapshots/{hashlib.sha256(data).hexdigest()}") == (200, None)

@@ -92,3 +92,28 @@ def test_a_bad_sweep_adds_no_job(shared_box, arguments, cause):
     before = shared_box.api.get("/jobs/search")["total"]
     assert cause in shared_box.stoker("submit", *arguments, code=2).stderr
     assert shared_box.api.get("/jobs/search")["total"] == before
+
+
+def test_a_members_name_is_filled_wherever_it_is_shown(make_box):
+    box = make_box(gpus=1)
+    ids = box.stoker("submit", "-J", "run-{x}", "--sweep", "x=a,b", "sleep 600").stdout
+    first, second = map(int, ids.split())
+    after = box.submit("--after", first, "true")
+    box.reach(first, "running")
+
+    shown = [box.stoker(*words).stdout for words in (["why", second], ["why", after], ["gpus"])]
+    shown += [box.stoker("usage", "--by", "job").stdout, str(box.api.get("/overview"))]
+    shown.append(box.stoker("metrics").stdout)
+    box.stoker("cancel", first)
+    shown.append(box.finished(after)["reason"]["message"])
+    assert [text for text in shown if "run-a" not in text or "{x}" in text] == []
+
+
+def test_the_warning_of_work_in_the_background_says_what_is_so_and_of_which_line(shared_box):
+    def said(*words):
+        return shared_box.stoker("submit", "--dry-run", *words).stderr
+
+    assert "the command ends with `&`" in said("sleep 50 &")
+    assert "the command starts work with `&` and does not wait" in said("a & b & echo hi")
+    (shared_box.work / "lines").write_text("true\nsleep 50 &\nsleep 51 &\n")
+    assert "the command 'sleep 50 &' ends with `&`" in said("--from-file", "lines")

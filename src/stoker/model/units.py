@@ -1,4 +1,4 @@
-"""Sizes, durations and ranges, read and written as people do."""
+"""Sizes and durations, read and written as people do."""
 
 from __future__ import annotations
 
@@ -23,6 +23,9 @@ def parse_size(text: str) -> int:
     number, unit, in_bytes = match.groups()
     if not unit and not in_bytes and float(number):
         raise Refused(f"{text!r} has no unit. Write {number}G or {number}M.")
+    if unit not in ("g", "t") and re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", number):
+        whole = text.strip().replace(".", "")
+        raise Refused(f"{text!r} is ambiguous. If the point is for thousands, write {whole}.")
     return round(float(number) * _SIZE_UNITS.get(unit, 1))
 
 
@@ -47,23 +50,6 @@ def parse_time_limit(text: str) -> float:
     days, clock = match[1], [int(part) for part in match[2].split(":")]
     scales = (3600, 60, 1) if days or len(clock) == 3 else (60, 1)
     return float(int(days or 0) * 86400 + sum(n * s for n, s in zip(clock, scales, strict=False)))
-
-
-def parse_ranges(text: str, most: int, what: str) -> list[int]:
-    """The distinct numbers in a list such as `3`, `0-9`, `1,4,7-9` or `0-20:5`, in order."""
-    numbers: dict[int, None] = {}
-    for part in text.split(","):
-        match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]{1,9}))?)?", part.strip())
-        if not match:
-            raise Refused(f"{text!r} is not a list of {what}. Write it as 3, 1-9 or 1,4,7-9.")
-        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
-        if last < first or step == 0:
-            raise Refused(f"The range {part!r} is empty. Put the smaller number first.")
-        span = range(first, last + 1, step)
-        if len(numbers) + len(span) > most:
-            raise Refused(f"{text!r} has more than {most:,} {what}, the limit. Split it up.")
-        numbers.update(dict.fromkeys(span))
-    return list(numbers)
 
 
 def format_size(size: float) -> str:

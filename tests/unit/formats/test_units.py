@@ -10,7 +10,6 @@ from stoker.model.units import (
     format_duration,
     format_size,
     parse_duration,
-    parse_ranges,
     parse_size,
     parse_time_limit,
 )
@@ -23,7 +22,9 @@ def test_sizes_are_binary_however_they_are_spelt(text):
     assert parse_size(text) == 8 * GIB
 
 
-@pytest.mark.parametrize("text", ["8", "", "G", "-1G", "1,5G", "1e3M", "8GG", "infG", "\u0668G"])
+@pytest.mark.parametrize(
+    "text", ["8", "", "G", "-1G", "1,5G", "1e3M", "8GG", "infG", "\u0668G", "16.384M"]
+)
 def test_ambiguous_or_malformed_sizes_are_refused(text):
     with pytest.raises(Refused):
         parse_size(text)
@@ -45,10 +46,6 @@ def test_time_limits_take_slurms_forms_but_durations_do_not(text, seconds):
     assert parse_time_limit(text) == seconds
     with pytest.raises(Refused):
         parse_duration(text)
-
-
-def test_ranges():
-    assert parse_ranges("7,0-10:5,5-8", 10, "ids") == [7, 0, 5, 10, 6, 8]
 
 
 def test_formats():

@@ -34,6 +34,17 @@ def read_log(folder: Path, offset: int, most: int = 256 * 1024) -> list[Piece]:
     return []
 
 
+def read_between(folder: Path, start: int, end: int) -> bytes:
+    """The bytes from one offset to another, as far as they are kept."""
+    data = b""
+    for first, following in pairwise([*_segment_starts(folder), end]):
+        low, high = max(start, first), min(end, following)
+        if low < high:
+            with suppress(FileNotFoundError), (folder / f"{first:016d}.log").open("rb", 0) as file:
+                data += os.pread(file.fileno(), high - low, low - first)
+    return data
+
+
 def end_of_log(folder: Path) -> int:
     for start in _segment_starts(folder)[-1:]:
         with suppress(FileNotFoundError):

@@ -67,6 +67,14 @@ class LogWriter:
                 self._log = self._start_segment()
         self._close_files()
 
+    def sync(self) -> None:
+        """Returns once the log would outlast a power cut. An empty one costs nothing."""
+        paths = [segment + suffix for segment in self._segments for suffix in (".log", ".marks")]
+        job_folder = os.path.dirname(self._folder)
+        for path in paths and [*paths, self._folder, job_folder, os.path.dirname(job_folder)]:
+            with suppress(OSError):
+                _sync(path)
+
     def _close_files(self) -> None:
         for descriptor in (self._log, self._marks):
             if descriptor is not None:
@@ -84,7 +92,8 @@ class LogWriter:
             self._room, self._on_stderr = self._room - marks, marks // _MARK_BYTES % 2 == 1
 
     def _write_some(self, data: bytes, stderr: bool) -> int:
-        if self._log is None or self._room <= _MARK_BYTES:
+        # A segment that has been deleted would swallow all that follows.
+        if self._log is None or self._room <= _MARK_BYTES or not os.fstat(self._log).st_nlink:
             self._log = self._start_segment()
         if stderr != self._on_stderr:
             self._mark_switch()
@@ -119,6 +128,14 @@ class LogWriter:
 
 def _create(path: str) -> int:
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _remove(segment: str) -> None:

@@ -1,4 +1,5 @@
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -59,3 +60,12 @@ log.write(b"z", True)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
     assert read_all(tmp_path) == {0: (97, False), 1: (98, False), 22: (122, True)}
+
+
+def test_output_goes_on_in_a_new_segment_if_the_log_is_deleted(tmp_path):
+    log = LogWriter(str(tmp_path / "log"), 1 << 20)
+    log.write(b"before\n", stderr=False)
+    shutil.rmtree(tmp_path / "log")
+    log.write(b"after\n", stderr=False)
+    log.close()
+    assert [piece.data for piece in read_log(tmp_path / "log", 0)] == [b"after\n"]

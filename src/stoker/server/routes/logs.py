@@ -17,25 +17,25 @@ from stoker.engine.access import require_current
 from stoker.errors import NotFound, StokerError
 from stoker.logs.reader import Piece, end_of_log, read_log
 from stoker.model.access import Caller
+from stoker.model.ids import Ids
 from stoker.model.jobs import ACTIVE, FINISHED, WAITING
 from stoker.model.units import format_duration
 from stoker.model.words import count
 from stoker.protocol.requests import MAX_INTEGER, JobId
 from stoker.protocol.views import EndEvent, JobEvent, JobView, LogEvent, OutputEvent, RetryEvent
-from stoker.server.routes.context import Served, Services, Viewer
-from stoker.server.routes.job_queries import own_job, view_jobs
-from stoker.server.views.jobs import attempt_view, with_estimate
+from stoker.server.routes.context import Services, Viewer
+from stoker.server.routes.job_queries import own_job, view_job
+from stoker.server.views.jobs import attempt_view
+from stoker.server.watching import Watch
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
-
-_LOG_POLL_S = 0.05
 
 
 @router.get("/{job_id}/log", response_class=StreamingResponse)
 async def stream_log(
     caller: Viewer,
     job_id: JobId,
-    served: Served,
+    services: Services,
     attempt: Annotated[int, Query(ge=1, le=MAX_INTEGER)] = 1,
     offset: Annotated[int, Query(ge=0, le=MAX_INTEGER)] = 0,
     only: bool = False,
@@ -48,18 +48,18 @@ async def stream_log(
     With `follow` it ends when the job does. To resume a cut stream, ask for where it stopped.
     `tail` skips to that many bytes before the present end of `attempt`.
     """
-    ended_at, keep_s = (await own_job(served, caller, job_id)).ended_at, served.settings.keep_logs
-    is_old = ended_at and ended_at + (keep_s or 0) < time.time()
-    if is_old and keep_s and not (served.files.logs / str(job_id)).exists():
+    job, keep_s = await own_job(services, caller, job_id), services.settings.keep_logs
+    await _require_current(services, caller)
+    if only and attempt > max(job.attempts, 1):
+        raise NotFound(f"Job {job_id} has had {count(job.attempts, 'attempt')}, not {attempt}.")
+    is_old = job.ended_at and job.ended_at + (keep_s or 0) < time.time()
+    if is_old and keep_s and not (services.files.logs / str(job_id)).exists():
         raise NotFound(
             f"The log of job {job_id} is gone: logs are kept for {format_duration(keep_s)}."
         )
     if tail:
-        offset = max(offset, end_of_log(served.files.log(job_id, attempt)) - tail)
-    stream = _Stream(served, caller, job_id, attempt, offset, only, follow)
-    job, _ = await stream.look()
-    if only and attempt > max(job["attempts"], 1):
-        raise NotFound(f"Job {job_id} has had {count(job['attempts'], 'attempt')}, not {attempt}.")
+        offset = max(offset, end_of_log(services.files.log(job_id, attempt)) - tail)
+    stream = _Stream(services, caller, job_id, attempt, offset, only, follow)
     return StreamingResponse(stream.lines(), media_type="application/x-ndjson")
 
 
@@ -67,14 +67,14 @@ async def stream_log(
 async def download_log(
     caller: Viewer,
     job_id: JobId,
-    served: Served,
+    services: Services,
     attempt: Annotated[int, Query(ge=1, le=MAX_INTEGER)] = 1,
 ) -> StreamingResponse:
     """All that is kept of one attempt's output, byte for byte, as a file to save."""
-    await own_job(served, caller, job_id)
+    await own_job(services, caller, job_id)
 
     def blocks(offset: int = 0) -> Iterator[bytes]:
-        while pieces := read_log(served.files.log(job_id, attempt), offset):
+        while pieces := read_log(services.files.log(job_id, attempt), offset):
             offset = pieces[-1].end
             yield b"".join(piece.data for piece in pieces)
 
@@ -84,7 +84,7 @@ async def download_log(
 
 @dataclass(slots=True)
 class _Stream:
-    served: Services
+    services: Services
     caller: Caller
     job_id: int
     attempt: int
@@ -93,23 +93,20 @@ class _Stream:
     follow: bool
     retries_told: int = 0
 
-    async def look(self) -> tuple[JobView, asyncio.Event]:
-        writer = self.served.writer
-        async with writer.settled() as state:
-            require_current(state, self.caller)
-            [job] = await view_jobs(self.served, state, [self.job_id])
-            return with_estimate(state, job), writer.turn_ended
-
     async def lines(self) -> AsyncIterator[bytes]:
-        with suppress(StokerError):  # With no `end`, the client asks again, and is told why.
-            async for line in self._lines():
+        watchers = self.services.writer.watchers
+        # After an error there is no `end`, so the client asks again, and is told why.
+        with suppress(StokerError), watchers.watch(Ids([self.job_id])) as watch:
+            async for line in self._lines(watch):
                 yield line
 
-    async def _lines(self) -> AsyncIterator[bytes]:
+    async def _lines(self, watch: Watch) -> AsyncIterator[bytes]:
         shown = None
         while True:
             # The job is looked at first, so that a job seen to be over has all its output on disk.
-            job, turn_ended = await self.look()
+            watch.is_stale = False
+            await _require_current(self.services, self.caller)
+            job = await view_job(self.services, self.job_id)
             begins = job["state"] == "running" and self.attempt == job["attempts"] and self.follow
             if begins and job != shown:
                 yield _encode([JobEvent(type="job", job=(shown := job))])
@@ -120,9 +117,20 @@ class _Stream:
             if self._is_complete(job):
                 yield _encode([EndEvent(type="end")])
                 return
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LOG_POLL_S if job["state"] in ACTIVE else None):
-                    await turn_ended.wait()
+            async for output in self._output_until_stale(job, watch):
+                yield output
+
+    async def _output_until_stale(self, job: JobView, watch: Watch) -> AsyncIterator[bytes]:
+        watchers, clock = self.services.writer.watchers, asyncio.get_running_loop().time
+        folder = self.services.files.log(self.job_id, self.attempt)
+        watchers.follow_log(watch, folder if job["state"] in ACTIVE else None)
+        refresh_at = clock() + watchers.refresh_s
+        while True:
+            await watch.wait(refresh_at)
+            if watch.is_stale or clock() >= refresh_at:
+                return
+            async for output in self._output(job):
+                yield output
 
     def _is_complete(self, job: JobView) -> bool:
         superseded = self.only and job["attempts"] > self.attempt
@@ -132,7 +140,7 @@ class _Stream:
         if self.follow and job["state"] == "starting" and self.attempt == job["attempts"]:
             return  # Say that it has started before showing what it prints.
         while True:
-            folder = self.served.files.log(self.job_id, self.attempt)
+            folder = self.services.files.log(self.job_id, self.attempt)
             while pieces := read_log(folder, self.offset) or self._lost_end(job, folder):
                 self.offset = pieces[-1].end
                 yield _encode(map(self._event, pieces))
@@ -152,7 +160,7 @@ class _Stream:
         if not self.retries_told < self.attempt <= job["attempts"]:
             return b""
         self.retries_told = self.attempt
-        attempts = await self.served.writer.query(lambda reader: reader.attempts(self.job_id))
+        attempts = await self.services.writer.query(lambda reader: reader.attempts(self.job_id))
         return _encode([RetryEvent(type="retry", attempt=attempt_view(attempts[self.attempt - 1]))])
 
     def _event(self, piece: Piece) -> OutputEvent:
@@ -163,6 +171,11 @@ class _Stream:
             stderr=piece.stderr,
             base64=base64.b64encode(piece.data).decode(),
         )
+
+
+async def _require_current(services: Services, caller: Caller) -> None:
+    async with services.writer.committed_state() as state:
+        require_current(state, caller)
 
 
 def _encode(events: Iterable[LogEvent]) -> bytes:

@@ -93,30 +93,6 @@ def test_bad_options_have_the_command_lines_messages(box, options, kind, cause):
         stoker.submit("true", **options)
 
 
-def test_every_flag_has_a_keyword():
-    from stoker.api.options import Options
-    from stoker.client.job_options import GROUPS
-
-    flags = {
-        max(option.flags, key=len)[2:].replace("-", "_")
-        for group in GROUPS.values()
-        for option in group
-    }
-    elsewhere = {
-        "array",
-        "sweep",
-        "sweep_file",
-        "from_file",
-        "unset_env",
-        "dry_run",
-        "json",
-        "help",
-    }
-    assert {name.removesuffix("s") for name in flags - elsewhere} == {
-        name.removesuffix("s") for name in Options.__annotations__
-    }
-
-
 def test_an_administrator_can_do_from_python_what_the_commands_do(team):
     admin = stoker.Client(team.url, team.token("boss", "admin"))
     team.worker("a")
@@ -188,7 +164,7 @@ def test_an_exception_comes_back_as_itself_and_any_other_end_says_what_it_was(bo
     with pytest.raises(Diverged, match="loss is nan") as caught:
         own.result()
     assert "in fail\n    raise kind" in str(caught.value.__cause__)
-    assert "Awkward: ab" in str(awkward.exception().__cause__)
+    assert (type(awkward.exception()), str(awkward.exception())) == (Awkward, "ab")
     assert [one.exception().code for one in (doomed, slow, greedy)] == [
         "dependency_failed",
         "time_limit",

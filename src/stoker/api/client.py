@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from stoker.api.handles import Watcher
 from stoker.api.jobs import Job, Sweep
-from stoker.api.options import Options, to_fields
+from stoker.api.options import Options, indices_of, to_fields
 from stoker.client import submitting
 from stoker.client.addresses import Address
 from stoker.client.discovery import connect
@@ -63,7 +63,7 @@ class Client:
         return Sweep(self.send(_words(command), fields), self.connection)
 
     def array(self, command: Command, indices: Iterable[int], **options: Unpack[Options]) -> Sweep:
-        fields = to_fields(options) | {"array": list(indices)}
+        fields = to_fields(options) | {"array": indices_of(indices)}
         return Sweep(self.send(_words(command), fields), self.connection)
 
     def send(self, command: list[str], fields: dict[str, Any]) -> list[int]:

@@ -1,11 +1,12 @@
 """Queueing calls of a function."""
 
+import functools
 import hashlib
 import io
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -14,11 +15,15 @@ from stoker import calls
 from stoker.api.client import Client
 from stoker.api.handles import Handle
 from stoker.api.jobs import Job
+from stoker.calls import definitions
+from stoker.client import transfers
 from stoker.errors import Refused, TooLarge
 from stoker.model.limits import MAX_JOBS_AT_ONCE
+from stoker.model.ranges import compact
 from stoker.model.units import MIB, format_size
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_CACHED: Any = type(functools.cache(len))
 
 
 class _Pickled(NamedTuple):
@@ -43,7 +48,26 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return calls.result_of, (value.id,)
         if isinstance(value, CodeType):  # cloudpickle drops the file that a traceback needs.
             return calls.code_from, (value.co_filename, *self.dispatch_table[CodeType](value))
-        return super().reducer_override(value)
+        if isinstance(value, _CACHED) and not _is_importable(value):  # It would go by its name.
+            attributes = {k: v for k, v in vars(value).items() if k != "cache_parameters"}
+            return definitions.with_cache, (value.__wrapped__, value.cache_parameters()), attributes
+        if type(value) is functools.cached_property:  # In Python 3.11 it holds a lock.
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        reduced = super().reducer_override(value)
+        is_mains = isinstance(value, FunctionType) and value.__globals__ is vars(
+            sys.modules["__main__"]
+        )
+        if is_mains and reduced is not NotImplemented:
+            _, (_, its_globals, *_), *_ = reduced
+            its_globals[definitions.MARK] = True
+        return reduced
+
+
+def _is_importable(function: object) -> bool:
+    module, found = function.__module__, sys.modules.get(function.__module__)
+    for name in getattr(function, "__qualname__", "").split("."):
+        found = getattr(found, name, None)
+    return module != "__main__" and found is function
 
 
 def name_of(function: object) -> str:
@@ -71,7 +95,7 @@ def submit_calls(
     for inputs, group in groups.items():
         digest = _upload(client, calls.pack(code.data, list(group.values()), _module_paths()))
         call = {"digest": digest, "pythons": _pythons(fields), "inputs": sorted(inputs)}
-        array = list(range(len(group))) if len(group) > 1 else None
+        array = compact(range(len(group))) if len(group) > 1 else None
         ids.update(
             zip(
                 group,
@@ -110,7 +134,7 @@ def _upload(client: Client, data: bytes) -> str:
             f"{format_size(limit)}. Pass the path of a file instead."
         )
     digest = hashlib.sha256(data).hexdigest()
-    client.connection.upload(f"/snapshots/{digest}", [data])
+    transfers.upload(client.connection, f"/snapshots/{digest}", [data])
     return digest
 
 

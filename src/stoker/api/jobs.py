@@ -7,13 +7,15 @@ import codecs
 import os
 import pickle
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, overload
 
 from stoker import calls
-from stoker.client.connection import Connection
+from stoker.client import transfers
+from stoker.client.connection import ONLY_ONCE, Connection
 from stoker.client.waiting import check_none_left, endings, wait_with_bar
 from stoker.errors import JobFailed, NotFound, StokerError
+from stoker.model.ranges import compact
 from stoker.model.words import about_job
 
 if TYPE_CHECKING:
@@ -76,6 +78,10 @@ class Job:
         """It is stopped if it runs. False if it had already ended."""
         return bool(change(self._connection, "cancel", [self.id]))
 
+    def requeue(self) -> bool:
+        """Stops it and queues it again, at no cost in retries. False if it was not running."""
+        return bool(change(self._connection, "requeue", [self.id]))
+
     def hold(self) -> None:
         change(self._connection, "hold", [self.id])
 
@@ -135,8 +141,8 @@ class Job:
 
     def _download_result(self, any_user: bool) -> bytes:
         route = f"/jobs/{self.id}/result?any_user={any_user}"
-        with closing(self._connection.download(route)) as answer:
-            return answer.content()
+        with transfers.download(self._connection, route) as answer:
+            return answer.read()
 
     def _output(self, follow: bool, attempt: int | None) -> Iterator[str]:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -181,5 +187,6 @@ class Sweep(Sequence[Job]):
 
 def change(connection: Connection, verb: str, ids: list[int], **more: bool) -> list[int]:
     """Returns the ids of the jobs that it changed."""
-    answer = connection.request("POST", f"/jobs/{verb}", {"ids": ids, **more}, verb != "retry")
+    body = {"ids": compact(ids), **more}
+    answer = connection.request("POST", f"/jobs/{verb}", body, verb not in ONLY_ONCE)
     return list(answer["ids"])

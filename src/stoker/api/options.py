@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, TypedDict
 
 from stoker.client import job_options
 from stoker.errors import Refused
+from stoker.model.ranges import compact
 
 Fields = dict[str, Any]
 
@@ -45,6 +46,7 @@ class Options(TypedDict, total=False):
     workspace: Literal["path", "snapshot"]
     git: str | None
     setup: str | None
+    rebuild: bool
     image: str | None
     keep: str | Sequence[str | os.PathLike[str]]
     name: str | None
@@ -73,12 +75,28 @@ def to_fields(options: Mapping[str, object]) -> Fields:
     return fields
 
 
-def ids_of(jobs: object) -> list[int]:
+def flag_for(keyword: str) -> str:
+    """A keyword that Python reserves is written with `_` at its end."""
+    return _FLAGS.get(keyword) or f"--{keyword.removesuffix('_').replace('_', '-')}"
+
+
+def ids_of(jobs: object) -> list[int | str]:
+    """Jobs or their ids, as a request carries them."""
+    if isinstance(jobs, range):
+        return compact(jobs)
     many = jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str) else [jobs]
-    ids = [getattr(job, "id", job) for job in many]
+    ids: list[Any] = [getattr(job, "id", job) for job in many]
     if not all(isinstance(one, int) for one in ids):
         raise Refused("Give a job, its id, or a list of those.")
-    return ids  # type: ignore[return-value]
+    return compact(ids)
+
+
+def indices_of(indices: Iterable[int]) -> Sequence[int | str]:
+    """As a request carries them. What is not a whole number is left for the server to judge."""
+    if isinstance(indices, range):
+        return compact(indices)
+    listed = list(indices)
+    return compact(listed) if all(isinstance(index, int) for index in listed) else listed
 
 
 def _read(name: str, value: object) -> Fields:
@@ -88,12 +106,9 @@ def _read(name: str, value: object) -> Fields:
         return {name: {key: text if text is None else str(text) for key, text in value.items()}}
     if name == "time" and isinstance(value, int | float):
         raise Refused(f'{value} has no unit. Write "{value}s" or "{value}m", or give a timedelta.')
-    option, fields = (
-        job_options.BY_FLAG[_FLAGS.get(name, f"--{name.replace('_', '-')}")],
-        dict[str, Any](),
-    )
+    fields: Fields = {}
     for text in _texts(value):
-        job_options.merge(fields, option.read(text))
+        job_options.merge(fields, job_options.BY_FLAG[flag_for(name)].read(text))
     return fields
 
 

@@ -17,9 +17,10 @@ import pickle
 import struct
 import sys
 import traceback
-from collections.abc import Coroutine, Sequence
-from typing import IO, Any
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
 
+from stoker.calls import definitions
 from stoker.errors import StokerError
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "STOKER_CALL", "STOKER_RESULT_LIMIT"
@@ -65,7 +66,8 @@ def run_prepared(prepare: Any, function: Any, /, *positional: Any, **named: Any)
 def main() -> int:
     folder = os.environ[FOLDER_VARIABLE]
     try:
-        function, (positional, named) = _load(f"{folder}/call")
+        definitions.take_over_main()
+        function, (positional, named) = (load() for load in _parts(f"{folder}/call"))
         _save(f"{folder}/result", VALUE, _pickle_value(_awaited(function(*positional, **named))))
     except BaseException as error:  # noqa: BLE001 - whatever it is, the caller gets it
         below = error.__traceback__ and error.__traceback__.tb_next
@@ -76,17 +78,23 @@ def main() -> int:
     return 0
 
 
-def _load(path: str) -> tuple[Any, Any]:
+def find_definitions() -> Callable[[str], object]:
+    """For a spawned process, which is seldom in need of the call's arguments."""
+    return definitions.finder(_parts(f"{os.environ[FOLDER_VARIABLE]}/call"))
+
+
+def _parts(path: str) -> list[Callable[[], Any]]:
+    """One loads the function, and one this job's arguments."""
     with open(path, "rb") as file:
         head = json.loads(file.readline())
-        if head["python"] != PYTHON:
-            raise StokerError(
-                f"The function was pickled by Python {head['python']}, and the job has {PYTHON} "
-                f"({sys.executable}). Give it the same version, with setup= or image=."
-            )
-        sys.path[:0] = [os.path.abspath(p) for p in head["paths"] if p not in sys.path]
         table, index = file.tell(), int(os.environ.get("STOKER_ARRAY_INDEX", 0))
-        return _read_part(file, table, 0), _read_part(file, table, index + 1)
+    if head["python"] != PYTHON:
+        raise StokerError(
+            f"The function was pickled by Python {head['python']}, and the job has {PYTHON} "
+            f"({sys.executable}). Give it the same version, with setup= or image=."
+        )
+    sys.path[:0] = [os.path.abspath(p) for p in head["paths"] if p not in sys.path]
+    return [functools.partial(_load_part, path, table + 8 * number) for number in (0, index + 1)]
 
 
 def _awaited(value: Any) -> Any:
@@ -97,11 +105,12 @@ def _awaited(value: Any) -> Any:
     return asyncio.run(value)
 
 
-def _read_part(file: IO[bytes], table: int, number: int) -> Any:
-    file.seek(table + 8 * number)
-    start, end = struct.unpack("<2Q", file.read(16))
-    file.seek(start)
-    return pickle.loads(file.read(end - start))
+def _load_part(path: str, entry: int) -> Any:
+    with open(path, "rb") as file:
+        file.seek(entry)
+        start, end = struct.unpack("<2Q", file.read(16))
+        file.seek(start)
+        return definitions.load(file.read(end - start))
 
 
 def _pickle_value(value: object) -> bytes:
@@ -121,9 +130,12 @@ def _pickle_value(value: object) -> bytes:
 
 def _pickle_error(error: BaseException) -> bytes | None:
     try:
-        return _pickle_value(error)
-    except (StokerError, ImportError):
+        from stoker.calls import exceptions
+
+        data = exceptions.dumps(error)
+    except Exception:  # noqa: BLE001 - a __reduce__ can raise anything
         return None
+    return data if len(data) <= int(os.environ[LIMIT_VARIABLE]) else None
 
 
 def _save(path: str, kind: bytes, data: bytes) -> None:

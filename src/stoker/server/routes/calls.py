@@ -7,66 +7,69 @@ from fastapi.responses import FileResponse
 
 from stoker.errors import Forbidden, NotFound
 from stoker.model.jobs import Job
-from stoker.protocol.requests import MAX_INTEGER, JobId
+from stoker.protocol.requests import JobId
 from stoker.protocol.views import StoredView
-from stoker.server.routes.context import Machine, Served, Services, Viewer, respond
+from stoker.server.routes.context import Machine, Services, Viewer
 from stoker.server.routes.files import job_of_attempt
 from stoker.server.routes.job_queries import own_job
+from stoker.server.routes.replies import respond
 from stoker.server.storage import receive
 
 router = APIRouter(tags=["functions"])
-uploads = APIRouter(tags=["functions"], max_body_size=MAX_INTEGER)  # A setting limits these.
+uploads = APIRouter(tags=["functions"])  # A setting limits these.
 
 _BYTES = "application/octet-stream"
 
 
 @router.get("/jobs/{job_id}/result", response_class=FileResponse)
 async def get_result(
-    caller: Viewer, job_id: JobId, served: Served, any_user: bool = False
+    caller: Viewer, job_id: JobId, services: Services, any_user: bool = False
 ) -> Response:
     """What a function's last attempt returned or raised, pickled."""
-    job = await own_job(served, caller, job_id)
+    job = await own_job(services, caller, job_id)
     if job.user != caller.name and not any_user:
         raise Forbidden(
             f"Job {job.id} is {job.user}'s, and loading a result can run any code. If you trust "
             "it, pass any_user=True."
         )
-    return FileResponse(_result_of(job, served), media_type=_BYTES)
+    return FileResponse(_result_of(job, services), media_type=_BYTES)
 
 
 @router.get("/attempts/{attempt_id}/call", response_class=FileResponse)
-async def get_call(caller: Machine, attempt_id: str, served: Served) -> Response:
+async def get_call(caller: Machine, attempt_id: str, services: Services) -> Response:
     """For the worker that the attempt is live on."""
-    job = job_of_attempt(served.writer.glimpse, caller, attempt_id)
-    if not job.spec.call or not served.files.touch_snapshot(job.user, job.spec.call.digest):
+    job = job_of_attempt(services.writer.uncommitted_state, caller, attempt_id)
+    if not job.spec.call or not services.files.touch_snapshot(job.user, job.spec.call.digest):
         raise NotFound("The server no longer has its function. Submit it again.")
-    return FileResponse(served.files.snapshot(job.user, job.spec.call.digest), media_type=_BYTES)
+    return FileResponse(services.files.snapshot(job.user, job.spec.call.digest), media_type=_BYTES)
 
 
 @router.get("/attempts/{attempt_id}/inputs/{job_id}", response_class=FileResponse)
-async def get_input(caller: Machine, attempt_id: str, job_id: JobId, served: Served) -> Response:
+async def get_input(
+    caller: Machine, attempt_id: str, job_id: JobId, services: Services
+) -> Response:
     """The result of another job, which the attempt takes as an argument."""
-    call = job_of_attempt(served.writer.glimpse, caller, attempt_id).spec.call
+    call = job_of_attempt(services.writer.uncommitted_state, caller, attempt_id).spec.call
     ids = [job_id] if call and job_id in call.inputs else []
-    for source in await served.writer.query(lambda reader: reader.jobs(ids)):
-        return FileResponse(_result_of(source, served), media_type=_BYTES)
+    for source in await services.writer.query(lambda reader: reader.jobs(ids)):
+        return FileResponse(_result_of(source, services), media_type=_BYTES)
     raise NotFound(f"Job {job_id} is none of its inputs.")
 
 
 @uploads.put("/attempts/{attempt_id}/result", response_model=StoredView)
 async def put_result(
-    caller: Machine, attempt_id: str, request: Request, served: Served
+    caller: Machine, attempt_id: str, request: Request, services: Services
 ) -> Response:
     """For the worker that the attempt is live on."""
-    job = job_of_attempt(served.writer.glimpse, caller, attempt_id)
-    path = served.files.result(job.id, job.attempts)
-    await receive(request.stream(), path, served.settings.result_limit)
+    job = job_of_attempt(services.writer.uncommitted_state, caller, attempt_id)
+    path = services.files.result(job.id, job.attempts)
+    await receive(request.stream(), path, services.settings.result_limit)
     return respond(StoredView(stored=True))
 
 
-def _result_of(job: Job, served: Services) -> Path:
+def _result_of(job: Job, services: Services) -> Path:
     if not job.spec.call:
         raise NotFound(f"Job {job.id} ran a command, so it has no result. See its logs.")
-    if not (path := served.files.result(job.id, job.attempts)).exists():
+    if not (path := services.files.result(job.id, job.attempts)).exists():
         raise NotFound(f"Job {job.id} has left no result, or that has expired.")
     return path

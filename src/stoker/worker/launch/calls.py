@@ -1,7 +1,6 @@
 """The folder through which a function's job gets its call, and leaves its result."""
 
 import os
-import shutil
 import stat
 import zipfile
 from functools import cache
@@ -12,7 +11,8 @@ from typing import IO
 
 from stoker import calls
 from stoker.model.specs import Call
-from stoker.worker.storage import Shelves, hand_over
+from stoker.staging.folders import remove_tree
+from stoker.worker.storage import Storage, hand_over
 
 # Not for the worker to look up, since root must touch no path that a user chose.
 _FIRST_FOUND = 'for p do command -v "$p" >/dev/null && break; done; exec "$p" -c "$0"'
@@ -26,13 +26,13 @@ def variables_for(folder: str, result_limit: int) -> dict[str, str]:
     return {calls.FOLDER_VARIABLE: folder, calls.LIMIT_VARIABLE: str(result_limit)}
 
 
-def furnish(shelves: Shelves, attempt_id: str, call: Call, account: struct_passwd | None) -> str:
-    """The folder becomes the account's only once all is in it."""
-    folder = shelves.call(attempt_id)
+def furnish(storage: Storage, attempt_id: str, call: Call, account: struct_passwd | None) -> str:
+    """Fills a function's folder, and only then hands it to the job's account."""
+    folder = storage.call(attempt_id)
     (folder / "inputs").chmod(0o755)
     for name, source in (
-        ("call", shelves.snapshot(call.digest)),
-        (calls.LIBRARY, _library(shelves)),
+        ("call", storage.snapshot(call.digest)),
+        (calls.LIBRARY, _library(storage)),
     ):
         (folder / name).hardlink_to(source)
     for file in (folder / "call", folder / calls.LIBRARY, *folder.glob("inputs/*")):
@@ -41,7 +41,7 @@ def furnish(shelves: Shelves, attempt_id: str, call: Call, account: struct_passw
 
 
 def open_result(folder: Path) -> IO[bytes] | None:
-    """Only a plain file that the job's own account made, whatever else it has put there."""
+    """Opens a function's result, but only a plain file that the job's own account made."""
     try:
         descriptor = os.open(folder / "result", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:
@@ -54,13 +54,13 @@ def open_result(folder: Path) -> IO[bytes] | None:
 
 
 def clear(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+    remove_tree(folder)
 
 
 @cache
-def _library(shelves: Shelves) -> Path:
+def _library(storage: Storage) -> Path:
     """Made anew by each worker, which may be a newer Stoker than the last."""
-    path = shelves.call(calls.LIBRARY)
+    path = storage.call(calls.LIBRARY)
     path.unlink(missing_ok=True)
     with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
         for name in ("stoker", "cloudpickle"):

@@ -105,8 +105,14 @@ def test_run_ends_with_a_report_and_advice(make_box):
     until(lambda: (box.job(1)["usage"]["gpu_util_mean"] or 0) >= 10.8)
     gate.open()
 
-    report = "Job 1 held 4 GPUs at 11%; peak 6.2 of 40 GiB: `--vram 8G` would fit four on a card.\n"
-    assert run.stderr.read().endswith(report)
+    said = run.stderr.read()
+    mean = box.job(1)["usage"]["gpu_util_mean"]  # A sample may fall between its work and its exit.
+    assert 0 < mean <= 11
+    report = (
+        f"Job 1 held 4 GPUs at {mean:.0f}%; peak 6.2 of 40 GiB: "
+        "`--vram 8G` would fit four on a card.\n"
+    )
+    assert said.endswith(report)
     assert box.stoker("show").stdout.endswith(report)
 
 
@@ -114,11 +120,8 @@ def test_progress_is_read_from_the_log_and_kept(shared_box):
     gate = shared_box.gate()
     bar = r"\r 24%%|██▍       | 120/500 [00:03<00:09, 39.9it/s]"
     job = shared_box.submit(f"printf 'epoch 3\\n{bar}'; {gate.shell}; printf '\\nstep 500/500\\n'")
-    assert until(lambda: shared_box.job(job)["progress"]) == {
-        "iteration": 120,
-        "total": 500,
-        "metrics": {},
-    }
+    at_the_bar = {"iteration": 120, "total": 500, "metrics": {}}
+    until(lambda: shared_box.job(job)["progress"] == at_the_bar)  # The first line may come alone.
     assert "120/500 (24%)" in shared_box.stoker("ps").stdout
     gate.open()
     assert shared_box.finished(job)["progress"] == {"iteration": 500, "total": 500, "metrics": {}}
@@ -146,6 +149,14 @@ def test_a_pause_for_a_checkpoint_is_spared_and_starts_the_idle_clock_afresh(box
 
     assert box.finished(job)["state"] == "succeeded"
     assert "stoker:" not in box.logs(job)
+
+
+def test_a_burst_that_only_the_figure_for_its_process_caught_is_not_idleness(make_box):
+    box = make_box(gpus=1)
+    bursts = box.submit("--idle-limit", "1h", *box.rig.use_gpu(util=2, seconds=600))
+    load(box, bursts, gpu_util=2)
+    box.rig.set("gpu0", unlisted_util=-2)  # The card's figure is of a briefer time, and shows 0.
+    load(box, bursts, gpu_util=0, idle_s=None)
 
 
 def test_a_job_whose_load_cannot_be_read_is_never_stopped_as_idle(box):

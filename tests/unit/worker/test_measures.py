@@ -5,12 +5,14 @@ from dataclasses import replace
 import pytest
 
 from stoker.cli.commands.measures import as_text
+from stoker.model.accounting import Totals as UsageTotals
+from stoker.model.accounting import UsageRecord
 from stoker.model.advice import advise
 from stoker.model.codec import decode, encode
 from stoker.model.machines import Machine
 from stoker.model.reasons import Code
 from stoker.model.units import GIB
-from stoker.server.usage import account
+from stoker.server.views.usage import usage_row
 from stoker.worker.monitoring.cards import Share
 from stoker.worker.monitoring.meter import Meter, Totals
 from tests.support.world import World, gpu, machine
@@ -23,6 +25,13 @@ def metered(*samples):
     for at, shares in samples:
         meter.add(shares, None, at)
     return meter
+
+
+def usage_of(runs, since):
+    totals = UsageTotals()
+    for job, attempt in runs:
+        totals.add(UsageRecord.of(job, attempt, 10_000).totals(since))
+    return usage_row(totals)
 
 
 def test_the_mean_is_over_time_and_gpus_and_leaves_out_what_is_unknown():
@@ -49,7 +58,7 @@ def test_a_run_that_ended_unwatched_sizes_no_later_one_and_is_only_partly_measur
     assert world.job(world.submit(vram_auto=True)).request.vram_bytes is None
 
     runs = [(job, replace(job.attempt, started_at=1, ended_at=3601))]
-    [row] = account(runs, "user", world.state.queues, since=0, now=10_000)
+    row = usage_of(runs, since=0)
     assert (row["gpu_hours_held"], row["gpu_hours_measured"]) == (1, 0.5)
 
 
@@ -121,7 +130,7 @@ def test_gpu_hours_count_shares_and_only_the_window_asked_for():
         (world.job(j), replace(world.job(j).attempt, started_at=1, ended_at=9000)) for j in jobs
     ]
 
-    [row] = account(runs, "user", world.state.queues, since=5400, now=10_000)
+    row = usage_of(runs, since=5400)
     assert (row["gpu_hours_held"], row["gpu_hours_busy"], row["gpu_hours_measured"]) == (2.25, 1, 2)
 
 

@@ -54,7 +54,7 @@ class Card:
         self.outside.update(reading, occupancy, bookings, read_at)
 
     def is_fresh(self, for_s: float) -> bool:
-        """A reading that shows a process says nothing of what was left when that ended."""
+        """Whether the reading is recent, and shows no process of a job that has ended since."""
         reading = self.reading
         if reading is None or time.monotonic() > self.read_at + for_s:
             return False
@@ -80,7 +80,9 @@ class Card:
         sizes = [process.vram_bytes for process in processes]
         util = self._util_of(processes, reading)
         vram_bytes = None if None in sizes else sum(filter(None, sizes))
-        return Share(vram_bytes, util, idle=0 in (util, reading.util))
+        # The card's figure covers as little as 1/6 s, and misses bursts that a process's catches.
+        worked = any(process.util for process in processes)
+        return Share(vram_bytes, util, idle=not worked and 0 in (util, reading.util))
 
     def _may_have_proxy(self, key: str) -> bool:
         """A process that came after the job may work for it, as under Docker, Ray or MPS."""
@@ -103,6 +105,7 @@ class Card:
         gpu: Gpu,
         bookings: Sequence[Entry],
         ours: Collection[str],
+        party: str,
         pids_are_foreign: bool,
     ) -> Gpu:
         """`ours` are the keys of the bookings that the server accounts for by itself."""
@@ -118,7 +121,7 @@ class Card:
             gpu,
             outside=outside,
             tolerated=() if outside else self.outside.present,
-            neighbours=tuple(_neighbour(b) for b in bookings if b.key not in ours),
+            neighbours=tuple(_neighbour(b, party) for b in bookings if b.key not in ours),
             strays=tuple(self.strays.values()),
             unshareable=self._why_unshareable(pids_are_foreign),
             vram_taken_bytes=taken,
@@ -139,11 +142,12 @@ class Card:
         return FOREIGN_PIDS if pids_are_foreign or self.shows_foreign_pids() else None
 
 
-def _neighbour(booking: Entry) -> Neighbour:
+def _neighbour(booking: Entry, party: str) -> Neighbour:
     return Neighbour(
         user=booking.user,
         what=booking.what,
         pid=booking.pids[0] if booking.pids else None,
         age_s=max(0.0, time.time() - booking.since),
         vram_bytes=booking.vram_bytes,
+        is_own=bool(booking.party == party and booking.pids) or None,
     )

@@ -6,22 +6,26 @@ from dataclasses import replace
 from stoker.model.units import format_duration, format_size
 from stoker.model.words import numbered
 from stoker.supervisor.spool import Launch
+from stoker.worker.attempts.outcomes import in_force_for_vram
 from stoker.worker.attempts.runs import Run
-from stoker.worker.monitoring.gpus import GpuPool
-from stoker.worker.monitoring.processes import Trees
+from stoker.worker.monitoring.gpus import GpuMonitor
+from stoker.worker.monitoring.processes import ProcessTrees
 
 _YOUNG_FOR_SAMPLES = 5
 
 
-class Overseer:
-    def __init__(self, gpus: GpuPool) -> None:
+class Enforcer:
+    def __init__(self, gpus: GpuMonitor) -> None:
         self._gpus = gpus
-        self._trees = Trees()
+        self._process_trees = ProcessTrees()
 
     def inspect(self, runs: list[Run], brief: bool) -> None:
-        """A brief look leaves out CPU and memory, except of young jobs, which may be over soon."""
+        """Measures jobs and holds them to their limits.
+
+        `brief` skips CPU and memory, but for young jobs.
+        """
         watched = [(run, run.launch, run.root) for run in runs if run.launch and run.root]
-        trees = self._trees.measure(
+        trees = self._process_trees.measure(
             [pid for _, _, pid in watched],
             [pid for run, _, pid in watched if not brief or run.meter.samples < _YOUNG_FOR_SAMPLES],
         )
@@ -36,7 +40,7 @@ class Overseer:
             run.save_totals()
 
     def stop_doomed(self, runs: list[Run]) -> None:
-        """A job on a dead GPU often hangs for ever instead of dying."""
+        """Stops the jobs on a dead GPU, which often hang for ever instead of dying."""
         for index, reading in self._gpus.faults.items():
             for run in runs if reading.fault_kills_jobs else ():
                 if run.launch and index in run.launch.get("gpu_indices", ()):
@@ -60,7 +64,8 @@ class Overseer:
                     "vram_limit",
                     f"Was killed: it used {format_size(used)} of VRAM on GPU "
                     f"{self._gpus.all[uuid].label}, over its booking of {format_size(booked)}.\n"
-                    "Raise --vram, or add --retries to have it raised for you.",
+                    "Raise --vram, or add --retries to have it raised for you."
+                    + in_force_for_vram(launch),
                 )
 
 

@@ -5,16 +5,17 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from stoker.devices import naming
 from stoker.devices.attribution import Tracer
-from stoker.devices.bookings import Board, Entry, Hold, Ledger
+from stoker.devices.bookings import Board, BookingFailed, Bookings, Entry, Hold
 from stoker.devices.outside import OutsideWatch
 from stoker.devices.probe import Probe
 from stoker.devices.readings import Reading, Source, Survey
 from stoker.devices.simulated import SimulatedGpus
-from stoker.devices.waiters import Turn
+from stoker.devices.waiters import Waiter
 from stoker.model.machines import Gpu
 from stoker.settings import Settings
 from stoker.worker.monitoring.cards import Card, Share
@@ -24,7 +25,7 @@ _BOARD_GOOD_FOR_S = 0.02
 _SIGHTINGS_TO_CONVINCE = 3  # A process that has just exited cannot be traced either.
 
 
-class GpuPool:
+class GpuMonitor:
     def __init__(self, party: str, options: WorkerOptions, settings: Settings) -> None:
         self._party, self._devices = party, options.devices
         self._simulated = bool(options.simulate_gpus)
@@ -34,18 +35,20 @@ class GpuPool:
             else Probe(settings.device_plugin, settings.device_timeout)
         )
         self._reading, self._fresh_for_s = asyncio.Lock(), min(0.1, settings.sample_interval / 10)
-        self._ledger = Ledger(settings.bookings_dir)
+        self._bookings = Bookings(settings.bookings_dir)
         self._board, self._board_good_until = Board(), 0.0
         self._tracer = Tracer(settings.outside_tolerance)
         self._cards: defaultdict[str, Card] = defaultdict(
             lambda: Card(OutsideWatch(settings.quiet_period, settings.outside_tolerance))
         )
         self._offered: list[Gpu] = []
+        self._in_use: dict[str, Entry] = {}  # the bookings of running attempts, by attempt id
+        self._posted_again: dict[str, Hold] = {}
         self._has_traced = False
         self._foreign_sightings = 0
         self.all: dict[str, Gpu] = {}
         self.survey = Survey()
-        self.turn = Turn(self._ledger, party)
+        self.waiter = Waiter(self._bookings, party)
         self.restriction: str | None = None
         self.supervisors: dict[str, int] = {}  # by attempt id
         # By card index, until the server has them: an event is seen only once.
@@ -61,13 +64,13 @@ class GpuPool:
             self._attribute(fresh.readings, read_at)
 
     async def freshen(self, uuids: Collection[str]) -> None:
-        """Before a start. A job takes far longer to reach its GPU than a reading stays fresh."""
+        """Reads these GPUs before a start, unless their readings are very recent."""
         if stale := [uuid for uuid in uuids if not self._cards[uuid].is_fresh(self._fresh_for_s)]:
             await self.sample(stale)
 
-    def look_at_ledger(self) -> bool:
-        """Whether it has changed."""
-        before, self._board = self._board, self._ledger.read() if self.all else Board()
+    def refresh_bookings(self) -> bool:
+        """Reads the host's bookings, and returns whether they have changed."""
+        before, self._board = self._board, self._read_bookings() if self.all else Board()
         remaining = {booking.key for booking in self._board.bookings}
         for booking in before.bookings:
             if booking.key not in remaining:
@@ -75,10 +78,10 @@ class GpuPool:
         self._board_good_until = time.monotonic() + _BOARD_GOOD_FOR_S
         return before != self._board
 
-    def catch_up_with_ledger(self) -> None:
-        """A report usually follows a sample, which has only just read it."""
+    def catch_up_with_bookings(self) -> None:
+        """Reads the bookings, unless a sample has only just done so."""
         if time.monotonic() > self._board_good_until:
-            self.look_at_ledger()
+            self.refresh_bookings()
 
     def note_released(self, uuids: Sequence[str]) -> None:
         self._board_good_until = 0.0
@@ -92,10 +95,11 @@ class GpuPool:
 
     def describe(self, ours: Collection[str]) -> tuple[Gpu, ...]:
         """`ours` are the attempts that the server accounts for. Other bookings are neighbours."""
-        owed, keys = self.turn.owed(self._board), set(map(self._key, ours))
+        owed, keys = self.waiter.owed(self._board), set(map(self._key, ours))
         described = []
         for gpu in self._offered:
-            seen = self._cards[gpu.uuid].describe(gpu, self._board.on(gpu.uuid), keys, self._blind)
+            card, bookings = self._cards[gpu.uuid], self._board.on(gpu.uuid)
+            seen = card.describe(gpu, bookings, keys, self._party, self._blind)
             fault = self.faults[gpu.index].fault if gpu.index in self.faults else None
             if fault or gpu.uuid in owed:
                 problem = gpu.problem or fault
@@ -111,21 +115,41 @@ class GpuPool:
         key = self._key(attempt)
         return [gpu.index for gpu in self.all.values() if key in self._cards[gpu.uuid].strays]
 
-    def book(
+    async def book(
         self, attempt: str, what: str, uuids: tuple[str, ...], vram_bytes: int | None
     ) -> Hold | None:
-        """None unless every one of them is free, or has that much room, and it is our turn."""
-        with self._ledger.exclusive():
-            self.look_at_ledger()
+        """Books the GPUs.
+
+        None unless each is free, or has that much room, and is not owed to another.
+        """
+        async with self._bookings.exclusive_async():
+            self.refresh_bookings()
             gpus = self.describe(ours=())
             fit = (g for g in gpus if (g.room_bytes >= vram_bytes if vram_bytes else g.available))
             if not {gpu.uuid for gpu in fit}.issuperset(uuids):
                 return None
             entry = replace(self._entry(attempt), what=what, uuids=uuids, vram_bytes=vram_bytes)
-            hold = self._ledger.post(entry)
-            self.turn.leave()
+            hold = self._bookings.post(entry)
+            self.waiter.leave()
         self._board_good_until = 0.0
         return hold
+
+    def keep_booked(
+        self,
+        attempt: str,
+        what: str,
+        uuids: Sequence[str],
+        vram_bytes: int | None,
+        pids: Sequence[int],
+    ) -> None:
+        """From now on, the attempt's booking is posted again if it is deleted."""
+        self._in_use[attempt] = replace(
+            self._entry(attempt, *pids), what=what, uuids=tuple(uuids), vram_bytes=vram_bytes
+        )
+
+    def stop_keeping_booked(self, attempt: str) -> None:
+        self._in_use.pop(attempt, None)
+        self._drop_copy(attempt)
 
     def job_variables(self, uuids: Sequence[str]) -> Mapping[str, str]:
         names = naming.runtime_names([self.all[uuid] for uuid in uuids], self.survey)
@@ -135,6 +159,20 @@ class GpuPool:
     def _blind(self) -> bool:
         """Whether the driver's pids are of no use here. One traced process proves otherwise."""
         return not self._has_traced and self._foreign_sightings >= _SIGHTINGS_TO_CONVINCE
+
+    def _read_bookings(self) -> Board:
+        board = self._bookings.read(self.all)
+        keys = {booking.key for booking in board.bookings}
+        deleted = [attempt for attempt, entry in self._in_use.items() if entry.key not in keys]
+        for attempt in deleted:
+            self._drop_copy(attempt)
+            with suppress(BookingFailed):
+                self._posted_again[attempt] = self._bookings.post(self._in_use[attempt])
+        return self._bookings.read(self.all) if deleted else board
+
+    def _drop_copy(self, attempt: str) -> None:
+        if hold := self._posted_again.pop(attempt, None):
+            hold.release()
 
     def _merge(self, fresh: Survey, partial: bool) -> None:
         readings = fresh.readings
@@ -150,7 +188,7 @@ class GpuPool:
         self.restriction = naming.describe_restriction(inherited, self._devices)
 
     def _attribute(self, readings: list[Reading], read_at: float) -> None:
-        self.look_at_ledger()
+        self.refresh_bookings()
         self._tracer.keep_only(self.survey.readings)
         ours = [self._entry(attempt, pid) for attempt, pid in self.supervisors.items()]
         job_ids = {entry.key: int(str(entry.attempt).partition(".")[0]) for entry in ours}

@@ -8,7 +8,7 @@ import psutil
 from stoker.model.statistics import Figures
 
 
-class Vitals:
+class HostStats:
     def __init__(self, folder: str, shortest_s: float) -> None:
         self.figures: Figures = {}
         self._folder, self._shortest_s = folder, shortest_s

@@ -12,7 +12,10 @@ _SAMPLES_TO_TRUST_ZERO = 3  # A briefer job may have done all of its work betwee
 
 @dataclass(slots=True)
 class Totals:
-    """Saved in the spool now and then, so that a new worker carries on from them."""
+    """What has been measured so far.
+
+    It is saved in the spool, so that a new worker can carry on.
+    """
 
     vram_peaks: dict[int, int] = field(default_factory=dict)  # by place among the job's GPUs
     was_untraceable: bool = False

@@ -29,8 +29,8 @@ class _Walk:
     age: int = 0
 
 
-class Trees:
-    """Supervisors are subreapers, so a process that is once in a tree stays in it."""
+class ProcessTrees:
+    """Each job's processes. Supervisors are subreapers, so a process never leaves its tree."""
 
     def __init__(self) -> None:
         self._roots: dict[int, int | None] = {}  # each live process's supervisor, if it has one

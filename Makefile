@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: setup demo test test-all components quick lint format bench peers soak lock web web-check
+.PHONY: setup demo test test-all test-guest components quick lint format bench peers soak lock web web-check
 
 setup: $(READY)
 
@@ -25,7 +25,13 @@ test: $(READY) components
 	ls tests/providers/test_*.py | xargs -n 1 -P 2 tests/isolate $(BIN)/pytest -q
 
 test-all: test
+	tests/install-components all
 	$(BIN)/pytest -n 3 -m thorough
+	$(MAKE) test-guest
+
+test-guest: $(READY)
+	tests/guest/build .venv/guest
+	$(BIN)/pytest tests/guest
 
 components:
 	tests/install-components
@@ -49,6 +55,7 @@ frontend/node_modules: frontend/package-lock.json
 
 # The built dashboard is committed, so that an install needs no Node.
 web: $(READY) frontend/node_modules
+	$(BIN)/python -m tests.stubs
 	cd frontend && npm run -s types && npm run -s format && npm run -s build
 
 web-check: $(READY) frontend/node_modules
@@ -64,6 +71,8 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.takeover
 	$(BIN)/python -m benchmarks.dashboard
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.arrays
+	$(BIN)/python -m benchmarks.readers
 
 soak: $(READY) components
 	TEST_SOAK_JOBS=5000 $(BIN)/pytest -s tests/system/test_soak.py

@@ -20,6 +20,7 @@ class Cgroup:
     def create(self, memory_bytes: int | None, cpus: float | None) -> None:
         for folder in self._folders:
             os.makedirs(folder, exist_ok=True)
+            os.chmod(folder, 0o755)  # Libraries such as joblib read their limits here.
         if self.memory and memory_bytes:
             self._limit_memory(self.memory, memory_bytes)
         if self.cpu and cpus:

@@ -3,7 +3,7 @@
 import os
 import time
 
-from stoker.supervisor import processes
+from stoker.supervisor import inheritance, processes
 from stoker.supervisor.cgroups import Cgroup
 from stoker.supervisor.spool import Launch, container_of
 
@@ -20,18 +20,22 @@ class Limits:
         self.memory_bytes = None if container else launch["memory_bytes"]
         self.check_interval_s = _QUICKEST_CHECK_S
         self._cpus = launch["cpus"]
+        self._vram_enforcement = launch.get("vram_enforcement")
         self._cgroup = _create_cgroup(launch)
         self._cores = [] if self._cgroup and self._cgroup.cpu else launch["cores"]
+        self._inherited = inheritance.changes_for(launch.get("inheritance"))
         self._watched_peak: int | None = None
 
     @property
     def needs_entering(self) -> bool:
-        return bool(self._cgroup or self._cores)
+        return bool(self._cgroup or self._cores or self._inherited)
 
     def enter(self) -> None:
         """Runs in the job's first process, between fork and exec."""
         if self._cgroup:
             self._cgroup.join()
+        for change in self._inherited:
+            change()
         if self._cores:
             os.sched_setaffinity(0, self._cores)
 
@@ -43,6 +47,8 @@ class Limits:
             parts.append(f"memory by {holder}")
         if self._cpus:
             parts.append(f"CPUs by {self._engine or ('affinity' if self._cores else cgroup)}")
+        if self._vram_enforcement:
+            parts.append(self._vram_enforcement)
         return ", ".join(parts) or None
 
     def memory_is_exceeded(self) -> bool:

@@ -1,12 +1,14 @@
-"""Version 2 cgroups, against a folder of files: test machines rarely delegate real ones."""
+"""Version 2 cgroups, against a folder of files. `tests/guest` has real ones."""
 
 from pathlib import Path
 
 import pytest
 
-from stoker.cli.commands.doctor import check_logout
+from stoker import systemd
 from stoker.supervisor.cgroups import Cgroup
 from stoker.worker.launch.cgroups import find_parents, memory_ceiling, own_cgroups
+
+YES = "KillUserProcesses=yes"
 
 
 @pytest.fixture
@@ -57,9 +59,31 @@ def test_the_tightest_limit_above_us_is_the_machines_memory(scope):
     assert memory_ceiling({"": scope}) == 4096
 
 
-def test_doctor_warns_where_systemd_kills_at_logout(tmp_path):
-    (tmp_path / "logind.conf").write_text("[Login]\n#KillUserProcesses=yes\n")
-    assert check_logout(tmp_path).status == "ok"
-    (tmp_path / "logind.conf.d").mkdir()
-    (tmp_path / "logind.conf.d/site.conf").write_text("[Login]\nKillUserProcesses=yes\n")
-    assert check_logout(tmp_path).status == "warn"
+def test_a_services_own_group_is_not_split_since_it_could_not_be_restarted(scope):
+    service = scope.rename(scope.with_suffix(".service"))
+    assert find_parents({"": service}, our_pids=[41]).memory is None
+
+
+@pytest.mark.parametrize(
+    ("files", "kills"),
+    [
+        ({"etc/logind.conf": "#KillUserProcesses=yes"}, False),
+        ({"lib/logind.conf.d/a.conf": "KillUserProcesses = yes\r"}, True),
+        ({"etc/logind.conf": "KillUserProcesses=no", "lib/logind.conf.d/a.conf": YES}, True),
+        ({"etc/logind.conf.d/a.conf": "", "lib/logind.conf.d/a.conf": YES}, False),
+        (
+            {"etc/logind.conf.d/a.conf": YES, "lib/logind.conf.d/b.conf": "KillUserProcesses=0"},
+            False,
+        ),
+        ({"etc/logind.conf": f"{YES}\nKillExcludeUsers=root ada"}, False),
+        ({"etc/logind.conf": f"{YES}\nKillOnlyUsers=bo"}, False),
+        ({"etc/logind.conf": "KillOnlyUsers=ada"}, True),
+    ],
+)
+def test_loginds_settings_are_read_as_logind_reads_them(tmp_path, monkeypatch, files, kills):
+    monkeypatch.setattr(systemd, "is_running", lambda: False)
+    monkeypatch.setattr(systemd, "_user_name", lambda _: "ada")
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"[Login]\n{text}\n")
+    assert systemd.logout_kills([tmp_path / "etc", tmp_path / "lib"]) is kills

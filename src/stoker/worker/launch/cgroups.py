@@ -1,4 +1,4 @@
-"""Finding a place for jobs' control groups, always inside the worker's own."""
+"""Finding a place for jobs' control groups, always inside the fork server's own."""
 
 import os
 from collections.abc import Collection
@@ -8,8 +8,7 @@ from pathlib import Path
 
 from stoker.supervisor.cgroups import read_value, write_value
 from stoker.supervisor.spool import CgroupPaths
-
-_OWN_LEAF = "stoker-daemon"
+from stoker.systemd import OWN_LEAF
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +56,9 @@ def find_parents(folders: dict[str, Path], our_pids: Collection[int]) -> CgroupP
     if memory or cpu:
         return CgroupParents(1, memory, cpu)
     own = folders.get("")
-    parent = _if_writable(own.parent if own and own.name == _OWN_LEAF else own)
-    if parent is None:
+    parent = _if_writable(own.parent if own and own.name == OWN_LEAF else own)
+    # systemd cannot restart a service whose own group has been split.
+    if parent is None or (parent == own and parent.suffix == ".service"):
         return NO_CGROUPS
     with suppress(OSError):
         _enable_controllers(parent, our_pids)
@@ -89,7 +89,7 @@ def _enable_controllers(parent: Path, our_pids: Collection[int]) -> None:
     residents = {int(pid) for pid in read_value(str(parent), "cgroup.procs").split()}
     if not wanted or not residents <= set(our_pids):
         return  # The group is shared, with a login shell for example, and not ours to rearrange.
-    (parent / _OWN_LEAF).mkdir(exist_ok=True)
+    (parent / OWN_LEAF).mkdir(exist_ok=True)
     for pid in residents:
-        write_value(str(parent / _OWN_LEAF), "cgroup.procs", pid)
+        write_value(str(parent / OWN_LEAF), "cgroup.procs", pid)
     write_value(str(parent), "cgroup.subtree_control", " ".join(f"+{name}" for name in wanted))

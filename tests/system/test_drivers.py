@@ -1,6 +1,7 @@
 """What the driver says, including when it is missing, broken or hung."""
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from stoker.devices.nvml import has_nvidia_hardware
 from tests.support.box import until
@@ -114,6 +115,19 @@ def test_mig_slices_are_devices_and_their_parent_is_not(box):
     assert "could never start" in box.stoker("submit", "-G", 2, "true", code=2).stderr
     gate.open()
     box.finished(*jobs)
+
+
+def test_mig_slices_have_dcgm_exporters_labels(box):
+    box.rig.set("gpu0", mig_slices=2)
+    families = text_string_to_metric_families(box.stoker("metrics").stdout)
+    [used] = (family for family in families if family.name == "DCGM_FI_DEV_FB_USED")
+
+    names, model = ("UUID", "modelName", "GPU_I_ID", "GPU_I_PROFILE"), "NVIDIA A100-SXM4-40GB"
+    assert [tuple(map(sample.labels.get, names)) for sample in used.samples] == [
+        (box.rig.uuid(0), model, "7", "1g.5gb"),
+        (box.rig.uuid(0), model, "8", "1g.5gb"),
+        (box.rig.uuid(1), model, None, None),
+    ]
 
 
 def test_behind_a_forbidden_card_gpus_are_named_by_uuid(box):

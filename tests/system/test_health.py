@@ -138,6 +138,35 @@ def test_sensors_that_give_an_unknown_error_are_unknown_and_no_fault(box):
     assert (first["state"], first["temperature_c"], first["power_w"]) == ("free", None, None)
 
 
+@pytest.mark.parametrize("code", [999, 2])
+def test_a_card_whose_other_calls_answer_is_usable_whichever_call_fails(make_box, code):
+    calls = ["rates", "memory", "processes", "name", "mode", "mig", "ecc", "memory,rates"]
+    box = make_box(gpus=len(calls))
+    for index, call in enumerate(calls):
+        box.rig.set(f"gpu{index}", unsupported=call, refusal=code)
+    rates, memory, *_ = box.json("gpus")
+
+    assert (rates["util"], rates["vram_total_bytes"]) == (None, 40 << 30)
+    assert (memory["util"], memory["vram_total_bytes"]) == (0, None)
+    assert states(box) == ["free"] * len(calls)
+
+
+def test_a_call_that_starts_to_fail_costs_no_job_but_a_card_with_no_answer_is_lost(box):
+    gate = box.gate()
+    job = box.reach(box.submit(gate.shell), "running")["id"]
+    box.rig.set("gpu0", unsupported="rates,processes", refusal=999)
+    box.rig.set("gpu1", unsupported="rates,processes,memory", refusal=999)
+    until(lambda: states(box) == ["busy", "faulty"] and box.json("gpus")[0]["util"] is None)
+    gate.open()
+    assert box.finished(job)["attempts"] == 1
+
+
+def test_garbage_from_the_driver_is_unknown(box):
+    box.rig.set("gpu0", garbled=1)
+    first = box.json("gpus")[0]
+    assert (first["state"], first["model"], first["util"]) == ("free", "NVIDIA GPU", None)
+
+
 def test_in_exclusive_mode_even_a_small_idle_outsider_blocks_the_card(box):
     box.rig.set("gpu0", compute_mode=3)
     for gpu in (0, 1):

@@ -1,7 +1,9 @@
 """Several personal daemons on one host."""
 
-from stoker.devices.bookings import Ledger
-from tests.support.box import until
+import shutil
+
+from stoker.devices.bookings import Bookings
+from tests.support.box import kill_all, until
 
 
 def neighbours(make_box, gpus):
@@ -14,7 +16,7 @@ def neighbours(make_box, gpus):
 
 def waiters(box):
     folder = box.env["STOKER_BOOKINGS_DIR"]
-    return Ledger(folder).read().waiters
+    return Bookings(folder).read().waiters
 
 
 def test_a_daemon_with_one_job_takes_the_next_gpu_from_one_with_a_hundred(make_box):
@@ -80,3 +82,40 @@ def test_a_dead_waiter_keeps_no_gpu_idle(make_box):
     gate.open()
 
     assert busy.finished(jobs[1])["state"] == "succeeded"
+
+
+def posted(box):
+    return [booking.what for booking in Bookings(box.env["STOKER_BOOKINGS_DIR"]).read().bookings]
+
+
+def test_a_gpu_stays_booked_when_the_folder_is_removed_with_or_without_its_daemon(make_box):
+    first, second = neighbours(make_box, gpus=1)
+    folder, gate = first.env["STOKER_BOOKINGS_DIR"], first.gate()
+    first.reach(first.submit("--name=quiet", gate.shell), "running")
+    shutil.rmtree(folder)
+    assert until(lambda: posted(first)) == ["job 1 (quiet)"]
+
+    first.stoker("daemon", "stop")
+    shutil.rmtree(folder)
+    job = second.submit("true")
+    until(lambda: "booking was deleted" in second.waits_for(job, "gpus_busy")["reason"]["message"])
+    first.stoker("daemon", "start")
+    assert (until(lambda: posted(first)), second.job(job)["attempts"]) == (["job 1"], 0)
+    gate.open()
+    assert second.finished(job)["state"] == "succeeded"
+
+
+def test_the_booking_of_exec_survives_its_folder_and_exec_itself(make_box):
+    box = make_box(gpus=1)
+    folder, gate = box.env["STOKER_BOOKINGS_DIR"], box.gate()
+    command = box.spawn("exec", f"echo began; {gate.shell}")
+    assert command.stdout.readline() == "began\n"
+    shutil.rmtree(folder)
+    assert until(lambda: posted(box)) == [f"stoker exec (pid {command.pid})"]
+
+    kill_all([command.pid])
+    shutil.rmtree(folder)
+    job = box.submit("true")
+    box.waits_for(job, "gpus_busy")
+    gate.open()
+    assert box.finished(job)["state"] == "succeeded"

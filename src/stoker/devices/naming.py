@@ -23,6 +23,8 @@ def identify(readings: Sequence[Reading]) -> list[Gpu]:
             uuid=reading.uuid or f"unknown-{reading.index}",
             index=reading.index,
             mig_slice=reading.mig_slice,
+            mig_instance=reading.mig_instance,
+            card_uuid=reading.card_uuid,
             cuda_index=_runtime_index(reading, counted),
             bus_id=reading.bus_id,
             vram_bookable_bytes=_bookable_bytes(reading),

@@ -1,5 +1,6 @@
 """The one gateway to NVIDIA's driver. Any call may hang, so it runs only in `probe_child`."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from stoker.model.statistics import DeviceKind, Figures, Statistic
 
 Handle = Any
 
-_UTIL_WINDOW_S = 1.5
+_UTIL_WINDOW_S, _LONGEST_WINDOW_S = 1.5, 60
 _NVLINK_DISTANCE = 0
 _SECOND_CHANCES_S = (0.05, 0.2)  # A sound card may give "unknown error" now and then.
 _CANNOT_SAY = (
@@ -33,6 +34,14 @@ _FAULTS = (
     pynvml.NVML_ERROR_GPU_IS_LOST,
     pynvml.NVML_ERROR_RESET_REQUIRED,
     pynvml.NVML_ERROR_UNKNOWN,  # what some drivers say of a card that is off the bus
+)
+# These speak of the card or the driver. Any other error may speak only of the call that gave it.
+_NOT_OF_ONE_CALL = (
+    pynvml.NVML_ERROR_GPU_IS_LOST,
+    pynvml.NVML_ERROR_RESET_REQUIRED,
+    pynvml.NVML_ERROR_UNINITIALIZED,
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED,
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH,
 )
 _SLOWED_BY_HEAT_OR_HARDWARE = 0xE8  # A power cap or an idle clock is no trouble.
 _CAUSES = {
@@ -55,6 +64,7 @@ class _Device:
     handle: Handle
     facts: Reading  # what changes too slowly to ask for every second
     draws_or_uses_mps: bool = True
+    util_read_at: float = math.inf  # monotonic
 
 
 class Nvidia(DevicePlugin):
@@ -76,7 +86,7 @@ class Nvidia(DevicePlugin):
     def __init__(self) -> None:
         try:
             pynvml.nvmlInit()
-            self.version = pynvml.nvmlSystemGetDriverVersion()
+            self.version = _ask(pynvml.nvmlSystemGetDriverVersion) or "unknown"
             self.count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND and not has_nvidia_hardware():
@@ -84,22 +94,28 @@ class Nvidia(DevicePlugin):
             raise DriverFailed(f"NVML failed to start: {_describe(error)}") from None
         self._handles: dict[int, Handle] = {}
         self._devices: dict[int, list[_Device]] = {}
+        self._answered: dict[int, object] = {}
         self._xids = XidWatch()
 
     def read(self, index: int, brief: bool) -> list[Reading]:
         """One card's failure is no failure of the rest."""
         for pause_s in _SECOND_CHANCES_S if index in self._devices else ():
             try:
-                return self._read(index, brief)
+                readings = self._read(index, brief)
             except pynvml.NVMLError as error:
                 if error.value != pynvml.NVML_ERROR_UNKNOWN:
                     break
-                time.sleep(pause_s)
+            else:
+                if _what_is_known(readings) == self._answered.get(index):
+                    return readings
+            time.sleep(pause_s)
         try:
-            return self._read(index, brief)
+            readings = self._read(index, brief)
         except pynvml.NVMLError as error:
             self._devices.pop(index, None)
             return [_failed(index, error)]
+        self._answered[index] = _what_is_known(readings)
+        return readings
 
     def _read(self, index: int, brief: bool) -> list[Reading]:
         if not brief or index not in self._devices:
@@ -117,7 +133,7 @@ class Nvidia(DevicePlugin):
         handles: dict[int | None, Handle] = {None: card}
         if (_ask(pynvml.nvmlDeviceGetMigMode, card) or [0])[0]:
             if slices := _find_slices(card):
-                handles = slices
+                handles, facts.card_uuid = slices, _ask(pynvml.nvmlDeviceGetUUID, card)
             else:
                 facts.problem = "MIG is on, but it has no slices; see `nvidia-smi mig`"
         return [_name(handle, replace(facts, mig_slice=n)) for n, handle in handles.items()]
@@ -138,13 +154,30 @@ def has_nvidia_hardware(root: Path = Path("/")) -> bool:
 
 
 def _ask(call: Callable[..., Any], *arguments: object) -> Any:
-    """None where this card or driver cannot say. Real failures are raised."""
+    """None where this call has no answer. A failure of the card or the driver is raised."""
+    try:
+        return call(*arguments)
+    except UnicodeDecodeError:  # Some drivers give garbage for a name under WSL.
+        return None
+    except pynvml.NVMLError as error:
+        if error.value in _NOT_OF_ONE_CALL:
+            raise
+        return None
+
+
+def _insist(call: Callable[..., Any], *arguments: object) -> Any:
+    """None only where the driver says that it cannot say. Any other error is raised."""
     try:
         return call(*arguments)
     except pynvml.NVMLError as error:
         if error.value in _CANNOT_SAY:
             return None
         raise
+
+
+def _what_is_known(readings: list[Reading]) -> object:
+    """The parts of a reading that decide what may start, so that a change is worth asking again."""
+    return [(r.uuid, r.vram_total_bytes, r.processes is None) for r in readings]
 
 
 def _describe(error: Any) -> str:
@@ -192,10 +225,9 @@ def _read_sensors(card: Handle) -> Figures:
 
 def _read_facts(card: Handle, index: int) -> Reading:
     mode = _ask(pynvml.nvmlDeviceGetComputeMode, card)
-    bus = _ask(pynvml.nvmlDeviceGetPciInfo, card)
     facts = Reading(
         index=index,
-        bus_id=bus.busId if bus else None,
+        bus_id=_ask(lambda: pynvml.nvmlDeviceGetPciInfo(card).busId),
         exclusive=mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
         figures=_read_sensors(card),
     )
@@ -208,13 +240,15 @@ def _read_facts(card: Handle, index: int) -> Reading:
 
 def _find_slices(card: Handle) -> dict[int | None, Handle]:
     numbers = range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card))
-    handles = {n: _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, n) for n in numbers}
+    handles = {n: _insist(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, n) for n in numbers}
     return {n: handle for n, handle in handles.items() if handle is not None}
 
 
 def _name(handle: Handle, facts: Reading) -> _Device:
     facts.uuid = pynvml.nvmlDeviceGetUUID(handle)
     facts.model = _ask(pynvml.nvmlDeviceGetName, handle) or "NVIDIA GPU"
+    if facts.mig_slice is not None:
+        facts.mig_instance = _ask(pynvml.nvmlDeviceGetGpuInstanceId, handle)
     return _Device(handle, facts)
 
 
@@ -224,14 +258,17 @@ def _read_load(device: _Device, brief: bool) -> Reading:
     # Only version 2 leaves the driver's own reserve out of `used`.
     memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     memory = memory or _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    if memory and memory.total:
+    if memory and memory.total and memory.used <= memory.total:
         reading.vram_total_bytes, reading.vram_free_bytes = memory.total, memory.free
         reading.figures["vram"] = memory.used
-    if whole and (rates := _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)):
+    rates = whole and _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    if rates and max(rates.gpu, rates.memory) <= 100:
         reading.figures |= {"utilisation": rates.gpu, "memory_bus": rates.memory}
     reading.processes = _read_processes(device, brief)
+    if not memory and not rates and reading.processes is None:
+        _insist(pynvml.nvmlDeviceGetMemoryInfo, handle)  # With no answer at all, it may be gone.
     if whole and reading.processes:
-        _add_process_util(handle, reading.processes)
+        _add_process_util(device, reading.processes)
     return reading
 
 
@@ -256,15 +293,18 @@ def _to_process(entry: Any, graphics_only: bool = False) -> GpuProcess:
     return GpuProcess(pid=entry.pid, vram_bytes=size, graphics_only=graphics_only)
 
 
-def _add_process_util(handle: Handle, processes: list[GpuProcess]) -> None:
-    since_us = int((time.time() - _UTIL_WINDOW_S) * 1e6)
+def _add_process_util(device: _Device, processes: list[GpuProcess]) -> None:
+    """Each one's latest work since the last reading, so that a burst in between is not missed."""
+    handle, unseen_s = device.handle, time.monotonic() - device.util_read_at
+    device.util_read_at = time.monotonic()
+    since_us = int((time.time() - min(max(unseen_s, _UTIL_WINDOW_S), _LONGEST_WINDOW_S)) * 1e6)
     try:
         samples = pynvml.nvmlDeviceGetProcessUtilization(handle, since_us)
     except pynvml.NVMLError as error:
         if error.value != pynvml.NVML_ERROR_NOT_FOUND:  # which only means that all are idle
             return
         samples = []
-    sound = (sample for sample in samples if sample.smUtil <= 100 and sample.timeStamp > since_us)
+    sound = (one for one in samples if 0 < one.smUtil <= 100 and one.timeStamp > since_us)
     newest = {sample.pid: sample.smUtil for sample in sorted(sound, key=lambda s: s.timeStamp)}
     for process in processes:
         process.util = newest.get(process.pid, 0)

@@ -3,11 +3,11 @@
 import json
 import select
 import subprocess
-import sys
 import time
 from contextlib import suppress
 
 from stoker.devices.readings import Survey
+from stoker.interpreter import own_command
 
 _CHILD = "stoker.devices.probe_child"
 _CALLS_PER_SURVEY = 3  # to start the driver, to read the cards, and for their distances
@@ -71,7 +71,7 @@ class Probe:
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", _CHILD, self._plugin, str(self._timeout_s)],
+            own_command(_CHILD, self._plugin, str(self._timeout_s)),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # out of reach of the terminal's Ctrl-C

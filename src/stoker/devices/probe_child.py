@@ -19,6 +19,7 @@ from typing import Any, Generic, TypeVar
 
 from stoker.devices.plugin import DevicePlugin, DriverFailed, NoDevices, open_plugin
 from stoker.devices.readings import Reading, Survey
+from stoker.interpreter import put_python_path_last
 from stoker.model import statistics
 from stoker.model.units import format_duration
 
@@ -126,6 +127,8 @@ class Surveyor:
             replace(
                 first,
                 mig_slice=known.mig_slice,
+                mig_instance=known.mig_instance,
+                card_uuid=known.card_uuid,
                 runtime_index=known.runtime_index,
                 uuid=known.uuid,
                 model=known.model,
@@ -175,6 +178,7 @@ def _complete(reading: Reading, kind: statistics.DeviceKind) -> Reading:
 
 
 def main() -> None:
+    put_python_path_last()
     surveyor = Surveyor(sys.argv[1], float(sys.argv[2]))
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # The driver prints warnings on stdout.

@@ -21,6 +21,8 @@ class Reading:
 
     index: int
     mig_slice: int | None = None
+    mig_instance: int | None = None  # the id of a slice's GPU instance
+    card_uuid: str | None = None  # of the card that a slice is on
     runtime_index: int | None = None  # what programs call it, where that is not `index`
     uuid: str | None = None
     model: str | None = None

@@ -1,23 +1,23 @@
 """Whose turn it is, among the Stokers on one host.
 
 A freed GPU goes to the waiting user who holds fewest, then to the daemon of theirs that holds
-fewest, then to whoever has gone longest without a turn. Each works this out from the same ledger.
+fewest, then to whoever has gone longest without a turn. Each works this out from the same files.
 """
 
 import os
 import time
 from collections.abc import Sequence
 
-from stoker.devices.bookings import Board, Entry, Hold, Ledger
+from stoker.devices.bookings import Board, Bookings, Entry, Hold
 from stoker.model.machines import Want
-from stoker.model.patience import worth_draining
+from stoker.scheduling.starvation.policy import worth_draining
 
 
-class Turn:
+class Waiter:
     """One party's place among the waiters."""
 
-    def __init__(self, ledger: Ledger, party: str, vram_bytes: int | None = None) -> None:
-        self._ledger, self._party, self._vram_bytes = ledger, party, vram_bytes
+    def __init__(self, bookings: Bookings, party: str, vram_bytes: int | None = None) -> None:
+        self._bookings, self._party, self._vram_bytes = bookings, party, vram_bytes
         self._wants: tuple[Want, ...] = ()
         self._since: float | None = None
         self._hold: Hold | None = None
@@ -26,16 +26,17 @@ class Turn:
     def is_waiting(self) -> bool:
         return self._hold is not None
 
-    def wait_for(self, wants: Sequence[Want]) -> None:
+    def wait_for(self, wants: Sequence[Want], may_block: bool = True) -> None:
         """Call this every few seconds at least. With no wants, it gives up the place."""
         if not wants:
             self.leave()
         elif self._hold and tuple(wants) == self._wants:
             self._hold.show_life()
         else:
-            self._wants, self._since = tuple(wants), self._since or time.time()
-            with self._ledger.exclusive():
-                self._replace(self._ledger.post(self._entry(self._since)))
+            self._since = self._since or time.time()
+            with self._bookings.exclusive(may_block):
+                self._wants = tuple(wants)
+                self._replace(self._bookings.post(self._entry(self._since)))
 
     def leave(self) -> None:
         """Also when a booking begins or ends: a party that has had its turn goes to the back."""

@@ -18,6 +18,7 @@ _PASSED_ON = {
 }  # fmt: skip
 _FOR_THE_PROGRAM = (signal.SIGUSR1, signal.SIGUSR2)  # These ask for something, not for an end.
 _FROM_THE_TERMINAL = 0x80  # SI_KERNEL
+_BOOKING_CHECK_S = 1.0
 _SHELLS = ("sh", "dash", "bash", "zsh", "ksh")
 
 # Left alone, the shell would die of a signal at once and hide the program's own exit code. With a
@@ -41,10 +42,11 @@ def command_environment(plan: Plan, names: str, kind: DeviceKind | None) -> dict
 
 def run_in_shell(command: str, environment: dict[str, str], hold: Hold | None) -> int:
     """The exit code. The command shares the booking, which so outlives a `kill -9` of ours."""
-    awaited = {*_PASSED_ON, signal.SIGCHLD}
+    awaited = {*_PASSED_ON, signal.SIGCHLD, signal.SIGALRM}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     shell = _spawn(command, environment, hold)
+    signal.setitimer(signal.ITIMER_REAL, _BOOKING_CHECK_S, _BOOKING_CHECK_S)
     signalled: set[psutil.Process] = set()
     status = None
     # A script's shell dies of a signal at once, while its program may still be saving its work.
@@ -52,7 +54,9 @@ def run_in_shell(command: str, environment: dict[str, str], hold: Hold | None) -
         received = (
             signal.sigwaitinfo(awaited) if status is None else signal.sigtimedwait(awaited, 0.05)
         )
-        if received and received.si_signo != signal.SIGCHLD:
+        if hold:
+            hold.show_life()
+        if received and received.si_signo in _PASSED_ON:
             targets = _targets(received.si_signo) if status is None else list(signalled)
             signalled.update(() if received.si_signo in _FOR_THE_PROGRAM else targets)
             # Ctrl-C has reached the whole group already, and a second one often means "abort".
@@ -64,8 +68,8 @@ def run_in_shell(command: str, environment: dict[str, str], hold: Hold | None) -
 
 
 def _spawn(command: str, environment: dict[str, str], hold: Hold | None) -> int:
-    if hold:
-        os.set_inheritable(hold.descriptor, True)
+    for descriptor in hold.descriptors if hold else ():
+        os.set_inheritable(descriptor, True)
     try:
         pid = os.posix_spawn(
             "/bin/sh",

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import psutil
 
 from stoker.devices import naming
-from stoker.devices.bookings import Board, Entry, Hold, Ledger
+from stoker.devices.bookings import Board, Bookings, Entry, Hold
 from stoker.devices.outside import SETTLING_S
 from stoker.devices.readings import Source, Survey
-from stoker.devices.waiters import Turn
+from stoker.devices.waiters import Waiter
 from stoker.errors import Refused, StokerError
 from stoker.model.machines import Want
 from stoker.model.statistics import DeviceKind
@@ -36,16 +36,22 @@ class Booking:
     hold: Hold
 
 
-class Waiter:
+class GpuWait:
     def __init__(
-        self, plan: Plan, source: Source, ledger: Ledger, note: Callable[[str], None], verbose: bool
+        self,
+        plan: Plan,
+        source: Source,
+        bookings: Bookings,
+        note: Callable[[str], None],
+        verbose: bool,
     ) -> None:
-        self._plan, self._source, self._ledger = plan, source, ledger
+        self._plan, self._source, self._bookings = plan, source, bookings
         self._note, self._verbose = note, verbose
         self._party = f"exec-{os.urandom(6).hex()}"
-        self._turn = Turn(ledger, self._party, plan.vram_bytes)
+        self._waiter = Waiter(bookings, self._party, plan.vram_bytes)
         self._ancestors = {parent.pid for parent in psutil.Process().parents()}
         self._bookings_seen: set[str] = set()
+        self._uuids: list[str] = []  # of the GPUs that it may use
         self._passes = 0
         self._last_shown: object = None
         self._driver_has_worked = False
@@ -58,7 +64,7 @@ class Waiter:
                     return booking
                 self._sleep(wants)
         finally:
-            self._turn.leave()
+            self._waiter.leave()
 
     def _check(self, survey: Survey) -> tuple[Booking | None, list[Want]]:
         if not self._driver_works(survey):
@@ -69,10 +75,10 @@ class Waiter:
         gpus = usable_together(naming.allowed(everything, inherited), plan)
         restriction = f" within {naming.describe_variables(inherited)}" if inherited else ""
         check_possible([readings[gpu.uuid] for gpu in gpus], plan, restriction)
-        # The readings are older than the ledger, so memory in flux may be counted twice.
-        with self._ledger.exclusive():
-            board, inside = self._read_ledger()
-            owed = {u: user for u, user in self._turn.owed(board).items() if u not in inside}
+        # The readings are older than the bookings, so memory in flux may be counted twice.
+        with self._bookings.exclusive():
+            board, inside = self._read_bookings([gpu.uuid for gpu in gpus])
+            owed = {u: user for u, user in self._waiter.owed(board).items() if u not in inside}
             seen = [
                 assess(g, readings[g.uuid], board.on(g.uuid), owed.get(g.uuid), plan) for g in gpus
             ]
@@ -87,9 +93,9 @@ class Waiter:
         hoped = tuple(c.gpu.uuid for c in seen if not c.obstacles or c.lacks_only_its_turn)
         return None, [Want(plan.core_count, hoped)] if len(hoped) >= plan.core_count else []
 
-    def _read_ledger(self) -> tuple[Board, set[str]]:
+    def _read_bookings(self, uuids: list[str]) -> tuple[Board, set[str]]:
         """Without the booking of any job that we run in, whose GPUs are ours to use; and those."""
-        board = self._ledger.read()
+        board, self._uuids = self._bookings.read(uuids), uuids
         above = [b for b in board.bookings if self._ancestors.intersection(b.pids)]
         others = [booking for booking in board.bookings if booking not in above]
         self._bookings_seen = {booking.key for booking in others}
@@ -116,7 +122,7 @@ class Waiter:
             uuids=tuple(uuids),
             vram_bytes=self._plan.vram_bytes,
         )
-        hold = self._ledger.post(entry)
+        hold = self._bookings.post(entry)
         hold.add_pid(os.getpid())
         return hold
 
@@ -145,9 +151,9 @@ class Waiter:
         """Until the next check, or until a booking ends: others may leave that GPU idle for us."""
         wake_at = time.monotonic() + max(self._plan.check_interval, _QUICKEST_CHECK_S)
         while (left := wake_at - time.monotonic()) > 0:
-            self._turn.wait_for(wants)
+            self._waiter.wait_for(wants)
             time.sleep(min(left, _GLANCE_S))
-            remaining = {booking.key for booking in self._ledger.read().bookings}
+            remaining = {booking.key for booking in self._bookings.read(self._uuids).bookings}
             if not self._passes and self._bookings_seen - remaining:
                 wake_at = min(wake_at, time.monotonic() + SETTLING_S)
                 self._bookings_seen = set()

@@ -1,4 +1,4 @@
-"""Outside use, naming, and the ledger that Stokers on one host share."""
+"""Outside use, naming, and the bookings that Stokers on one host share."""
 
 import os
 
@@ -6,7 +6,7 @@ import pytest
 
 from stoker.devices import naming
 from stoker.devices.attribution import Tracer
-from stoker.devices.bookings import Board, Entry, Ledger, LedgerFailed
+from stoker.devices.bookings import Board, BookingFailed, Bookings, Entry
 from stoker.devices.nvml import has_nvidia_hardware
 from stoker.devices.outside import OutsideWatch
 from stoker.devices.readings import GpuProcess, Reading
@@ -113,42 +113,45 @@ def test_those_who_drain_for_a_large_waiter_do_not_take_the_last_gpu_back():
 
 
 def test_an_entry_lives_as_long_as_any_copy_of_its_descriptor(tmp_path):
-    ledger = Ledger(str(tmp_path / "new"))
-    with ledger.exclusive():
-        hold = ledger.post(booking("p", os.geteuid(), "a"))
+    bookings = Bookings(str(tmp_path / "new"))
+    with bookings.exclusive():
+        hold = bookings.post(booking("p", os.geteuid(), "a"))
     copy = os.dup(hold.descriptor)
     hold.add_pid(42)
     os.close(hold.descriptor)
-    assert [entry.pids for entry in ledger.read().bookings] == [(42,)]
+    assert [entry.pids for entry in bookings.read().bookings] == [(42,)]
 
     os.close(copy)
-    assert ledger.read().bookings == []
+    assert bookings.read().bookings == []
     assert os.listdir(tmp_path / "new") == []
     assert (tmp_path / "new").stat().st_mode & 0o7777 == 0o1777
 
 
 def test_junk_in_the_shared_folder_is_ignored(tmp_path):
-    ledger = Ledger(str(tmp_path))
+    bookings = Bookings(str(tmp_path))
     os.mkfifo(tmp_path / "fifo.entry")
     (tmp_path / "folder.entry").mkdir()
     (tmp_path / "link.entry").symlink_to("/dev/zero")
     for junk in (b"", b"[]\n", b'{"since": "x"}\n', b"\xff" * 100_000):
-        hold = ledger.post(booking("p", 0, "a"))
+        hold = bookings.post(booking("p", 0, "a"))
         os.ftruncate(hold.descriptor, 0)
         os.write(hold.descriptor, junk)
-    assert ledger.read() == Board([], [])
+    assert bookings.read() == Board([], [])
 
 
 def test_a_silent_waiter_is_passed_over(tmp_path):
-    ledger = Ledger(str(tmp_path))
-    hold = ledger.post(waiter("p", 0, since=0))
+    bookings = Bookings(str(tmp_path))
+    hold = bookings.post(waiter("p", 0, since=0))
     os.utime(hold.path, (0, 0))
-    assert ledger.read().waiters == []
+    assert bookings.read().waiters == []
     hold.show_life()
-    assert len(ledger.read().waiters) == 1
+    assert len(bookings.read().waiters) == 1
 
 
 def test_an_unusable_folder_is_named(tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(LedgerFailed, match="mode 1777"), Ledger(str(tmp_path / "file")).exclusive():
+    with (
+        pytest.raises(BookingFailed, match="mode 1777"),
+        Bookings(str(tmp_path / "file")).exclusive(),
+    ):
         pass

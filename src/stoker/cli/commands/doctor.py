@@ -1,56 +1,42 @@
 """stoker doctor: checks this machine, and starts nothing."""
 
 import os
-import re
 import shutil
-import textwrap
 from argparse import Namespace
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
-from stoker.cli.streams import say, say_json
-from stoker.cli.tables import paint_state, screen_width
+from stoker.cli.commands.doctor_logout import check_logout
+from stoker.cli.findings import Finding, report
+from stoker.client.addresses import Address
 from stoker.client.discovery import find_team
+from stoker.client.team import TeamConnection
 from stoker.daemon.options import load_options
 from stoker.devices import naming
-from stoker.devices.bookings import Ledger
+from stoker.devices.bookings import Bookings
 from stoker.devices.probe import Probe
 from stoker.errors import StokerError
 from stoker.home import Home, is_on_network
+from stoker.interpreter import describe_removal
 from stoker.model.units import GIB, format_size
-from stoker.model.words import count, printable
+from stoker.model.words import count, listing
 from stoker.pidlock import holder
+from stoker.protocol.views import WorkerView
 from stoker.settings import Settings, load_settings
+from stoker.supervisor.processes import read_proc
+from stoker.systems import IS_LINUX, require_linux
 from stoker.worker.launch import cgroups
+from stoker.worker.launch.forks import ForkServer
+from stoker.worker.launch.scopes import jobs_scope_command
 from stoker.worker.options import WorkerOptions
 
-_INDENT = " " * 16
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    status: Literal["ok", "warn", "fail"]
-    check: str
-    message: str
+_SQLITE_HEADER = b"SQLite format 3"
 
 
 def doctor(args: Namespace) -> int:
-    findings = list(_examine(Home.find()))
-    if args.json:
-        say_json([asdict(finding) for finding in findings])
-    else:
-        for finding in findings:
-            _print(finding)
-    return int(any(finding.status == "fail" for finding in findings))
-
-
-def _print(finding: Finding) -> None:
-    room = max((screen_width() or 10_000) - len(_INDENT), 20)
-    lines = textwrap.wrap(printable(finding.message), room, break_on_hyphens=False)
-    status = paint_state(finding.status) + " " * (6 - len(finding.status))
-    say(f"{status}{finding.check:<10}" + f"\n{_INDENT}".join(lines))
+    return report(_examine(Home.find()), args.json)
 
 
 def _examine(home: Home) -> Iterator[Finding]:
@@ -62,11 +48,19 @@ def _examine(home: Home) -> Iterator[Finding]:
         yield Finding("ok", "settings", f"From {source}.")
     except StokerError as error:
         yield Finding("fail", "settings", str(error))
-    yield from _check_gpus(settings, options)
-    yield _check_bookings(settings)
-    yield _check_limits(settings)
-    yield check_logout()
-    yield _check_daemon(home)
+    if IS_LINUX:
+        yield from _check_gpus(settings, options)
+        yield _check_bookings(settings)
+    subject = "server"
+    try:
+        if team := find_team(home):
+            yield from _check_team(team)
+        else:
+            subject = "daemon"
+            require_linux("The personal daemon")
+            yield from _check_daemon(home, settings)
+    except StokerError as error:
+        yield Finding("fail", subject, str(error))
 
 
 def _check_home(home: Home) -> Finding:
@@ -108,50 +102,70 @@ def _check_gpus(settings: Settings, options: WorkerOptions) -> Iterator[Finding]
 
 
 def _check_bookings(settings: Settings) -> Finding:
-    ledger, folder = Ledger(settings.bookings_dir), settings.bookings_dir
+    bookings, folder = Bookings(settings.bookings_dir), settings.bookings_dir
     try:
-        with ledger.exclusive():
-            bookings = count(len(ledger.read().bookings), "booking")
+        with bookings.exclusive():
+            booked = count(len(bookings.read().bookings), "booking")
     except StokerError as error:
         return Finding("fail", "sharing", f"{error}.")
     if not os.access(folder, os.W_OK):
         return Finding("fail", "sharing", f"{folder} cannot be written. It needs mode 1777.")
-    return Finding("ok", "sharing", f"This host's Stokers meet in {folder}: {bookings} now.")
+    return Finding("ok", "sharing", f"This host's Stokers meet in {folder}: {booked} now.")
 
 
-def _check_limits(settings: Settings) -> Finding:
-    parents = cgroups.NO_CGROUPS
-    if settings.enforcement == "auto":
-        parents = cgroups.find_parents(cgroups.own_cgroups(), our_pids=())
-    message = f"From this shell: {parents.describe()}. `stoker show` names what holds each job."
-    return Finding("ok", "limits", message)
+def _check_team(team: TeamConnection) -> Iterator[Finding]:
+    me = team.get("/me")
+    if workers := team.get("/workers", fresh=False) if me["role"] != "worker" else []:
+        yield _check_limits_of(workers)
+    where = f"{team.addresses[0].url}, Stoker {me['server_version']}"
+    yield Finding("ok", "server", f"{where}. You are {me['name']} ({me['role']}).")
 
 
-def check_logout(systemd: Path = Path("/etc/systemd")) -> Finding:
-    files = [systemd / "logind.conf", *sorted(systemd.glob("logind.conf.d/*.conf"))]
-    text = "\n".join(file.read_text(errors="replace") for file in files if os.access(file, os.R_OK))
-    values = re.findall(r"^\s*KillUserProcesses\s*=\s*(\w+)", text, re.MULTILINE)
-    if values and values[-1].lower() in ("yes", "true", "on", "1"):
-        return Finding(
-            "warn",
-            "logout",
-            "systemd is set to kill your processes when you log out. For jobs to outlive that, "
-            "run `loginctl enable-linger` once, then `stoker daemon stop`.",
-        )
-    return Finding("ok", "logout", "systemd is not set to kill your processes when you log out.")
-
-
-def _check_daemon(home: Home) -> Finding:
-    try:
-        if team := find_team(home):
-            me = team.get("/me")
-            where = f"{team.addresses[0].url}, Stoker {me['server_version']}"
-            return Finding("ok", "server", f"{where}. You are {me['name']} ({me['role']}).")
-    except StokerError as error:
-        return Finding("fail", "server", str(error))
+def _check_daemon(home: Home, settings: Settings) -> Iterator[Finding]:
     server, worker = holder(home.server_lock), holder(home.worker_lock)
+    yield check_logout(home)
+    for pid in filter(None, (server, worker)):
+        python = os.fsdecode(read_proc(pid, "cmdline").partition(b"\0")[0])
+        if os.path.isabs(python) and not os.path.exists(python):
+            raise StokerError(describe_removal(python))
     if server is None:
-        return Finding("ok", "daemon", "Not running. The first command that needs it starts it.")
+        _check_database(home)
+        yield _predict_limits(settings)
+        yield Finding("ok", "daemon", "Not running. The first command that needs it starts it.")
+        return
     if worker is None:
-        return Finding("fail", "daemon", f"Its worker is not running. See {home.daemon_log}.")
-    return Finding("ok", "daemon", f"Running: server pid {server}, worker pid {worker}.")
+        raise StokerError(f"Its worker is not running. See {home.daemon_log}.")
+    # Unlike the usual connection, this one starts no daemon.
+    daemon = TeamConnection([Address(f"unix:{home.socket_address()}")], None)
+    workers = daemon.get("/workers")
+    daemon.get("/jobs", finished=True, limit=1)  # This fails with the cause if the database does.
+    yield _check_limits_of(workers)
+    for problem in (one["problem"] for one in workers if one["problem"]):
+        raise StokerError(f"It starts no jobs: {problem}.")
+    yield Finding("ok", "daemon", f"Running: server pid {server}, worker pid {worker}.")
+
+
+def _check_database(home: Home) -> None:
+    with suppress(OSError), open(home.database, "rb") as file:
+        if file.read(len(_SQLITE_HEADER)) not in (_SQLITE_HEADER, b""):
+            raise StokerError(
+                f"{home.database} is damaged. Restore a backup, or move it away to start with an "
+                "empty queue."
+            )
+
+
+def _check_limits_of(workers: list[WorkerView]) -> Finding:
+    names = defaultdict(list)
+    for worker in workers:
+        names[worker["enforcement"] or "not known"].append(worker["name"])
+    message = " ".join(f"On {listing(some)}: {how}." for how, some in names.items())
+    return Finding("ok", "limits", message or "Not known until the worker has started.")
+
+
+def _predict_limits(settings: Settings) -> Finding:
+    parents = cgroups.NO_CGROUPS
+    if settings.enforcement == "auto" and jobs_scope_command():
+        parents = ForkServer(use_cgroups=True).cgroups  # It ends with this command.
+    elif settings.enforcement == "auto":
+        parents = cgroups.find_parents(cgroups.own_cgroups(), our_pids=())
+    return Finding("ok", "limits", f"For a daemon started from this shell: {parents.describe()}.")

@@ -1,0 +1,36 @@
+"""A real card is rare, so its tests must not be the ones at fault."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.gpu.card import WORK
+from tests.support.components import torch_program
+from tests.support.cuda import pretend_machine
+from tests.support.rig import Rig
+
+pytestmark = pytest.mark.thorough
+
+
+@pytest.mark.timeout(600)
+def test_the_tests_for_a_real_card_pass_on_the_stand_ins(tmp_path, nvml_library):
+    machine = pretend_machine(Rig(tmp_path / "rig").create(nvml_library, gpus=1))
+    flags = ["-q", "--confcutdir=tests/gpu", f"--basetemp={tmp_path / 'tests'}"]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "tests/gpu", *flags],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | machine,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "skipped" in done.stdout) == (0, False), done.stdout
+
+
+@pytest.mark.parametrize("kind", ["hold", "vary", "refill", "spike", "pin"])
+def test_their_jobs_run_on_real_pytorch(kind):
+    flags = ["--device=cpu", "--gib=0.001", "--seconds=0.3", "--work=0.01"]
+    printed = subprocess.check_output([torch_program("python"), WORK, kind, *flags], text=True)
+    assert ("ready" in printed) == (kind != "spike")

@@ -64,6 +64,7 @@ MAY = {
     **dict.fromkeys(
         [
             *("POST /jobs", "POST /jobs/cancel", "POST /jobs/hold", "POST /jobs/release"),
+            "POST /jobs/requeue",
             *("POST /jobs/retry", "POST /jobs/{}/move", "GET /snapshots/{}", "PUT /snapshots/{}"),
             *("GET /secrets", "PUT /secrets/{}", "DELETE /secrets/{}"),
         ],
@@ -85,6 +86,7 @@ MAY = {
     **dict.fromkeys(
         [
             "GET /attempts/{}/snapshot",
+            "GET /attempts/{}/kept",
             "PUT /attempts/{}/kept",
             "PUT /transfers/{}",
             "DELETE /transfers/{}",
@@ -159,10 +161,8 @@ def test_bad_and_oversized_requests_get_their_cause(lab):
         status, content = call(lab, lab.ada.token, method, f"/api/v1{path}", body, **headers)
         return status, json.loads(content)["detail"]
 
-    assert answer("POST", "/jobs", b"", **{"Content-Length": "99999999"}) == (
-        413,
-        "The request is over 16 MiB.",
-    )
+    status, words = answer("POST", "/jobs", b"", **{"Content-Length": "99999999"})
+    assert (status, "over 16 MiB" in words) == (413, True)
     assert "SHA-256" in answer("PUT", f"/snapshots/{'0' * 64}", b"x")[1]
     assert answer("PUT", "/secrets/X", json.dumps({"value": "x" * 70_000}))[0] == 413
     job = {"command": ["x"], "workspace": {"path": "/"}}

@@ -33,13 +33,15 @@ class Report:
     attempts: tuple[AttemptReport, ...]
     refreshed: int = 0  # the latest `Orders.refresh` that these readings answer
     deployment: str | None = None  # the server that gave it its attempts
+    personal: bool | None = None  # It shares the server's home, and so sends no logs.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Assignment:
-    id: str
+    id: str  # the placement's
     job_id: int
     number: int
+    rank: int = 0
     array_index: int | None
     gpu_uuids: tuple[str, ...]
     gpu_indices: tuple[int, ...] = ()
@@ -53,6 +55,13 @@ class Assignment:
     snapshot_limit: int
     result_limit: int
     problem: str | None = None  # why it must fail without starting
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StopOrder:
+    id: str
+    cause: str  # a `StopCause`, or one that a newer server has
+    within_s: float | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,7 +80,9 @@ class Orders:
 
     live: tuple[str, ...] = ()
     new: tuple[Assignment, ...] = ()  # the live attempts that it has not been sent or reported
-    stop: tuple[str, ...] = ()
+    # Any that is live and in neither of these should run.
+    stops: tuple[StopOrder, ...] = ()
+    stop: tuple[str, ...] = ()  # as a cancel; it is all that a worker without the ability reads
     wants: tuple[Want, ...] = ()
     quarantined: tuple[int, ...] = ()  # the indices of the cards whose faults are committed
     jobs_waiting: bool = False

@@ -19,6 +19,7 @@ Old supervisors outlive upgrades, so fields are only ever added, and readers do 
 import json
 import os
 import shutil
+from contextlib import suppress
 from typing import Any, Literal, NotRequired, TypedDict
 
 # In each job's environment, so that its processes can be found even with no supervisor.
@@ -29,8 +30,9 @@ NEWS_STOPPING = b"s"
 
 Cause = Literal[
     "cancel", "time_limit", "memory_limit", "vram_limit", "idle_gpu", "gpu_fault", "shutdown",
-    "start_failed", "machine_ending",
+    "start_failed", "machine_ending", "requeue",
 ]  # fmt: skip
+ABILITIES = ["stop_causes"]  # see `model.placements.Ability`
 
 _RECORD_BYTES = 4096
 
@@ -56,6 +58,14 @@ class ContainerSpec(TypedDict):
     variables: dict[str, str]
 
 
+class Kept(TypedDict):
+    """What the job's earlier attempts kept, to be put in its folder."""
+
+    archive: str | None  # a file
+    problem: str | None  # why there is none
+    digest: NotRequired[str]
+
+
 class Staging(TypedDict):
     """What `stoker.staging` must do before the job's command can start."""
 
@@ -67,6 +77,8 @@ class Staging(TypedDict):
     setup: str | None
     environments: str
     container: ContainerSpec | None
+    rebuild: NotRequired[str | None]  # see `Spec.rebuild`
+    kept: NotRequired[Kept | None]
 
 
 class Results(TypedDict):
@@ -77,10 +89,20 @@ class Results(TypedDict):
     workspace: str | None  # if set, also all that the job wrote there
     keep: list[str]
     limit: int | None
+    is_repeat: NotRequired[bool]  # An earlier attempt may have sent some.
 
 
 class Prepared(TypedDict):
     container_pid: int | None
+
+
+class Inheritance(TypedDict):
+    """What the job takes from the process that submitted it. See `model.specs.ProcessSettings`."""
+
+    niceness: int
+    policy: int
+    cores: list[int]
+    limits: list[tuple[int, int]]
 
 
 class Launch(TypedDict):
@@ -106,6 +128,9 @@ class Launch(TypedDict):
     results: NotRequired[Results | None]  # to upload when it ends
     is_call: NotRequired[bool]  # so it has a result to upload
     secrets: NotRequired[list[str]]  # to mask in its log
+    inheritance: NotRequired[Inheritance | None]
+    vram_enforcement: NotRequired[str | None]  # what holds it to `vram_bytes`, in words
+    job_key: NotRequired[str]  # see `Job.key`
 
 
 class Started(TypedDict):
@@ -115,6 +140,8 @@ class Started(TypedDict):
     start_ticks: int | None
     enforcement: str | None
     supervisor: NotRequired[int]
+    abilities: NotRequired[list[str]]
+    monotonic: NotRequired[float]  # `at`, by a clock that is never set; valid within one boot
 
 
 class Exit(TypedDict):
@@ -126,6 +153,20 @@ class Exit(TypedDict):
     message: NotRequired[str | None]  # the worker's own words for a stop that it ordered
     cpu_seconds: NotRequired[float]
     memory_peak_bytes: NotRequired[int | None]
+    left_running: NotRequired[list[str]]  # what had to be ended after its command had exited
+    scope_stopped: NotRequired[bool]  # The shutdown was systemd's, and no stray signal.
+    monotonic: NotRequired[float]
+
+
+# The fields that readers compute with. A record with another type in one is taken for damaged.
+_TYPES: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("at", "monotonic", "grace_s", "cpu_seconds"), (int, float)),
+    **dict.fromkeys(("pid", "supervisor", "status", "port", "log_limit"), int),
+    **dict.fromkeys(("boot_id", "log_folder", "error", "job_key"), str),
+    **dict.fromkeys(("cause", "enforcement", "message"), (str, type(None))),
+    **dict.fromkeys(("gpu_uuids", "cores", "left_running", "abilities"), list),
+    "environment": dict,
+}
 
 
 def container_of(launch: Launch) -> ContainerSpec | None:
@@ -138,10 +179,12 @@ class Spool:
         self.path = path
         self.pulse = self._file("pulse")
         self.control = self._file("control")
+        self.exit = self._file("exit")
         self.totals = self._file("totals")
         self.log = self._file("log")  # on a worker that must upload it
 
     def create(self, launch: Launch) -> None:
+        self._restore_parent()
         os.mkdir(self.path, 0o700)
         # Room for the records is taken now, so that a disk that fills later cannot lose them.
         for name in ("started", "exit", *(["prepared"] if launch.get("staging") else [])):
@@ -167,22 +210,26 @@ class Spool:
         return True
 
     def is_claimed(self) -> bool:
-        return os.path.exists(self._file("claim"))
+        return any(os.path.exists(self._file(name)) for name in ("claim", "started", "exit"))
+
+    def awaits_exit(self) -> bool:
+        """Whether the room for an exit record is still unused."""
+        return os.path.exists(f"{self.exit}.draft")
 
     def read_launch(self) -> Launch | None:
-        return self._read("job.json")  # type: ignore[no-any-return]
+        return self._read("job.json", Launch)  # type: ignore[no-any-return]
 
     def read_started(self) -> Started | None:
-        return self._read("started")  # type: ignore[no-any-return]
+        return self._read("started", Started)  # type: ignore[no-any-return]
 
     def read_prepared(self) -> Prepared | None:
-        return self._read("prepared")  # type: ignore[no-any-return]
+        return self._read("prepared", Prepared)  # type: ignore[no-any-return]
 
     def write_prepared(self, record: Prepared) -> None:
         self._publish("prepared", record)
 
     def read_exit(self) -> Exit | None:
-        return self._read("exit")  # type: ignore[no-any-return]
+        return self._read("exit", Exit)  # type: ignore[no-any-return]
 
     def write_started(self, record: Started) -> None:
         self._publish("started", record)
@@ -191,20 +238,36 @@ class Spool:
         self._publish("exit", record)
 
     def _publish(self, name: str, record: object) -> None:
-        self._write(f"{name}.draft", json.dumps(record).encode(), "r+b")
+        data = json.dumps(record).encode()
+        try:
+            self._write(f"{name}.draft", data, "r+b")
+        except FileNotFoundError:  # The spool was deleted under the job.
+            self._restore_parent()
+            with suppress(FileExistsError):
+                os.mkdir(self.path, 0o700)
+            self._write(f"{name}.draft", data, "wb")
         os.rename(self._file(f"{name}.draft"), self._file(name))
+
+    def _restore_parent(self) -> None:
+        """But never the home: a daemon whose home is deleted is meant to be gone."""
+        with suppress(FileExistsError):
+            os.mkdir(os.path.dirname(self.path), 0o700)
 
     def _write(self, name: str, data: bytes, mode: str) -> None:
         with open(self._file(name), mode) as file:
             file.write(data)
 
-    def _read(self, name: str) -> Any:
-        """None if it is missing, or if a power cut left it unfinished."""
+    def _read(self, name: str, kind: Any) -> Any:
+        """None if it is missing or damaged, as by a power cut."""
         try:
             with open(self._file(name), "rb") as file:
-                return json.load(file)
-        except (FileNotFoundError, ValueError):
+                record = json.load(file)
+        except (FileNotFoundError, IsADirectoryError, ValueError, RecursionError):
             return None
+        is_whole = isinstance(record, dict) and kind.__required_keys__ <= record.keys()
+        if is_whole and all(isinstance(record[k], _TYPES[k]) for k in record.keys() & _TYPES):
+            return record
+        return None
 
     def _file(self, name: str) -> str:
         return f"{self.path}/{name}"

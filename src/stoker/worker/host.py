@@ -10,16 +10,20 @@ from pathlib import Path
 
 import psutil
 
-from stoker.devices.bookings import LedgerFailed, user_name
+from stoker.devices.bookings import BookingFailed, user_name
+from stoker.interpreter import missing_installation
+from stoker.logs.disks import is_full
 from stoker.model.machines import Machine
+from stoker.model.placements import Ability
 from stoker.settings import Settings
-from stoker.supervisor.processes import boot_id
-from stoker.textfiles import write_atomically
-from stoker.worker.deadline import Tenancy
+from stoker.supervisor.processes import boot_id, start_ticks
+from stoker.worker.deadline import Deadline
 from stoker.worker.launch import cgroups
 from stoker.worker.launch.containers import find_engine
-from stoker.worker.monitoring.gpus import GpuPool
-from stoker.worker.monitoring.host_stats import Vitals
+from stoker.worker.launch.forks import ForkServer
+from stoker.worker.link import identity
+from stoker.worker.monitoring.gpus import GpuMonitor
+from stoker.worker.monitoring.host_stats import HostStats
 from stoker.worker.options import Membership, WorkerOptions
 
 log = logging.getLogger(__name__)
@@ -35,20 +39,18 @@ class Host:
         options: WorkerOptions,
         settings: Settings,
         membership: Membership,
-        tenancy: Tenancy | None,
+        deadline: Deadline | None,
     ) -> None:
-        self._tenancy = tenancy
+        self._deadline, self._folder = deadline, folder
         self._membership = membership
-        self._spool_id = _spool_id(Path(folder, "spool-id"))
+        self._spool_id = identity.spool_id(Path(folder, "spool-id"))
+        self._home, self._home_inode = os.path.realpath(folder), os.stat(folder).st_ino
+        self._machine_id, self._init_started = identity.machine_id(), start_ticks(1)
         self.container_engine = find_engine(settings.container_engine)
         folders = cgroups.own_cgroups()
-        self.cgroups = (
-            cgroups.find_parents(folders, our_pids=(os.getpid(), os.getppid()))
-            if settings.enforcement == "auto"
-            else cgroups.NO_CGROUPS
-        )
-        self.gpus = GpuPool(party, options, settings)
-        self.vitals = Vitals(folder, shortest_s=settings.sample_interval)
+        self.forks = ForkServer(use_cgroups=settings.enforcement == "auto")
+        self.gpus = GpuMonitor(party, options, settings)
+        self.host_stats = HostStats(folder, shortest_s=settings.sample_interval)
         installed = psutil.virtual_memory().total
         usable = min(installed, cgroups.memory_ceiling(folders) or installed)
         self._memory_bytes = options.memory_bytes or usable
@@ -59,51 +61,57 @@ class Host:
 
     def describe(self, ours: Collection[str]) -> Machine:
         with self.noting_trouble():
-            self.gpus.catch_up_with_ledger()
-        gpus, tenancy = self.gpus.describe(ours), self._tenancy
+            self.gpus.catch_up_with_bookings()
+        gpus, deadline = self.gpus.describe(ours), self._deadline
+        if is_full(self._folder):
+            self.note_trouble(f"the disk of {self._folder} is full")
         trouble = self._trouble if time.monotonic() < self._trouble_until else None
-        if tenancy and tenancy.most_gpus is not None and len(gpus) > tenancy.most_gpus:
-            trouble = f"it sees {len(gpus)} GPUs, but was granted only {tenancy.most_gpus}"
+        if deadline and deadline.most_gpus is not None and len(gpus) > deadline.most_gpus:
+            trouble = f"it sees {len(gpus)} GPUs, but was granted only {deadline.most_gpus}"
         return Machine(
             boot_id=self._boot_id,
             cpus=self._cpus,
             memory_bytes=self._memory_bytes,
             gpus=gpus,
             kind=self.gpus.survey.kind,
-            figures=self.vitals.figures,
+            figures=self.host_stats.figures,
             simulated=self._simulated,
             restriction=self.gpus.restriction,
-            enforcement=self.cgroups.describe(),
+            enforcement=self.forks.cgroups.describe(),
+            jobs_end_at_logout=self.forks.jobs_end_at_logout or None,
             driver_version=self.gpus.survey.driver_version,
             driver_problem=self.gpus.survey.problem,
             problem=trouble,
-            time_left_s=tenancy.time_left_s if tenancy else None,
-            is_ending=bool(tenancy and tenancy.is_ending),
+            time_left_s=deadline.time_left_s if deadline else None,
+            abilities=tuple(Ability),
+            is_ending=bool(deadline and deadline.is_ending),
             queues=self._membership.queues,
             labels=self._membership.labels,
             container_engine=self.container_engine,
             host_name=socket.gethostname(),
             account=None if self._membership.run_as_submitter else user_name(os.geteuid()),
             spool_id=self._spool_id,
+            home=self._home,
+            home_inode=self._home_inode,
+            machine_id=self._machine_id,
+            init_started=self._init_started,
         )
 
     @contextmanager
     def noting_trouble(self) -> Iterator[None]:
-        """A full disk is no fault of a job's. The jobs wait, and are told why."""
+        """Turns a failure such as a full disk into the worker's problem.
+
+        Jobs wait, and are told why.
+        """
         try:
             yield
-        except LedgerFailed as error:
+        except BookingFailed as error:
             self.note_trouble(str(error))
         except OSError as error:
-            self.note_trouble(f"it cannot prepare a job ({error})")
+            cause = missing_installation() or str(error)
+            self.note_trouble(f"it cannot prepare a job ({cause.rstrip('.')})")
 
     def note_trouble(self, trouble: str) -> None:
         if trouble != self._trouble:
             log.warning("Starting no jobs for now: %s", trouble)
         self._trouble, self._trouble_until = trouble, time.monotonic() + _TROUBLE_PAUSE_S
-
-
-def _spool_id(path: Path) -> str:
-    if not path.exists():
-        write_atomically(path, os.urandom(8).hex())
-    return path.read_text()

@@ -8,7 +8,7 @@ from stoker.model.queues import EVERY_QUEUE
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WorkerOptions:
-    """None means all that the machine has."""
+    """What a worker offers of its machine. None means all that the machine has."""
 
     devices: tuple[str, ...] | None = None
     cpus: float | None = None

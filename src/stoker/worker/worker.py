@@ -12,28 +12,32 @@ from pathlib import Path
 from websockets.asyncio.client import ClientConnection
 
 from stoker.aio import race
+from stoker.devices.bookings import BookingsLocked
 from stoker.errors import Refused
 from stoker.home import Home
+from stoker.logs.expiry import ExpiryClock
 from stoker.model.codec import decode, encode
 from stoker.model.words import listing
 from stoker.protocol.worker import Orders, Report
 from stoker.settings import Settings
 from stoker.textfiles import write_atomically
 from stoker.worker.attempts.runner import Runner
-from stoker.worker.deadline import Tenancy
+from stoker.worker.deadline import Deadline
 from stoker.worker.host import Host
 from stoker.worker.launch.launches import LaunchMaker
 from stoker.worker.link.connection import stay_connected
+from stoker.worker.link.identity import read_id
 from stoker.worker.link.transfers import Transfers
 from stoker.worker.link.uploads import LogUploader
-from stoker.worker.monitoring.enforcement import Overseer
+from stoker.worker.monitoring.enforcement import Enforcer
 from stoker.worker.options import Membership, WorkerOptions
-from stoker.worker.storage import Shelves
+from stoker.worker.storage import Storage
 
 log = logging.getLogger(__name__)
 
 _IDLE_SLOWDOWN = 5
 _GLANCE_S = 0.1  # between looks at what is about to change: a neighbour's booking, a job's traces
+_LOCKED_S = 0.02
 _SWEEP_S = 3600
 
 
@@ -44,37 +48,37 @@ class Worker:
         home: Home,
         options: WorkerOptions,
         settings: Settings,
-        tenancy: Tenancy | None = None,
+        deadline: Deadline | None = None,
     ) -> None:
-        self._tenancy = tenancy
+        self._deadline = deadline
         self._membership, self._settings = membership, settings
         party = hashlib.sha256(os.fsencode(os.path.realpath(home.root))).hexdigest()[:12]
-        self._host = Host(party, home.root, options, settings, membership, tenancy)
+        self._host = Host(party, home.root, options, settings, membership, deadline)
         self._news, self._resample = asyncio.Event(), asyncio.Event()
-        self._shelves = Shelves(home.root)
-        self._transfers = Transfers(membership, self._shelves)
+        self._storage = Storage(home.root)
+        self._transfers = Transfers(membership, self._storage)
         logs = home.logs if membership.personal else None
-        maker = LaunchMaker(party, logs, membership, settings, self._host, self._shelves)
+        maker = LaunchMaker(party, logs, membership, settings, self._host, self._storage)
         self._runner = Runner(home.spool, maker, self._transfers, self._note_news)
-        self._overseer = Overseer(self._host.gpus)
+        self._enforcer = Enforcer(self._host.gpus)
         self._uploader = LogUploader(self._runner.runs, self._news.set)
         self._deployment_file = Path(home.root, "deployment")
-        self._deployment = (
-            self._deployment_file.read_text() if self._deployment_file.exists() else None
-        )
+        self._deployment = read_id(self._deployment_file)
+        self._expiry_clock = ExpiryClock(Path(home.root, "worker-clock"))
         self._answers: dict[str, asyncio.Task[None]] = {}  # to fetches
         self._orders: Orders | None = None  # None until the server answers on this connection
+        self._next_try: asyncio.TimerHandle | None = None  # at taking a place among the waiters
         self._refreshed = 0
         self._full_sample_due = 0.0
 
     async def run(self) -> None:
         self._runner.adopt()
         await self._sample()
-        tenancy, runs = self._tenancy, self._runner.runs
+        deadline, runs = self._deadline, self._runner.runs
         await race(
             *(
-                [tenancy.run(runs, lambda: self._orders is not None, self._news.set)]
-                if tenancy
+                [deadline.run(runs, lambda: self._orders is not None, self._news.set)]
+                if deadline
                 else []
             ),
             stay_connected(self._membership, self._converse),
@@ -94,8 +98,8 @@ class Worker:
                 tasks.append(self._uploader.run(link, first.log_offsets or {}))
             await race(*tasks)
         finally:
-            self._orders, self._refreshed = None, 0
-            self._host.gpus.turn.leave()
+            self._orders, self._refreshed, self._transfers.live = None, 0, ()
+            self._host.gpus.waiter.leave()
 
     def _join(self, first: Orders) -> None:
         if first.refusal:
@@ -106,7 +110,8 @@ class Worker:
                 "Connected to the server as %s. Its queues: %s.", self._membership.name, queues
             )
             if first.deployment and first.deployment != self._deployment:
-                write_atomically(self._deployment_file, first.deployment)
+                with suppress(Refused):  # The disk is full.
+                    write_atomically(self._deployment_file, first.deployment)
                 self._deployment = first.deployment
         self._obey(first)
 
@@ -133,13 +138,15 @@ class Worker:
             attempts=self._runner.reports(lambda r: personal or self._uploader.has_sent_all_of(r)),
             refreshed=self._refreshed,
             deployment=self._deployment,
+            personal=personal or None,
         )
 
     def _obey(self, orders: Orders) -> None:
         was_busy = self._is_busy()
-        self._orders = orders
-        if self._tenancy:
-            self._tenancy.hear(orders)
+        is_asked = orders.refresh != (self._orders.refresh if self._orders else 0)
+        self._orders, self._transfers.live = orders, orders.live
+        if self._deadline:
+            self._deadline.hear(orders)
         self._runner.obey(orders)
         self._answers = {
             fetch.id: self._answers.get(fetch.id)
@@ -148,27 +155,37 @@ class Worker:
         }
         self._forget_known_faults()
         self._keep_place()
-        if orders.refresh != self._refreshed or self._host.gpus.turn.is_waiting or not was_busy:
+        if is_asked:  # The driver may be slow, and the server may only want a sign of life.
+            self._news.set()
+        if orders.refresh != self._refreshed or self._host.gpus.waiter.is_waiting or not was_busy:
             self._resample.set()
 
     async def _keep_sweeping(self) -> None:
         keep_s = self._settings.keep_workspaces or math.inf
+        await asyncio.to_thread(self._expiry_clock.now)
         while True:
             await asyncio.sleep(min(_SWEEP_S, keep_s / 2))
+            now = await asyncio.to_thread(self._expiry_clock.now)
             running = [run.launch for run in self._runner.runs.values() if run.launch]
-            await asyncio.to_thread(self._shelves.sweep, time.time() - keep_s, running)
+            await asyncio.to_thread(self._storage.sweep, now - keep_s, running)
 
     def _forget_known_faults(self) -> None:
-        """Those that the server has in quarantine, once the jobs that they doom are stopped."""
-        self._overseer.stop_doomed(list(self._runner.runs.values()))
+        """Stops jobs on faulty GPUs, then forgets the faults that the server has recorded."""
+        self._enforcer.stop_doomed(list(self._runner.runs.values()))
         for index in self._orders.quarantined if self._orders else ():
             self._host.gpus.faults.pop(index, None)
 
     def _keep_place(self) -> None:
         if self._runner.has_unbooked_offers():
             return  # The server no longer lists their wants, but they still need the place.
+        if self._next_try:
+            self._next_try.cancel()
         with self._host.noting_trouble():
-            self._host.gpus.turn.wait_for(self._orders.wants if self._orders else ())
+            try:
+                wants = self._orders.wants if self._orders else ()
+                self._host.gpus.waiter.wait_for(wants, may_block=False)
+            except BookingsLocked:
+                self._next_try = asyncio.get_running_loop().call_later(_LOCKED_S, self._keep_place)
 
     def _is_busy(self) -> bool:
         return bool(self._runner.runs or (self._orders and self._orders.jobs_waiting))
@@ -179,7 +196,7 @@ class Worker:
             await self._sample()
 
     async def _wait_until_due(self, sampled_at: float) -> None:
-        """Meanwhile, if a job waits for GPUs, it watches for other Stokers letting go of theirs."""
+        """Waits for the next sample, watching meanwhile for other Stokers letting go of GPUs."""
         gpus = self._host.gpus
         while not (self._orders and self._orders.refresh != self._refreshed):
             interval = self._settings.sample_interval * (1 if self._is_busy() else _IDLE_SLOWDOWN)
@@ -189,10 +206,10 @@ class Worker:
             if left <= 0:
                 return
             self._resample.clear()
-            await _wait(self._resample, min(left, _GLANCE_S) if gpus.turn.is_waiting else left)
+            await _wait(self._resample, min(left, _GLANCE_S) if gpus.waiter.is_waiting else left)
             self._keep_place()
             with self._host.noting_trouble():
-                if gpus.turn.is_waiting and gpus.look_at_ledger():
+                if gpus.waiter.is_waiting and gpus.refresh_bookings():
                     self._news.set()
 
     async def _sample(self) -> None:
@@ -204,9 +221,11 @@ class Worker:
         if not brief:
             pause = (_IDLE_SLOWDOWN - 0.5) * self._settings.sample_interval
             self._full_sample_due = time.monotonic() + pause
-            self._host.vitals.sample()
-        self._overseer.inspect(list(self._runner.runs.values()), brief)
+            self._host.host_stats.sample()
+        self._enforcer.inspect(list(self._runner.runs.values()), brief)
         self._forget_known_faults()
+        if self._orders:
+            self._runner.forget_all_but(self._orders.live)
         self._refreshed = asked
         self._news.set()
 

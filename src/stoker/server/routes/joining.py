@@ -14,19 +14,20 @@ from stoker.model.pools import STARTING
 from stoker.protocol.pools import JoinBody
 from stoker.providers.base import find_provider
 from stoker.server.pools import packaging
-from stoker.server.routes.context import Machine, Served, respond
+from stoker.server.routes.context import Machine, Services
+from stoker.server.routes.replies import respond
 
 router = APIRouter(tags=["pools"])
 
 
 @router.post("/join", response_model=dict[str, Any])
-async def join(body: JoinBody, served: Served) -> Response:
+async def join(body: JoinBody, services: Services) -> Response:
     """Trades a launch's code for a worker's token, once. The same request may be repeated."""
-    if not served.writer.glimpse.lease(body.id) or not hmac.compare_digest(
-        body.code, served.fleets.code_for(body.id)
+    if not services.writer.uncommitted_state.lease(body.id) or not hmac.compare_digest(
+        body.code, services.drivers.code_for(body.id)
     ):
         raise Unauthorised("That code is not for any machine that this server is starting.")
-    grant = await served.writer.apply(lambda state: _admit(state, body))
+    grant = await services.writer.apply(lambda state: _admit(state, body))
     return respond(grant | {"requirements": packaging.requirements()})
 
 

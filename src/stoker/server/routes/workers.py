@@ -5,40 +5,44 @@ from fastapi import APIRouter, Response
 from stoker.engine.workers import forget, set_drained
 from stoker.protocol.requests import DrainBody
 from stoker.protocol.views import GpuView, WorkerView
-from stoker.server.routes.context import Admin, Served, Viewer, respond
+from stoker.server.routes.context import Admin, Services, Viewer
+from stoker.server.routes.replies import respond, respond_with_list, to_json
 from stoker.server.views.gpus import gpu_views, worker_view
 
 router = APIRouter(tags=["workers"])
 
 
 @router.get("/workers", response_model=list[WorkerView])
-async def list_workers(_: Viewer, served: Served, fresh: bool = True) -> Response:
-    """With `fresh`, the workers are first asked to read their GPUs."""
+async def list_workers(_: Viewer, services: Services, fresh: bool = True) -> Response:
+    """With `fresh`, the workers are first asked to read their GPUs, unless there are over 64."""
     if fresh:
-        await served.links.refresh_readings()
-    async with served.writer.settled() as state:
-        return respond([worker_view(state, worker) for worker in state.workers.values()])
+        await services.links.refresh_readings()
+    async with services.writer.committed_state() as state:
+        workers = list(state.workers.values())
+    views = (to_json(worker_view(state, worker)) for worker in workers)
+    return await respond_with_list(services.pacer.walk(views))
 
 
 @router.get("/gpus", response_model=list[GpuView])
 async def list_gpus(
-    _: Viewer, served: Served, fresh: bool = True, worker: str | None = None
+    _: Viewer, services: Services, fresh: bool = True, worker: str | None = None
 ) -> Response:
     """Every GPU that a worker offers, with who holds it."""
     if fresh:
-        await served.links.refresh_readings()
-    async with served.writer.settled() as state:
-        named = state.workers.values() if worker is None else [state.worker(worker)]
-        return respond([gpu for one in named for gpu in gpu_views(state, one)])
+        await services.links.refresh_readings(worker)
+    async with services.writer.committed_state() as state:
+        named = list(state.workers.values()) if worker is None else [state.worker(worker)]
+    views = (to_json(gpu) for one in named for gpu in gpu_views(state, one))
+    return await respond_with_list(services.pacer.walk(views))
 
 
 @router.post("/workers/{name:path}/drain", response_model=WorkerView)
-async def drain(caller: Admin, name: str, body: DrainBody, served: Served) -> Response:
+async def drain(caller: Admin, name: str, body: DrainBody, services: Services) -> Response:
     """A drained worker or GPU finishes what it runs, and starts nothing.
 
     Undraining also puts a GPU that had a fault back in service.
     """
-    view = await served.act(
+    view = await services.act(
         caller,
         "drain" if body.drained else "undrain",
         f"{name}:{body.gpu}" if body.gpu else name,
@@ -48,7 +52,7 @@ async def drain(caller: Admin, name: str, body: DrainBody, served: Served) -> Re
 
 
 @router.delete("/workers/{name}", response_model=WorkerView)
-async def forget_worker(caller: Admin, name: str, served: Served) -> Response:
+async def forget_worker(caller: Admin, name: str, services: Services) -> Response:
     """For a worker that is gone for good. Its jobs are queued again, and its name is free."""
-    view = await served.act(caller, "forget", name, lambda s: worker_view(s, forget(s, name)))
+    view = await services.act(caller, "forget", name, lambda s: worker_view(s, forget(s, name)))
     return respond(view)

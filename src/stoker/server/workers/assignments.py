@@ -1,6 +1,5 @@
 """What a worker is told of a job, its secrets included."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -10,7 +9,9 @@ from stoker.engine.state import State
 from stoker.errors import Refused
 from stoker.git import is_http
 from stoker.model.access import EVERYONE
+from stoker.model.ids import NO_IDS
 from stoker.model.jobs import Job
+from stoker.model.placements import Placement
 from stoker.model.pools import Pool
 from stoker.model.specs import Runtime
 from stoker.protocol.worker import Assignment
@@ -19,20 +20,24 @@ from stoker.server.pools.drivers import pool_secrets
 from stoker.settings import Settings
 
 
-def assignment_of(state: State, job: Job, vault: Vault, settings: Settings) -> Assignment:
+def assignment_of(
+    state: State, job: Job, placement: Placement, vault: Vault, settings: Settings
+) -> Assignment:
     attempt, url = job.live_attempt, job.spec.workspace.git_url
-    pool = state.pools.get(attempt.pool_id or 0)
+    pool = state.pools.get(placement.pool_id or 0)
     spec = replace(job.spec, name=job.name, command=job.command, keep=job.keep, notify=None)
+    spec = replace(spec, after=NO_IDS, after_any=NO_IDS)  # An older worker reads no ranges.
     if pool and pool.settings.image and not spec.runtime.image:
         spec = replace(spec, runtime=Runtime(kind="container", image=pool.settings.image))
     assignment = Assignment(
-        id=attempt.id,
+        id=placement.id,
         job_id=job.id,
         number=attempt.number,
+        rank=placement.rank,
         array_index=job.array_index,
-        gpu_uuids=attempt.gpu_uuids,
-        gpu_indices=attempt.gpu_indices,
-        vram_bytes=attempt.vram_bytes,
+        gpu_uuids=placement.gpu_uuids,
+        gpu_indices=placement.gpu_indices,
+        vram_bytes=placement.vram_bytes,
         spec=spec,
         environment=job.environment,
         user=job.user,
@@ -51,15 +56,13 @@ def assignment_of(state: State, job: Job, vault: Vault, settings: Settings) -> A
 
 
 def workspace_name(job: Job) -> str:
-    """A job's id alone could be given again, by a server that was restored or replaced."""
-    mark = f"{job.submission.key} {job.submission.submitted_at}"
-    return f"{job.id}-{hashlib.sha256(mark.encode()).hexdigest()[:8]}"
+    return job.key
 
 
 def git_login(
     state: State, user: str, pools: Sequence[Pool], url: str, vault: Vault
 ) -> tuple[str, str] | None:
-    """A host keeps a login to that host. A shared login needs one, since anyone can name a URL."""
+    """Finds the login for a URL. A shared one must name its host, since anyone can name a URL."""
     parts = urlsplit(url)
     own, shared = (_stored_login(state, owner, vault) for owner in (user, EVERYONE))
     unless_named = {"host": parts.hostname or ""}

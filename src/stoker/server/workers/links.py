@@ -3,12 +3,15 @@
 import asyncio
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Container, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from fastapi import WebSocket, WebSocketDisconnect
+from pydantic import ValidationError
 
 from stoker.aio import race
 from stoker.engine import workers
@@ -19,36 +22,29 @@ from stoker.logs.reader import end_of_log
 from stoker.logs.writer import LogWriter
 from stoker.model.access import Caller, Role, check_name
 from stoker.model.codec import decode, encode
-from stoker.model.jobs import Job
+from stoker.model.machines import Machine
+from stoker.model.reports import AttemptReport
 from stoker.protocol.worker import (
     CLOSE_WRONG_VERSION,
     VERSION,
-    Assignment,
     Fetch,
     Orders,
     Report,
     decode_log,
 )
+from stoker.server.limits.json_parts import MAX_REPORT_KEYS, JsonCounter
 from stoker.server.storage import Files
-from stoker.server.workers.orders import Briefing
+from stoker.server.workers.copies import hold_if_copied
+from stoker.server.workers.link import Link
+from stoker.server.workers.orders import Assign, OrderTracker
 from stoker.server.writer import Writer
 from stoker.settings import Settings
+from stoker.store.reading import Reader
 
 log = logging.getLogger(__name__)
 
 _REFRESH_PATIENCE_S = 1.0
-_FEW_WORKERS = 8
-
-
-@dataclass(slots=True)
-class _Link:
-    socket: WebSocket
-    caller: Caller
-    name: str
-    spool_id: str | None
-    briefing: Briefing
-    news: asyncio.Event = field(default_factory=asyncio.Event)
-    refreshed: asyncio.Event = field(default_factory=asyncio.Event)
+_FEW_WORKERS, _MOST_REFRESHED = 8, 64
 
 
 class Links:
@@ -58,11 +54,12 @@ class Links:
         files: Files,
         settings: Settings,
         deployment: str,
-        assign: Callable[[State, Job], Assignment],
+        assign: Assign,
     ) -> None:
         self._writer, self._files, self._settings = writer, files, settings
         self._deployment, self._assign = deployment, assign
-        self._links: dict[str, _Link] = {}
+        self._own_deployments = files.note_deployment(deployment)
+        self._links: dict[str, Link] = {}
         self.first_worker = asyncio.Event()
         writer.on_turn = self._wake
 
@@ -71,20 +68,22 @@ class Links:
         with suppress(WebSocketDisconnect, ConnectionError):
             try:
                 if hello := await self._receive_hello(socket):
-                    await self._converse(self._admit(socket, hello), hello)
+                    await self._converse(await self._admit(socket, hello), hello)
             except Refused as refusal:
                 await socket.send_text(encode(Orders(refusal=str(refusal))))
                 await socket.close()
+            except ValidationError as error:  # Its text would list every fault.
+                log.info("A worker sent a message that is not a valid %s.", error.title)
             except (TimeoutError, StokerError, ValueError, RecursionError) as error:
                 log.info("A worker's connection ended: %.300r", error)
 
-    async def refresh_readings(self) -> None:
-        """An idle worker samples slowly, but someone who asks about GPUs means now."""
-        links = list(self._links.values())
+    async def refresh_readings(self, only: str | None = None) -> None:
+        """Asks workers to read their GPUs now, and waits a moment. Idle ones sample slowly."""
+        links = [link for name, link in self._links.items() if only in (None, name)]
+        if len(links) > _MOST_REFRESHED:  # Their reports, all at once, would hold up scheduling.
+            return
         for link in links:
-            link.briefing.refresh += 1
-            link.refreshed.clear()
-            link.news.set()
+            link.ask_for_readings()
         with suppress(TimeoutError):
             async with asyncio.timeout(_REFRESH_PATIENCE_S):
                 for link in links:
@@ -93,7 +92,7 @@ class Links:
     @contextmanager
     def asking(self, name: str, fetch: Fetch) -> Iterator[bool]:
         """Puts the fetch in a worker's next orders, and says whether it is connected."""
-        fetches = self._links[name].briefing.fetches if name in self._links else {}
+        fetches = self._links[name].tracker.fetches if name in self._links else {}
         fetches[fetch.id] = fetch
         self._wake([name])
         try:
@@ -102,14 +101,19 @@ class Links:
             del fetches[fetch.id]
 
     def _wake(self, names: Iterable[str] | None) -> None:
-        """In a large fleet, the others hear that jobs wait only when they next report."""
+        """Has orders sent to these workers, or to all.
+
+        In a small fleet all are always sent them.
+        """
         for name in self._links if names is None or len(self._links) <= _FEW_WORKERS else names:
             if link := self._links.get(name):
                 link.news.set()
 
     async def _receive_hello(self, socket: WebSocket) -> Report | None:
         message = await self._receive(socket)
-        fields = json.loads(message)
+        if socket.state.caller.role not in (Role.WORKER, Role.ADMIN):
+            raise Forbidden("It needs a worker's token, from: stoker token create NAME --worker")
+        fields = json.loads(message) if isinstance(message, str) else None
         version = fields.get("version") if isinstance(fields, dict) else None
         if version == VERSION and isinstance(message, str):
             return decode(Report, message)
@@ -119,24 +123,36 @@ class Links:
         await socket.close(CLOSE_WRONG_VERSION, reason)
         return None
 
-    def _admit(self, socket: WebSocket, hello: Report) -> _Link:
+    async def _admit(self, socket: WebSocket, hello: Report) -> Link:
         caller: Caller = socket.state.caller
         name = check_name(hello.name, "a worker")
-        if caller.role not in (Role.WORKER, Role.ADMIN):
-            raise Forbidden("It needs a worker's token, from: stoker token create NAME --worker")
-        workers.check_may_join(self._writer.glimpse, name, _owner(caller))
-        if name in self._links and self._links[name].spool_id != hello.machine.spool_id:
-            raise Refused(
-                f"Another worker named {name} is connected. Give this one another --name."
-            )
-        if hello.attempts and hello.deployment not in (None, self._deployment):
+        workers.check_may_join(self._writer.uncommitted_state, name, _owner(caller))
+        if hello.attempts and hello.deployment not in (None, *self._own_deployments):
             raise Refused(
                 "It still has jobs from another server. Let it report them there, or give it "
                 "another --name."
             )
+        await self._require_name_is_free(name, hello.machine)
+        if not hello.personal:
+            workers.check_is_no_copy(self._writer.uncommitted_state, name, hello.machine)
         known = {attempt.id for attempt in hello.attempts}
-        briefing = Briefing(name, known, self._settings.lost_after / 3)
-        return _Link(socket, caller, name, hello.machine.spool_id, briefing)
+        tracker = OrderTracker(name, known, self._settings.lost_after / 3)
+        return Link(socket, caller, name, hello.machine, bool(hello.personal), tracker)
+
+    async def _require_name_is_free(self, name: str, machine: Machine) -> None:
+        """Refuses a name whose holder still answers. Its connection may have outlasted a reset."""
+        asked = None
+        while (holder := self._links.get(name)) and holder is not asked:
+            if holder.machine.spool_id != machine.spool_id:
+                raise Refused(
+                    f"Another worker named {name} is connected. Give this one another --name."
+                )
+            if not holder.is_surely_replaced_by(machine) and await holder.answers():
+                raise Refused(
+                    f"Another worker named {name} is connected, and one's home is a copy of the "
+                    "other's. Give this one another --name."
+                )
+            asked = holder
 
     async def _receive(self, socket: WebSocket) -> str | bytes:
         async with asyncio.timeout(self._settings.lost_after):
@@ -144,77 +160,103 @@ class Links:
         if message["type"] == "websocket.disconnect":
             raise WebSocketDisconnect
         content: str | bytes = message.get("text") or message.get("bytes") or ""
+        text = content.encode() if isinstance(content, str) else content.partition(b"\n")[0]
+        JsonCounter(MAX_REPORT_KEYS).feed(text)  # A log's message has JSON on its first line.
         return content
 
-    async def _converse(self, link: _Link, hello: Report) -> None:
+    async def _converse(self, link: Link, hello: Report) -> None:
         name = link.name
         self._wake([name])  # so that an older connection ends
+        if name in self._links:
+            link.ousted_another_at = time.monotonic()
         self._links[name] = link
         try:
             try:
                 await self._writer.apply(partial(_connect, link, hello))
             finally:
                 self.first_worker.set()
-            if known := link.briefing.known - self._live_on(name):
-                link.briefing.stale += await self._writer.query(lambda r: r.ended_attempts(known))
+            live = self._live_on(name)
+            if others := [attempt for attempt in hello.attempts if attempt.id not in live]:
+                link.tracker.stale += await self._writer.query(partial(_given_up, others))
             log.info("The worker %s has connected.", name)
             await race(self._take_messages(link), self._send_orders(link))
         finally:
+            link.closed.set()
             if self._links.get(name) is link:
                 del self._links[name]
                 log.info("The worker %s is disconnected.", name)
                 await self._writer.apply(partial(self._disconnect, name))
 
     def _live_on(self, name: str) -> set[str]:
-        worker = self._writer.glimpse.workers.get(name)
-        return {job.live_attempt.id for job in worker.jobs.values()} if worker else set()
+        worker = self._writer.uncommitted_state.workers.get(name)
+        return {placement.id for _, placement in worker.placements()} if worker else set()
 
     def _disconnect(self, name: str, state: State) -> None:
         if name not in self._links:
             workers.disconnect(state, name)
 
-    async def _take_messages(self, link: _Link) -> None:
+    async def _take_messages(self, link: Link) -> None:
         while True:
             message = await self._receive(link.socket)
+            link.heard.set()
             if isinstance(message, bytes):
                 self._copy_log(link, message)
                 continue
             report = decode(Report, message)
+            if not link.is_personal:
+                await self._sync_logs(link, report)
             await self._writer.apply(partial(self._apply_report, link, report))
-            if report.refreshed == link.briefing.refresh:
+            if report.refreshed == link.tracker.refresh:
                 link.refreshed.set()
 
-    def _apply_report(self, link: _Link, report: Report, state: State) -> None:
+    def _apply_report(self, link: Link, report: Report, state: State) -> None:
         if self._is_current(link, state):
             workers.report(state, link.name, report.machine, report.attempts)
 
-    def _copy_log(self, link: _Link, message: bytes) -> None:
+    def _copy_log(self, link: Link, message: bytes) -> None:
         attempt_id, pieces = decode_log(message)
-        state = self._writer.glimpse
+        state = self._writer.uncommitted_state
         if not self._is_current(link, state):
             raise ConnectionError("the worker must connect again")
-        for job in state.workers[link.name].jobs.values():
-            if job.live_attempt.id == attempt_id:
-                with closing(self._open_log(job)) as copy:
-                    for piece in pieces:
-                        copy.write_at(piece.offset, piece.data, piece.stderr)
+        for folder in self._logs_on(state, link, {attempt_id}).values():
+            with closing(LogWriter.resume(str(folder), self._settings.log_limit)) as copy:
+                for piece in pieces:
+                    copy.write_at(piece.offset, piece.data, piece.stderr)
 
-    def _open_log(self, job: Job) -> LogWriter:
-        folder = self._files.log(job.id, job.live_attempt.number)
-        return LogWriter.resume(str(folder), self._settings.log_limit)
+    async def _sync_logs(self, link: Link, report: Report) -> None:
+        """Syncs ended attempts' logs, as the worker deletes its own once the end is committed."""
+        ended = {attempt.id for attempt in report.attempts if attempt.outcome}
+        for folder in self._logs_on(self._writer.uncommitted_state, link, ended).values():
+            await asyncio.to_thread(self._sync_log, folder)
 
-    async def _send_orders(self, link: _Link) -> None:
+    def _sync_log(self, folder: Path) -> None:
+        with closing(LogWriter.resume(str(folder), self._settings.log_limit)) as copy:
+            copy.sync()
+
+    def _logs_on(self, state: State, link: Link, ids: Container[str]) -> dict[str, Path]:
+        """The folders of those of the placements that are live on the worker, by id."""
+        worker = state.workers.get(link.name)
+        return {
+            placement.id: self._files.log(job.id, job.live_attempt.number, placement.rank)
+            for job, placement in (worker.placements() if worker else ())
+            if placement.id in ids
+        }
+
+    async def _send_orders(self, link: Link) -> None:
         while True:
-            async with self._writer.settled() as state:
+            async with self._writer.committed_state() as state:
                 if not self._is_current(link, state):
                     raise ConnectionError("the worker must connect again")
                 link.news.clear()
                 is_first, orders = (
-                    link.briefing.last is None,
-                    link.briefing.next_orders(state, self._assign),
+                    link.tracker.last is None,
+                    link.tracker.next_orders(state, self._assign),
                 )
+                for new in orders.new if orders else ():
+                    self._files.clear_attempt(new.job_id, new.number, new.rank)
                 if orders and is_first:
-                    offsets, queues = self._log_offsets(state, link), _queues_of(state, link)
+                    logs, queues = self._logs_on(state, link, orders.live), _queues_of(state, link)
+                    offsets = {name: end_of_log(folder) for name, folder in logs.items()}
                     orders = replace(
                         orders, deployment=self._deployment, log_offsets=offsets, queues=queues
                     )
@@ -222,18 +264,21 @@ class Links:
                 await link.socket.send_text(encode(orders))
             await link.news.wait()
 
-    def _log_offsets(self, state: State, link: _Link) -> dict[str, int]:
-        attempts = (job.live_attempt for job in state.workers[link.name].jobs.values())
-        return {one.id: end_of_log(self._files.log(one.job_id, one.number)) for one in attempts}
-
-    def _is_current(self, link: _Link, state: State) -> bool:
-        """Not after a new connection, a revoked token, or a failed commit that undid reports."""
+    def _is_current(self, link: Link, state: State) -> bool:
+        """Whether the link stands: not after a new one, a revoked token or a failed commit."""
         worker = state.workers.get(link.name)
         is_latest = self._links.get(link.name) is link and worker is not None and worker.connected
         return is_latest and is_current(state, link.caller)
 
 
-def _queues_of(state: State, link: _Link) -> tuple[str, ...]:
+def _given_up(reports: list[AttemptReport], reader: Reader) -> tuple[str, ...]:
+    """Those that the store has as ended."""
+    jobs = {job.id: job for job in reader.jobs(one.job_id for one in reports)}
+    known = (one for one in reports if one.may_be_of(jobs.get(one.job_id), time.time()))
+    return reader.ended_attempts(one.id for one in known)
+
+
+def _queues_of(state: State, link: Link) -> tuple[str, ...]:
     return tuple(state.queues[queue_id].name for queue_id in state.workers[link.name].listens)
 
 
@@ -241,11 +286,14 @@ def _owner(caller: Caller) -> str | None:
     return None if caller.is_admin else caller.name
 
 
-def _connect(link: _Link, hello: Report, state: State) -> None:
-    is_new = link.name not in state.workers
+def _connect(link: Link, hello: Report, state: State) -> None:
+    known = state.workers.get(link.name)
+    earlier = known.machine if known else None
     owner = _owner(link.caller)
-    link.briefing.stale = tuple(
+    link.tracker.stale = tuple(
         workers.connect(state, link.name, hello.machine, hello.attempts, owner)
     )
-    if is_new:
+    if earlier is None:
         audit(state, link.caller, "worker join", link.name)
+    elif link.is_personal and link.caller.is_admin:
+        hold_if_copied(state, earlier, hello.machine)

@@ -5,14 +5,17 @@ from dataclasses import dataclass, field, replace
 
 from stoker.engine.state import State
 from stoker.model.jobs import Job
-from stoker.protocol.worker import Assignment, Fetch, Orders
+from stoker.model.placements import Ability, Placement, Stop
+from stoker.protocol.worker import Assignment, Fetch, Orders, StopOrder
 from stoker.scheduling.wants import wants_on
 
-Assign = Callable[[State, Job], Assignment]
+_LEAST_NOTICE_S = 0.001  # A supervisor reads 0 as no deadline.
+
+Assign = Callable[[State, Job, Placement], Assignment]
 
 
 @dataclass(slots=True)
-class Briefing:
+class OrderTracker:
     name: str
     known: set[str]  # the attempts that the worker has, or has been sent
     report_every_s: float
@@ -20,14 +23,18 @@ class Briefing:
     fetches: dict[str, Fetch] = field(default_factory=dict)
     refresh: int = 0
     last: Orders | None = None
+    last_desired: list[Stop] = field(default_factory=list)  # Orders compare without deadlines.
 
     def next_orders(self, state: State, assign: Assign) -> Orders | None:
         """None if they would be as before. Otherwise they must be sent, or the connection end."""
         worker = state.workers[self.name]
-        jobs = sorted(worker.jobs.values(), key=lambda job: job.place)
+        placements = sorted(worker.placements(), key=lambda pair: pair[0].place)
+        stops = [_stop_order(one.id, one.stop, state.now) for _, one in placements if one.stop]
+        knows_causes = Ability.STOP_CAUSES in worker.machine.abilities
         orders = Orders(
-            live=tuple(job.live_attempt.id for job in jobs),
-            stop=(*self.stale, *(job.live_attempt.id for job in jobs if job.cancel_requested)),
+            live=tuple(placement.id for _, placement in placements),
+            stops=tuple(stops) if knows_causes else (),
+            stop=(*self.stale, *(order.id for order in stops if not knows_causes)),
             wants=wants_on(worker, state.plan),
             quarantined=tuple(g.index for g in worker.machine.gpus if g.uuid in worker.quarantine),
             jobs_waiting=bool(state.backlog),
@@ -37,8 +44,15 @@ class Briefing:
             ends_by=worker.lease.ends_by if worker.lease else None,
             now=state.now if worker.lease else None,
         )
-        if orders == self.last:
+        desired = [one.stop for _, one in placements if one.stop]
+        if orders == self.last and desired == self.last_desired:
             return None
-        new = tuple(assign(state, job) for job in jobs if job.live_attempt.id not in self.known)
-        self.last, self.known = orders, set(orders.live)
+        new = tuple(assign(state, job, one) for job, one in placements if one.id not in self.known)
+        self.last, self.last_desired, self.known = orders, desired, set(orders.live)
         return replace(orders, new=new) if new else orders
+
+
+def _stop_order(placement_id: str, stop: Stop, now: float) -> StopOrder:
+    """Its deadline travels as a duration, since the worker's clock may differ."""
+    within_s = None if stop.deadline is None else max(_LEAST_NOTICE_S, stop.deadline - now)
+    return StopOrder(id=placement_id, cause=stop.cause, within_s=within_s)

@@ -9,16 +9,18 @@ from stoker.supervisor import processes
 from stoker.supervisor.cgroups import Cgroup
 from stoker.supervisor.spool import MARKER, Launch, Spool, Started, container_of
 from stoker.supervisor.stager import remove_container
+from stoker.supervisor.stopping import Stop
 
 _POLL_S = 0.1
 
 
 async def end_orphans(spool: Spool, launch: Launch | None, started: Started | None) -> None:
-    """Returns only when none is left."""
+    """Ends the processes of a job whose supervisor died, and returns when none is left."""
     search = _Search(spool, started)
-    if pids := search.find():
-        processes.send_signal(pids, signal.SIGTERM)
-    kill_at = time.monotonic() + (launch["grace_s"] if launch else 0)
+    search.find()  # Before any has ended, since one may be known only by its parent.
+    grace_s = launch["grace_s"] if launch else 0
+    kill_at = time.monotonic() + grace_s
+    Stop(_Search(spool, started).find, grace_s).start()
     while pids := search.find():
         if time.monotonic() >= kill_at:
             processes.send_signal(pids, signal.SIGKILL)
@@ -30,7 +32,7 @@ async def end_orphans(spool: Spool, launch: Launch | None, started: Started | No
 
 
 class _Search:
-    """A process is the job's if it carries its marker, or is tied by birth or session to one."""
+    """Finds a job's processes: those with its marker, and their descendants and sessions."""
 
     def __init__(self, spool: Spool, started: Started | None) -> None:
         self._marker = os.fsencode(f"{MARKER}={spool.path}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from stoker.logs.signs import read_out_of_memory
-from stoker.model.jobs import Outcome
+from stoker.model.attempts import Outcome
 from stoker.model.reasons import Code, Reason
 from stoker.model.units import format_duration, format_size
 from stoker.model.words import printable
@@ -33,10 +33,13 @@ def outcome_of(record: Exit, launch: Launch, started: Started | None) -> Outcome
         return Outcome(reason=reason)
     if (status > 0 or status == -signal.SIGABRT) and not reason:
         reason = _out_of_vram(launch)
-    if status < 0:
-        return Outcome(reason=reason or _killed(-status), exit_code=128 - status, signal=-status)
-    failure = Reason(Code.EXIT_CODE, f"Exited with code {status}.") if status else None
-    return Outcome(reason=reason or failure, exit_code=status)
+    return Outcome(
+        reason=reason or _own_failure(status),
+        exit_code=status if status >= 0 else 128 - status,
+        signal=None if status >= 0 else -status,
+        left_running=tuple(map(printable, record.get("left_running", ()))) or None,
+        shut_down=(record["cause"] == "shutdown" and record.get("scope_stopped")) or None,
+    )
 
 
 def start_failed(cause: str, blame: Literal["job", "machine"] | None) -> Outcome:
@@ -44,8 +47,14 @@ def start_failed(cause: str, blame: Literal["job", "machine"] | None) -> Outcome
     return Outcome(reason=Reason(Code.START_FAILED, message), blame=blame)
 
 
+def _own_failure(status: int) -> Reason | None:
+    if status < 0:
+        return _killed(-status)
+    return Reason(Code.EXIT_CODE, f"Exited with code {status}.") if status else None
+
+
 def _imposed_reason(record: Exit, launch: Launch, started: Started | None) -> Reason | None:
-    """A job that was stopped did not succeed, whatever it exited with."""
+    """Why the job was stopped, if it was. It then failed, whatever it exited with."""
     match record["cause"]:
         case "time_limit":
             limit = format_duration(launch["time_limit_s"] or 0)
@@ -54,6 +63,8 @@ def _imposed_reason(record: Exit, launch: Launch, started: Started | None) -> Re
             )
         case "memory_limit":
             return _over_memory(record, launch, started)
+        case "shutdown" if record.get("scope_stopped"):
+            return Reason(Code.WORKER_LOST, "Was stopped by systemd, for a shutdown or a logout.")
         case "shutdown":
             return Reason(
                 Code.WORKER_LOST, "Was stopped: its supervisor got SIGTERM, as at a shutdown."
@@ -62,6 +73,8 @@ def _imposed_reason(record: Exit, launch: Launch, started: Started | None) -> Re
             return Reason(Code(cause), record.get("message") or f"Was stopped: {cause}.")
         case "machine_ending":
             return Reason(Code.WORKER_LOST, "Was stopped, as its machine was about to end.")
+        case "requeue":
+            return Reason(Code.REQUEUED, "Was stopped, to be queued again.")
         case "cancel":
             return Reason(Code.CANCELLED, "Was cancelled while it ran.")
     return None
@@ -73,11 +86,18 @@ def _out_of_vram(launch: Launch) -> Reason | None:
         return None
     booked = launch.get("vram_bytes")
     had = f"a booking of {format_size(booked)}" if booked else "whole cards"
-    advice = "Raise --vram" if booked else "Use a smaller batch, or a larger card (--min-vram)"
+    advice = "Use a smaller batch, or a larger card (--min-vram)."
+    if booked:
+        advice = f"Raise --vram, which must also hold the CUDA context.{in_force_for_vram(launch)}"
     # Everyone sees a reason, and only its owner the log, so nothing but a size is quoted.
-    size = re.search(r"allocate ([0-9.]{1,15} ?(?:[KMG]iB|bytes))", line)
+    size = re.search(r"allocate (?:request for )?([0-9.]{1,15} ?(?:[KMG]iB|bytes))", line)
     tried = f"\n  Tried to allocate {size[1]}." if size else ""
-    return Reason(Code.CUDA_OOM, f"Ran out of GPU memory, with {had}.{tried}\n{advice}.")
+    return Reason(Code.CUDA_OOM, f"Ran out of GPU memory, with {had}.{tried}\n{advice}")
+
+
+def in_force_for_vram(launch: Launch) -> str:
+    """A sentence to end a reason with, or nothing."""
+    return f" In force: {how}." if (how := launch.get("vram_enforcement")) else ""
 
 
 def _over_memory(record: Exit, launch: Launch, started: Started | None) -> Reason:

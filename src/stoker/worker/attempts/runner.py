@@ -1,22 +1,26 @@
 """The attempts on this machine: adopting, starting, stopping and forgetting them."""
 
 import asyncio
+import logging
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from stoker.errors import StokerError
+from stoker.errors import Refused, StokerError
 from stoker.logs.writer import LogWriter
 from stoker.model.reports import AttemptReport, Phase
 from stoker.protocol.worker import Assignment, Orders
 from stoker.supervisor.launching import StartFailed
+from stoker.supervisor.locks import lock_for_life
 from stoker.supervisor.spool import Launch, Spool
+from stoker.worker.attempts.remains import attempts_in
 from stoker.worker.attempts.runs import Run
 from stoker.worker.launch import calls
-from stoker.worker.launch.forks import ForkServer
 from stoker.worker.launch.launches import LaunchMaker
 from stoker.worker.link.transfers import Transfers
+
+log = logging.getLogger(__name__)
 
 _TIDY_S = 0.02
 _START_NEWS_S = 0.03  # A job that ends within this is reported once, and not twice.
@@ -33,13 +37,14 @@ class Runner:
         self.runs: dict[str, Run] = {}
         self._spool_folder, self._host, self._maker = spool_folder, maker.host, maker
         self._transfers, self._on_change = transfers, on_change
-        self._forks = ForkServer()
         self._awaiting_gpus: asyncio.Queue[tuple[list[str], list[Assignment]]] = asyncio.Queue()
         self._jobs_wait = False
 
     def adopt(self) -> None:
-        for attempt_id in sorted(os.listdir(self._spool_folder)):
-            self._add(attempt_id).adopt()
+        if not lock_for_life(self._spool_folder):
+            raise Refused(f"Another worker is using {self._spool_folder}. End that process first.")
+        for attempt_id in attempts_in(self._spool_folder):
+            self._add(attempt_id).adopt(self._maker.settings.log_limit)
         # The server offers these again, unless a reboot means that they may have run after all.
         for run in [run for run in self.runs.values() if run.phase is Phase.REFUSED]:
             self.runs.pop(run.id).discard()
@@ -51,13 +56,20 @@ class Runner:
             self._add(assignment.id)
         for attempt_id in self.runs.keys() & orders.stop:
             self.runs[attempt_id].stop("cancel")
+        for order in orders.stops:
+            if order.id in self.runs:
+                self.runs[order.id].obey(order)
         for assignment in new:
             if assignment.problem:
                 self.runs[assignment.id].fail(StartFailed(assignment.problem, "job"))
             elif _needs_files(assignment):
                 self._add_chore(self.runs[assignment.id], self._download(assignment))
         self._queue([one for one in new if not _needs_files(one)])
-        live = set(orders.live)
+        self.forget_all_but(orders.live)
+
+    def forget_all_but(self, listed: Iterable[str]) -> None:
+        """Forgets the attempts that are over, unless the server still lists them."""
+        live = set(listed)
         for run in [run for run in self.runs.values() if run.is_over and run.id not in live]:
             for chore in run.chores:
                 chore.cancel()
@@ -65,7 +77,7 @@ class Runner:
             asyncio.get_running_loop().call_later(_TIDY_S, self._discard, self.runs.pop(run.id))
 
     def reports(self, has_sent_log: Callable[[Run], bool]) -> tuple[AttemptReport, ...]:
-        """An end is held back until all that belongs to it is with the server."""
+        """Reports each attempt. An end is held back until its log and files are with the server."""
         return tuple(
             replace(run.report(), phase=Phase.RUNNING, outcome=None)
             if run.phase is Phase.ENDED and (run.chores or not has_sent_log(run))
@@ -79,7 +91,7 @@ class Runner:
         )
 
     async def start_gpu_jobs(self) -> None:
-        """The worker has the last word: the server chose from readings that may be seconds old."""
+        """Starts GPU jobs after a fresh reading, as the server's may be seconds old."""
         while True:
             uuids, batch = await self._awaiting_gpus.get()
             with self._host.noting_trouble():
@@ -89,11 +101,11 @@ class Runner:
                 if refusing:  # Otherwise it would overtake the job that was refused.
                     self._refuse(assignment)
                 else:
-                    refusing = not self._start(assignment)
+                    refusing = not await self._book_and_start(assignment)
 
     def _discard(self, run: Run) -> None:
         run.discard()
-        if (folder := self._maker.shelves.call(run.id)).exists():
+        if (folder := self._maker.storage.call(run.id)).exists():
             asyncio.get_running_loop().run_in_executor(None, calls.clear, folder)
 
     def _queue(self, assignments: list[Assignment]) -> None:
@@ -109,32 +121,51 @@ class Runner:
         run = self.runs[assignment.id]
         try:
             await self._transfers.get_files(assignment)
+            if _may_have_kept_files(assignment):
+                run.kept = await self._transfers.get_kept(assignment)
         except StokerError as error:
             if not run.is_over:
                 run.fail(StartFailed(f"its files cannot be had. {error}", "job"))
         except OSError as error:
             self._host.note_trouble(f"it cannot store a job's folder ({error.strerror})")
             run.refuse()
+        except Exception as error:  # Or the job would hold its GPUs as starting for ever.
+            log.exception("Job %s's files could not be fetched.", assignment.job_id)
+            if not run.is_over:
+                run.fail(StartFailed(f"its files cannot be had. {error!r}", "job"))
         else:
             self._queue([assignment])
+
+    async def _book_and_start(self, assignment: Assignment) -> bool:
+        """Books the GPUs and starts the attempt. False if it had to be refused."""
+        run, hold = self.runs.get(assignment.id), None
+        if run and not run.is_over:
+            what, uuids = f"job {assignment.job_id} ({assignment.spec.name})", assignment.gpu_uuids
+            with self._host.noting_trouble():
+                hold = await self._host.gpus.book(run.id, what, uuids, assignment.vram_bytes)
+        if run is None or run.is_over:  # It was cancelled on the way.
+            if hold:
+                hold.release()
+            return True
+        if hold is None:
+            run.refuse()
+            return False
+        run.hold = hold
+        return self._start(assignment)
 
     def _start(self, assignment: Assignment) -> bool:
         run = self.runs.get(assignment.id)
         if run is None or run.is_over:
             return True  # It was cancelled on the way.
-        gpus, uuids = self._host.gpus, assignment.gpu_uuids
         with self._host.noting_trouble():
-            what = f"job {assignment.job_id} ({assignment.spec.name})"
-            run.hold = (
-                gpus.book(assignment.id, what, uuids, assignment.vram_bytes) if uuids else None
-            )
-            if run.hold or not uuids:
-                others = [r.launch for r in self.runs.values() if r.launch and not r.is_over]
-                try:
-                    run.start(self._maker.make(assignment, run.spool, others), self._forks)
-                except StartFailed as failure:
-                    run.fail(failure)
-                return True
+            others = [r.launch for r in self.runs.values() if r.launch and not r.is_over]
+            self._host.forks.revive()
+            try:
+                launch = self._maker.make(assignment, run.spool, others, run.kept)
+                run.start(launch, self._host.forks)
+            except StartFailed as failure:
+                run.fail(failure)
+            return True
         run.refuse()
         return False
 
@@ -148,14 +179,14 @@ class Runner:
         return run
 
     async def _look_for_fault(self, launch: Launch) -> None:
-        """A failure is held back until its GPUs are read: it may be theirs, and not the job's."""
+        """Reads a failed job's GPUs before its end is reported, since the fault may be theirs."""
         with self._host.noting_trouble():
             await self._host.gpus.sample(launch["gpu_uuids"])
 
     async def _send_results(self, run: Run, launch: Launch) -> None:
         remarks = await self._transfers.put_return(run.id) if launch.get("is_call") else []
         if results := launch.get("results"):
-            remarks += await self._transfers.put_results(run.id, results)
+            remarks += await self._transfers.put_results(run.id, launch.get("job_key"), results)
         with closing(LogWriter.resume(launch["log_folder"], launch["log_limit"])) as log:
             for remark in remarks:
                 log.write_note(remark)
@@ -167,10 +198,9 @@ class Runner:
         chore.add_done_callback(lambda _: self._on_change())
 
     def _changed(self, run: Run) -> None:
-        if run.root:
-            self._host.gpus.supervisors[run.id] = run.root
-        else:
-            self._host.gpus.supervisors.pop(run.id, None)
+        self._tell_gpus_of(run)
+        if run.launch and not run.is_preparing:
+            self._note_restored(run.launch)
         if run.launch and run.phase is Phase.ENDED:
             self._wind_up(run, run.launch)
         elif run.launch and run.phase is Phase.REFUSED:
@@ -180,6 +210,22 @@ class Runner:
         else:
             self._on_change()
 
+    def _tell_gpus_of(self, run: Run) -> None:
+        gpus, launch = self._host.gpus, run.launch
+        if run.root is None:
+            gpus.supervisors.pop(run.id, None)
+            gpus.stop_keeping_booked(run.id)
+            return
+        gpus.supervisors[run.id] = run.root
+        if launch and launch["gpu_uuids"]:
+            what = run.hold.entry.what if run.hold else f"job {run.id.partition('.')[0]}"
+            gpus.keep_booked(run.id, what, launch["gpu_uuids"], launch.get("vram_bytes"), run.pids)
+
+    def _note_restored(self, launch: Launch) -> None:
+        staging = launch.get("staging")
+        if staging and (kept := staging.pop("kept", None)) and kept["archive"]:
+            self._transfers.note_restored(launch["job_key"], kept)
+
     def _announce_start(self, run: Run) -> None:
         if not run.is_over:
             self._on_change()
@@ -187,7 +233,7 @@ class Runner:
     def _wind_up(self, run: Run, launch: Launch) -> None:
         if launch["gpu_uuids"]:
             self._host.gpus.note_released(launch["gpu_uuids"])
-            self._host.gpus.turn.leave()
+            self._host.gpus.waiter.leave()
             if run.has_failed:
                 self._add_chore(run, self._look_for_fault(launch))
             elif self._jobs_wait:  # The next one needs a reading, which can be taken meanwhile.
@@ -200,4 +246,10 @@ class Runner:
 
 
 def _needs_files(assignment: Assignment) -> bool:
-    return bool(assignment.spec.workspace.digest or assignment.spec.call)
+    spec = assignment.spec
+    return bool(spec.workspace.digest or spec.call or _may_have_kept_files(assignment))
+
+
+def _may_have_kept_files(assignment: Assignment) -> bool:
+    """True even with no `--keep`, since a pool's machine sends all that a job wrote."""
+    return assignment.number > 1 and assignment.spec.workspace.kind != "path"

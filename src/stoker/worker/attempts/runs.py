@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import time
 from collections.abc import Callable
@@ -11,23 +12,28 @@ from pathlib import Path
 
 from stoker.devices.bookings import Hold
 from stoker.logs.signs import read_progress
+from stoker.model.attempts import Outcome
 from stoker.model.codec import decode, encode
-from stoker.model.jobs import Outcome
+from stoker.model.placements import Ability, StopCause
 from stoker.model.reports import AttemptReport, Phase
 from stoker.model.usage import Usage
+from stoker.protocol.worker import StopOrder
 from stoker.supervisor.launching import StartFailed
 from stoker.supervisor.spool import (
     NEWS_STOPPING,
     Cause,
     Exit,
+    Kept,
     Launch,
     Prepared,
     Spool,
     Started,
     container_of,
 )
+from stoker.worker.attempts import remains
 from stoker.worker.attempts.orphans import end_orphans
 from stoker.worker.attempts.outcomes import LOST, outcome_of, start_failed
+from stoker.worker.attempts.timing import Timing, seconds_since
 from stoker.worker.launch.forks import ForkServer
 from stoker.worker.monitoring.meter import Meter, Totals
 
@@ -40,6 +46,7 @@ class Run:
         self.phase = Phase.STARTING
         self.spool = spool
         self.launch: Launch | None = None
+        self.kept: Kept | None = None  # from its download until its launch
         self.meter = Meter(Totals(), time.monotonic())
         self.warned_of_idleness = False
         self.chores: set[asyncio.Task[None]] = set()  # Its end is not reported until they are done.
@@ -47,9 +54,11 @@ class Run:
         self._on_change = on_change
         self.hold: Hold | None = None  # released when the run is over
         self._pulse: int | None = None
-        self._stops_sent: set[Cause] = set()
+        self._control: int | None = None  # kept open, in case that the spool is deleted
+        self._job_key: str | None = None
+        self._stops_sent: dict[Cause, float] = {}  # with the monotonic deadline of each
         self._started: Started | None = None
-        self._ended_at: float | None = None
+        self._timing = Timing()
         self._outcome: Outcome | None = None
         self._final_usage: Usage | None = None
         self._saved: tuple[object, float] = (None, 0.0)  # the peaks, and when
@@ -71,6 +80,11 @@ class Run:
         return self.supervisor and (container or self.supervisor)
 
     @property
+    def pids(self) -> tuple[int, ...]:
+        """Those that its booking names."""
+        return tuple(pid for pid in {self.supervisor, self.root} if pid)
+
+    @property
     def is_preparing(self) -> bool:
         """Whether its own command has yet to start."""
         ran = self._outcome is not None and self._outcome.exit_code == 0
@@ -81,30 +95,40 @@ class Run:
         return bool(self._outcome and self._outcome.reason)
 
     def start(self, launch: Launch, forks: ForkServer) -> None:
-        """If this raises, nothing was started: call `refuse`."""
+        """Hands the attempt to a supervisor. If this raises, nothing was started: call `refuse`."""
         self.spool.create(launch)
         # Opened for both reading and writing, a FIFO never blocks the supervisor or breaks on it.
         pipes = [os.open(path, os.O_RDWR) for path in (self.spool.pulse, self.spool.control)]
         try:
-            self._follow_pulse()
-            forks.supervise(self.spool, pipes + ([self.hold.descriptor] if self.hold else []))
+            self._open_pipes(self.spool.pulse, self.spool.control)
+            forks.supervise(self.spool, pipes + (self.hold.descriptors if self.hold else []))
         finally:
             for pipe in pipes:
                 os.close(pipe)
-        self.launch = launch
+        self.launch, self._job_key = launch, launch.get("job_key")
 
-    def adopt(self) -> None:
+    def adopt(self, log_limit: int) -> None:
         """Take over from an earlier worker."""
-        self.launch = self.spool.read_launch()
-        with suppress(OSError, ValueError):
-            self.meter.totals = decode(Totals, Path(self.spool.totals).read_text())
-        if started := self.spool.read_started():
-            record = self.spool.read_exit()
-            until = record["at"] if record else time.time()
-            self.meter.note_gap(until - (self.meter.totals.saved_at or started["at"]))
-        try:
-            self._follow_pulse()
-        except FileNotFoundError:
+        spool = self.spool
+        self.launch = spool.read_launch()
+        self._job_key = self.launch.get("job_key") if self.launch else None
+        if self.launch is None and spool.is_claimed():
+            self.launch = remains.stand_in_launch(spool, log_limit)
+        self._adopt_totals()
+        if remains.is_copy(spool, self.launch) and not spool.read_exit():
+            self.launch, self._outcome = None, remains.LEFT_TO_THE_ORIGINAL
+            self._end(Phase.ENDED)
+            return
+        if self.launch:
+            remains.follow_move(spool, self.launch)
+        pulse, control = (
+            remains.pipe_of_supervisor(spool.read_started(), path) or path
+            for path in (spool.pulse, spool.control)
+        )
+        if Path(pulse).is_fifo():
+            with suppress(FileNotFoundError):  # It has ended just now.
+                self._open_pipes(pulse, control)
+        if self._pulse is None:
             self._supervisor_gone()
         else:
             self._read_pulse()
@@ -116,24 +140,33 @@ class Run:
     def refuse(self) -> None:
         self._end(Phase.REFUSED)
 
+    def obey(self, order: StopOrder) -> None:
+        """Passes a stop on. A cause that the supervisor may not know goes as a cancel."""
+        abilities = self._started.get("abilities", ()) if self._started else tuple(Ability)
+        is_known = order.cause == StopCause.REQUEUE and Ability.STOP_CAUSES in abilities
+        self.stop("requeue" if is_known else "cancel", within_s=order.within_s)
+
     def stop(self, cause: Cause, message: str | None = None, within_s: float | None = None) -> None:
-        if self.is_over or cause in self._stops_sent:
-            return
+        deadline = time.monotonic() + (math.inf if within_s is None else within_s)
+        if self.is_over or (cause in self._stops_sent and deadline + 1 >= self._stops_sent[cause]):
+            return  # A repeated order differs only by the time that it took to come.
         if self._pulse is None and self._cleanup is None:
             self.refuse()  # It was not handed to a supervisor yet.
             return
-        self._stops_sent.add(cause)
+        self._stops_sent[cause] = deadline
         self._tell_supervisor({"stop": cause, "message": message, "within_s": within_s})
 
     def warn(self, text: str) -> None:
-        """In the job's own log."""
+        """Writes a note in the job's own log."""
         self._tell_supervisor({"note": text})
 
     def save_totals(self) -> None:
-        """At each new VRAM peak, which later jobs are sized by, and otherwise now and then."""
+        """Saves the measurements at each new VRAM peak, which sizes later jobs, and at times."""
         peaks, now = dict(self.meter.totals.vram_peaks), time.monotonic()
         if peaks != self._saved[0] or now > self._saved[1] + _SAVE_TOTALS_S:
-            self._saved, self.meter.totals.saved_at = (peaks, now), time.time()
+            self._saved = peaks, now
+            # As the date stood when it started, so that only a duration separates the two.
+            self.meter.totals.saved_at = self._started and self._started["at"] + self._timing.ran_s
             with suppress(OSError):
                 Path(self.spool.totals).write_text(encode(self.meter.totals))
 
@@ -141,12 +174,16 @@ class Run:
         self.spool.remove()
 
     def report(self) -> AttemptReport:
-        started, now = self._started, time.time()
+        started, timing = self._started, self._timing
         return AttemptReport(
             id=self.id,
             phase=self.phase,
-            started_ago_s=max(0.0, now - started["at"]) if started else None,
-            ended_ago_s=max(0.0, now - self._ended_at) if self._ended_at else None,
+            started_ago_s=seconds_since(timing.started),
+            ended_ago_s=seconds_since(timing.ended),
+            steady=timing.is_steady or None,
+            job_key=self._job_key,
+            gpu_uuids=tuple(self.launch["gpu_uuids"]) if self.launch else None,
+            vram_bytes=self.launch.get("vram_bytes") if self.launch else None,
             preparing=self.is_preparing,
             pid=started["pid"] if started else None,
             enforcement=started["enforcement"] if started else None,
@@ -155,21 +192,30 @@ class Run:
             load=None if self.is_over else self.meter.load,
         )
 
+    def _adopt_totals(self) -> None:
+        with suppress(OSError, ValueError):
+            self.meter.totals = decode(Totals, Path(self.spool.totals).read_text())
+        if started := self.spool.read_started():
+            measured_s = (self.meter.totals.saved_at or started["at"]) - started["at"]
+            self.meter.note_gap(Timing.of(started, self.spool.read_exit()).ran_s - measured_s)
+
     def _tell_supervisor(self, order: dict[str, object]) -> None:
-        with suppress(OSError):  # No one is listening: it has just ended.
-            control = os.open(self.spool.control, os.O_WRONLY | os.O_NONBLOCK)
-            with open(control, "wb", buffering=0) as pipe:
-                pipe.write(json.dumps(order).encode() + b"\n")
+        if self._control is not None:
+            with suppress(OSError):
+                os.write(self._control, json.dumps(order).encode() + b"\n")
 
-    def _follow_pulse(self) -> None:
-        self._pulse = os.open(self.spool.pulse, os.O_RDONLY | os.O_NONBLOCK)
+    def _open_pipes(self, pulse: str, control: str) -> None:
+        self._pulse = os.open(pulse, os.O_RDONLY | os.O_NONBLOCK)
         asyncio.get_running_loop().add_reader(self._pulse, self._read_pulse)
+        self._control = os.open(control, os.O_RDWR | os.O_NONBLOCK)
 
-    def _drop_pulse(self) -> None:
+    def _close_pipes(self) -> None:
         if self._pulse is not None:
             asyncio.get_running_loop().remove_reader(self._pulse)
             os.close(self._pulse)
-            self._pulse = None
+        if self._control is not None:
+            os.close(self._control)
+        self._pulse = self._control = None
 
     def _read_pulse(self) -> None:
         assert self._pulse is not None
@@ -188,32 +234,34 @@ class Run:
             self._supervisor_gone()
 
     def _read_records(self) -> None:
-        self._started = self._started or self.spool.read_started()
+        if self._started is None:
+            self._started = self.spool.read_started()
+            self._timing = Timing.of(self._started, None)
         if self.is_preparing:
             self._prepared = self.spool.read_prepared()
 
     def _supervisor_gone(self) -> None:
-        self._drop_pulse()
+        self._close_pipes()
         self._read_records()
         record = self.spool.read_exit()
         if record and self.launch:
-            self._ended_at = record["at"]
+            self._timing = Timing.of(self._started, record)
             self._outcome = outcome_of(record, self.launch, self._started)
             usage = replace(self.meter.usage(), ended_unwatched=not self.meter.samples)
             self._final_usage = _sum_up(usage, record, self.launch)
             self._end(Phase.ENDED)
-        elif self.spool.is_claimed():
+        elif self._started or self.spool.is_claimed() or not os.path.isdir(self.spool.path):
             self._cleanup = asyncio.create_task(self._give_up_as_lost())
         else:
             self.refuse()
 
     async def _give_up_as_lost(self) -> None:
         await end_orphans(self.spool, self.launch, self._started)
-        self._outcome = LOST
+        self._outcome = remains.RECORD_LOST if remains.has_lost_its_record(self.spool) else LOST
         self._end(Phase.ENDED)
 
     def _end(self, phase: Phase) -> None:
-        self._drop_pulse()
+        self._close_pipes()
         if self.hold:
             self.hold.release()
             self.hold = None

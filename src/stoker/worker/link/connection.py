@@ -27,7 +27,7 @@ _MISMATCH_PAUSE_S = 60
 async def stay_connected(
     membership: Membership, converse: Callable[[ClientConnection], Awaitable[None]]
 ) -> NoReturn:
-    """Raises `Refused` where trying again cannot help."""
+    """Connects again after each break. Raises `Refused` where trying again cannot help."""
     pause = _QUICKEST_REDIAL_S
     complained: set[str] = set()
     for address in itertools.cycle(membership.addresses):

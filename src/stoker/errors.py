@@ -21,6 +21,10 @@ class Unreachable(StokerError):
     """The server is not listening, or the connection to it broke."""
 
 
+class ServerFrozen(Unreachable):
+    """The server takes connections, but has long answered none."""
+
+
 class TimedOut(StokerError):
     """The caller's own time-out ran out."""
 
@@ -41,6 +45,14 @@ class Forbidden(Refused):
 
 class TooLarge(Refused):
     """The request is over a stated limit."""
+
+
+class TooMany(Refused):
+    """The caller has used up an allowance. Trying again after `retry_after_s` may work."""
+
+    def __init__(self, message: str, retry_after_s: int = 60) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
 
 
 class NeedsSnapshot(Refused):

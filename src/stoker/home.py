@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from stoker.errors import Refused
+from stoker.systems import IS_LINUX, require_linux
 
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "wekafs")
 _NETWORK_FUSE = ("fuse.sshfs", "fuse.glusterfs", "fuse.ceph", "fuse.juicefs", "fuse.mfs", "9p")
@@ -58,6 +59,7 @@ class Home:
 
     def socket_address(self) -> str:
         """A path to the socket that is short enough to bind, however deep the home is."""
+        require_linux("Running jobs on this computer")
         if len(os.fsencode(self.socket)) <= _MAX_SOCKET_PATH:
             return self.socket
         if self._run_fd is None:
@@ -82,6 +84,8 @@ def _default_root() -> str:
 
 
 def is_on_network(path: str, mounts: str = "/proc/self/mounts") -> bool:
+    if not IS_LINUX:  # Such a home holds only a login, which hosts may well share.
+        return False
     real = os.fsencode(os.path.realpath(path)) + b"/"
     deepest, kind = b"", ""
     with open(mounts, "rb") as table:

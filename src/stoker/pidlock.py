@@ -4,7 +4,9 @@ import fcntl
 import os
 import struct
 
-_FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
+from stoker.systems import IS_LINUX
+
+_FLOCK = struct.Struct("hhqqi4x")  # Linux's layout: type, whence, start, length, pid
 
 
 class PidLock:
@@ -26,6 +28,8 @@ class PidLock:
 
 def holder(path: str) -> int | None:
     """0 for a holder in another PID namespace."""
+    if not IS_LINUX:  # No daemon runs there.
+        return None
     try:
         with open(path, "rb") as file:
             answer = fcntl.fcntl(file, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))

@@ -1,7 +1,6 @@
 """Starting, finding and stopping the personal daemon."""
 
 import os
-import pwd
 import sqlite3
 import stat
 from contextlib import closing
@@ -9,7 +8,6 @@ from pathlib import Path
 
 import psutil
 
-from stoker.client.launcher import own_scope
 from tests.support.box import STOKER, until
 from tests.support.rig import is_alive
 
@@ -125,18 +123,3 @@ def test_a_configured_server_is_never_replaced_by_a_new_daemon(box):
     failure = box.stoker("submit", "true", env={"STOKER_SERVER": "http://127.0.0.1:9"}, code=1)
     assert "STOKER_SERVER" in failure.stderr
     assert not Path(box.home.root).exists()
-
-
-def test_a_lingering_user_gets_a_systemd_scope(box, tmp_path, monkeypatch):
-    """Against a stand-in for systemd-run."""
-    runner = tmp_path / "systemd-run"
-    runner.write_text("#!/bin/sh\nexit $RESULT\n")
-    runner.chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("RESULT", "0")
-    assert own_scope(box.home, linger=tmp_path) == []
-
-    (tmp_path / pwd.getpwuid(os.geteuid()).pw_name).touch()
-    assert own_scope(box.home, linger=tmp_path)[:3] == ["systemd-run", "--user", "--scope"]
-    monkeypatch.setenv("RESULT", "1")
-    assert own_scope(box.home, linger=tmp_path) == []

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.box import until
 from tests.support.components import Postgres, free_port, public_folder
+from tests.support.preloads import preloading
 
 
 @pytest.mark.parametrize(
@@ -85,9 +86,25 @@ def test_a_backup_of_a_busy_server_restores_jobs_logs_tokens_secrets_and_code(
     restored.stoker("restore", backup)
     team.run(restored, "server", "--port", team.port).wait_to_say("Listening")
     ada.stoker("release", held)
-    ada.stoker("wait", f"1-{held + 60}")
+    ada.stoker("wait", f"1-{held + 60}", code=None)
+    for job in (ada.api.get(f"/jobs/{number}") for number in range(1, held + 61)):
+        if job["state"] != "succeeded":  # It ran during the backup, and ended before the restore.
+            assert (job["reason"]["code"], bool(job["started_at"])) == ("worker_lost", True)
     assert [ada.logs(job) for job in (1, held)] == ["logged\n", "sent 9\n"]
     assert (Path(restored.home.root) / "kept/1").exists()
+
+
+def test_a_jobs_end_waits_for_its_log_to_reach_the_disk_and_nothing_else_does(make_team, tmp_path):
+    stall = tmp_path / "stall"
+    team = make_team(env=preloading("slow_disk.c", tmp_path) | {"TEST_STALL": str(stall)})
+    team.worker("a")
+    ada = team.user("ada")
+    job = ada.submit("echo last words")
+    until(stall.exists)
+    ada.submit("--hold", "true")
+    assert ada.job(job)["ended_at"] is None
+    stall.unlink()
+    assert (ada.finished(job)["state"], ada.logs(job)) == ("succeeded", "last words\n")
 
 
 def test_old_logs_snapshots_and_jobs_expire_but_not_what_a_waiting_job_needs(make_team):

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 _START_PATIENCE_S = 10
+_SERVICE_PATIENCE_S = 15
+_SERVICE_UNIT = "/etc/systemd/system/multi-user.target.wants/stoker-server.service"
 
 
 def connect(note: Callable[[str], None] = lambda _: None) -> Connection:
@@ -43,7 +45,7 @@ def find_team(home: Home, note: Callable[[str], None] = lambda _: None) -> TeamC
         if not _wait_while_starting(home):
             advice = "It is running, so it may be standing by. Use the server that leads."
         return TeamConnection([Address(f"unix:{home.socket_address()}")], token, note, advice)
-    if not environ.get("STOKER_HOME") and os.path.exists(system_socket()):
+    if not environ.get("STOKER_HOME") and _has_service(note):
         advice = "It is this machine's service. An administrator can: systemctl start stoker-server"
         return TeamConnection([Address(f"unix:{system_socket()}")], token, note, advice)
     return None
@@ -57,6 +59,30 @@ def read_login(home: Home) -> dict[str, str]:
             return {name: str(value) for name, value in json.load(file).items() if value}
     except (ValueError, AttributeError):
         raise Refused(f"{home.login} is damaged. Run `stoker logout`, then log in again.") from None
+
+
+def _has_service(note: Callable[[str], None]) -> bool:
+    """A service that is enabled counts before its socket exists, as it does just after a boot."""
+    if os.path.exists(system_socket()):
+        return True
+    if "STOKER_SYSTEM_SOCKET" in os.environ or not _is_service_enabled():
+        return False
+    note("Waiting for this machine's Stoker service to start.")
+    began, folder = time.monotonic(), os.path.dirname(system_socket())
+    while not os.path.exists(system_socket()):
+        is_starting = os.path.isdir(folder)  # systemd makes it just before.
+        if time.monotonic() - began > _SERVICE_PATIENCE_S * (6 if is_starting else 1):
+            break
+        time.sleep(0.1)
+    return True
+
+
+def _is_service_enabled() -> bool:
+    try:
+        with open(_SERVICE_UNIT, "rb") as unit:
+            return any(line.startswith(b"ExecStart=") and b"--system" in line for line in unit)
+    except OSError:
+        return False
 
 
 def _wait_while_starting(home: Home) -> bool:

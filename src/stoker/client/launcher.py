@@ -2,31 +2,30 @@
 
 import fcntl
 import os
-import pwd
-import shutil
 import signal
 import subprocess
-import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from stoker import systemd
 from stoker.client.addresses import connect_unix
 from stoker.errors import Refused, StokerError, Unreachable
 from stoker.home import Home
+from stoker.interpreter import own_command
 from stoker.pidlock import holder
 
 _POLL_S = 0.02
 _PATIENCE_S = 30.0
 _TERM_PATIENCE_S = 5.0
-_SCOPE = ["systemd-run", "--user", "--scope", "--quiet", "--collect", "-p", "Delegate=yes"]
 
 
-def start(home: Home, unless_stopped: bool = False) -> bool:
+def start(home: Home, unless_stopped: bool = False, on_demand: bool = True) -> bool:
     """Returns with the daemon listening, or False if it is for someone else to start it.
 
     Any number of commands may call this at once: the first starts it, and the rest find it started.
+    A daemon that is not started `on_demand` keeps all jobs to this process's cores and priority.
     """
     home.create()
     inside_job = _is_inside_a_job_of(home)
@@ -34,16 +33,8 @@ def start(home: Home, unless_stopped: bool = False) -> bool:
         if (unless_stopped or inside_job) and os.path.exists(home.stop_marker):
             return False
         Path(home.stop_marker).unlink(missing_ok=True)
-        deadline = time.monotonic() + _PATIENCE_S
-        while not (inside_job or is_listening(home)):
-            if time.monotonic() > deadline:
-                raise Unreachable(
-                    f"The daemon in {home.root} does not listen. End it with `stoker daemon stop`."
-                )
-            if holder(home.server_lock) is None:
-                _spawn(home)
-            else:
-                time.sleep(_POLL_S)
+        if not inside_job:
+            _start(home, on_demand, os.environ)
     return not inside_job or is_listening(home)
 
 
@@ -53,19 +44,50 @@ def stop(home: Home) -> bool:
         return False
     home.check_owner()
     with _alone(home):
-        Path(home.stop_marker).touch()  # First, or the server and worker would revive each other.
-        found, began = False, time.monotonic()
-        # A dying server lets go of its lock before its socket, which the next command would find.
-        while (pids := running_pids(home)) or (found and is_listening(home)):
-            found, waited = True, time.monotonic() - began
-            if waited > _PATIENCE_S:
-                raise StokerError(
-                    f"The daemon's processes {pids} cannot be ended, even by SIGKILL."
-                )
-            for pid in pids:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGTERM if waited < _TERM_PATIENCE_S else signal.SIGKILL)
+        return _stop(home)
+
+
+def restart_if_nicer(home: Home, niceness_file: str) -> None:
+    """No process can undo `nice`, so the daemon is replaced by one with the same variables."""
+    home.check_owner()
+    with _alone(home):
+        try:
+            is_nicer = int(Path(niceness_file).read_text()) > os.getpriority(os.PRIO_PROCESS, 0)
+            its_own = Path(f"/proc/{holder(home.server_lock)}/environ").read_bytes()
+        except (OSError, ValueError):
+            return
+        if is_nicer and "STOKER_SPOOL" not in os.environ and not systemd.is_in_batch_job():
+            pairs = (os.fsdecode(pair).partition("=") for pair in its_own.split(b"\0"))
+            _stop(home)
+            Path(home.stop_marker).unlink()
+            _start(home, True, {name: value for name, _, value in pairs if name})
+
+
+def _start(home: Home, on_demand: bool, variables: Mapping[str, str]) -> None:
+    deadline = time.monotonic() + _PATIENCE_S
+    while not is_listening(home):
+        if time.monotonic() > deadline:
+            raise Unreachable(
+                f"The daemon in {home.root} does not listen. End it with `stoker daemon stop`."
+            )
+        if holder(home.server_lock) is None:
+            _spawn(home, on_demand, variables)
+        else:
             time.sleep(_POLL_S)
+
+
+def _stop(home: Home) -> bool:
+    Path(home.stop_marker).touch()  # First, or the server and worker would revive each other.
+    found, began = False, time.monotonic()
+    # A dying server lets go of its lock before its socket, which the next command would find.
+    while (pids := running_pids(home)) or (found and is_listening(home)):
+        found, waited = True, time.monotonic() - began
+        if waited > _PATIENCE_S:
+            raise StokerError(f"The daemon's processes {pids} cannot be ended, even by SIGKILL.")
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM if waited < _TERM_PATIENCE_S else signal.SIGKILL)
+        time.sleep(_POLL_S)
     return found
 
 
@@ -88,10 +110,12 @@ def _is_inside_a_job_of(home: Home) -> bool:
     return bool(spool) and os.path.realpath(spool) == os.path.realpath(home.spool)
 
 
-def _spawn(home: Home) -> None:
+def _spawn(home: Home, on_demand: bool, variables: Mapping[str, str]) -> None:
     """The daemon closes stderr once it listens, or says there why it cannot."""
+    started_by = "on-demand" if on_demand else "asked"
     done = subprocess.run(
-        [*own_scope(home), sys.executable, "-P", "-m", "stoker.daemon", "server", home.root],
+        [*_own_scope(home), *own_command("stoker.daemon", "server", home.root, started_by)],
+        env=variables,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
@@ -104,20 +128,14 @@ def _spawn(home: Home) -> None:
         raise kind(message or f"The daemon died as it started. Its log is {home.daemon_log}.")
 
 
-def own_scope(home: Home, linger: Path = Path("/var/lib/systemd/linger")) -> list[str]:
+def _own_scope(home: Home) -> list[str]:
     """`setsid` does not leave a login's cgroup, which systemd may kill at logout.
 
-    A scope of its own does, and gives the daemon a cgroup to limit jobs in. It is safe only for a
-    user who lingers: otherwise the scope itself ends at logout.
+    A scope does. It is safe only for a user who lingers: otherwise it ends at logout itself.
     """
-    if holder(home.worker_lock) or not shutil.which(_SCOPE[0]):
+    if holder(home.worker_lock) or not systemd.lingers(os.geteuid()):
         return []
-    try:
-        lingers = (linger / pwd.getpwuid(os.geteuid()).pw_name).exists()
-        works = lingers and subprocess.run([*_SCOPE, "true"], capture_output=True, timeout=10)
-    except (KeyError, OSError, subprocess.TimeoutExpired):
-        return []
-    return _SCOPE if works and works.returncode == 0 else []
+    return systemd.scope_command("--description=Stoker's daemon", for_user=True)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from stoker.client.addresses import connect_unix
+from stoker.client.addresses import Address
 from stoker.client.connection import PAUSE_S, TRIES, Connection
 from stoker.client.http import Exchange
 from stoker.errors import Refused, TimedOut, Unreachable
@@ -16,16 +16,24 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 
+def niceness_file(home: Home) -> str:
+    """It exists while the daemon is stuck with the niceness of the command that started it."""
+    return os.path.join(home.run, "niceness")
+
+
 class PersonalConnection(Connection):
     def __init__(self, home: Home, note: Callable[[str], None] = lambda _: None) -> None:
         super().__init__(note)
         self.home = home
 
     def open(self) -> Exchange:
+        if not self.has_connected and os.path.exists(niceness_file(self.home)):
+            self._replace_a_nicer_daemon()
         for _ in range(TRIES):
             try:
                 self.home.check_owner()
-                exchange = Exchange(connect_unix(self.home.socket_address()))
+                self.address = Address(f"unix:{self.home.socket_address()}")
+                exchange = Exchange(self.address.connect())
             except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
                 self._bring_daemon_back()
             except OSError as error:
@@ -37,6 +45,11 @@ class PersonalConnection(Connection):
                 self.has_connected = True
                 return exchange
         raise Unreachable(f"The daemon keeps dying. Its log is {self.home.daemon_log}.")
+
+    def _replace_a_nicer_daemon(self) -> None:
+        from stoker.client import launcher
+
+        launcher.restart_if_nicer(self.home, niceness_file(self.home))
 
     def _bring_daemon_back(self) -> None:
         """A new command starts the daemon, but one that is under way must not undo a `stop`."""

@@ -1,12 +1,17 @@
-"""`python -m stoker.daemon server|worker|tenant HOME`. Each imports only what it needs."""
+"""`python -m stoker.daemon server|worker|tenant HOME [on-demand|asked]`.
+
+Each role imports only what it needs.
+"""
 
 import sys
 
 from stoker.home import Home
+from stoker.interpreter import put_python_path_last
 from stoker.supervisor.processes import set_name
 
 if __name__ == "__main__":
-    role, root = sys.argv[1:]
+    put_python_path_last()
+    role, root = sys.argv[1:3]
     if role == "server":
         from stoker.daemon.server import main
     elif role == "tenant":

@@ -4,11 +4,13 @@ import json
 import os
 import re
 import socket
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from stoker.errors import Refused
 from stoker.home import Home
+from stoker.model.access import check_name
 from stoker.textfiles import read_user_text, write_atomically
 from stoker.worker.options import WorkerOptions
 
@@ -26,7 +28,7 @@ def load_options(home: Home) -> WorkerOptions:
             memory_bytes=None if memory is None else int(memory),
             simulate_gpus=int(data["simulate_gpus"]),
         )
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+    except (Refused, ValueError, TypeError, KeyError, OverflowError, RecursionError):
         raise Refused(f"{path} is damaged. Replace it with: stoker daemon start --reset") from None
 
 
@@ -37,9 +39,8 @@ def save_options(home: Home, options: WorkerOptions) -> None:
 def worker_name(home: Home) -> str:
     """The host's name when the home was new. A renamed host is still the same worker."""
     path = Path(home.worker_name)
-    if not path.exists():
-        name = (
-            re.sub(r"[^\w-]", "", socket.gethostname().partition(".")[0]).strip("-") or "localhost"
-        )
-        write_atomically(path, f"{name}\n")
-    return path.read_text().strip()
+    with suppress(Refused):  # It is missing or damaged.
+        return check_name(read_user_text(path).strip(), "a worker")
+    name = re.sub(r"[^\w-]", "", socket.gethostname().partition(".")[0]).strip("-") or "localhost"
+    write_atomically(path, f"{name}\n")
+    return name

@@ -16,6 +16,7 @@ from typing import NoReturn
 
 from stoker.errors import Refused, StokerError
 from stoker.home import Home
+from stoker.interpreter import missing_installation, own_command
 from stoker.pidlock import PidLock, holder
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ def ease_the_collector() -> None:
 
 
 def raise_file_limit() -> None:
-    """A worker does so after its fork server has started, so that jobs keep the limit they had."""
+    """A worker does so after its fork server has started, so that jobs keep the usual one."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
@@ -88,7 +89,7 @@ def listen_on(path: str, address: str | None = None) -> socket.socket:
 
 def spawn(home: Home, role: str) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "stoker.daemon", role, home.root],
+        own_command("stoker.daemon", role, home.root),
         stdin=subprocess.DEVNULL,
         start_new_session=True,
     )
@@ -105,10 +106,20 @@ async def keep_partner(
         if holder(its_lock) is not None or starting or os.path.exists(home.stop_marker):
             missed, patience = 0, max(2, patience - 1)
         elif (missed := missed + 1) >= patience and own_lock.is_in_place():
-            log.warning("The %s is gone. Starting another.", role)
-            with suppress(OSError):
-                child = spawn(home, role)
+            child = _revive(home, role)
             missed, patience = 0, min(patience + 2, _MOST_CHECKS_BETWEEN_REVIVALS)
+
+
+def _revive(home: Home, role: str) -> subprocess.Popen[bytes] | None:
+    problem: object = missing_installation()
+    if problem is None:
+        log.warning("The %s is gone. Starting another.", role)
+        try:
+            return spawn(home, role)
+        except OSError as error:
+            problem = error
+    log.error("The %s is gone, and another cannot be started. %s", role, problem)
+    return None
 
 
 def run_until_one_ends(*jobs: Callable[[], Coroutine[None, None, None]]) -> NoReturn:
@@ -122,7 +133,8 @@ def run_until_one_ends(*jobs: Callable[[], Coroutine[None, None, None]]) -> NoRe
             print(f"stoker: {error}", file=sys.stderr, flush=True)
             os._exit(error.exit_code)
         if error:
-            log.critical("Stopping for an unexpected error.", exc_info=error)
+            cause = missing_installation() or "The error was unexpected."
+            log.critical("Stopping. %s", cause, exc_info=error)
         os._exit(1 if error else 0)  # A thread may be stuck, and there is nothing to save.
 
     uvloop.run(race())

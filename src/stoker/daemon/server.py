@@ -3,12 +3,14 @@
 import os
 import sys
 
+from stoker.daemon.detaching import detach
 from stoker.daemon.options import load_options, worker_name
 from stoker.daemon.process import (
     ease_the_collector,
     keep_partner,
     listen_on,
     log_to_home,
+    raise_file_limit,
     run_until_one_ends,
     spawn,
     take_lock,
@@ -37,6 +39,8 @@ def main(home: Home) -> None:
 
 def _serve(home: Home, say_ready: int) -> None:
     lock = take_lock(home, home.server_lock)
+    if started_by := sys.argv[3:]:  # It is absent when the worker revives the server.
+        detach(home, on_demand=started_by == ["on-demand"])
     ease_the_collector()
     settings = load_settings(home)
     load_options(home)  # Only here can a fault in them reach the user's terminal.
@@ -51,6 +55,7 @@ def _serve(home: Home, say_ready: int) -> None:
     os.write(say_ready, b"1")
     os.close(say_ready)
     worker = spawn(home, "worker") if holder(home.worker_lock) is None else None
+    raise_file_limit()
 
     from stoker.server.app import serve  # This loads while the worker does.
     from stoker.server.listeners import Listener

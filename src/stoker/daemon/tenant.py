@@ -11,14 +11,14 @@ from stoker.daemon.process import raise_file_limit, run_until_one_ends, take_the
 from stoker.home import Home
 from stoker.model.machines import VISIBLE_DEVICES
 from stoker.settings import load_settings
-from stoker.worker.deadline import Tenancy
+from stoker.worker.deadline import Deadline
 from stoker.worker.options import Membership, WorkerOptions
 from stoker.worker.worker import Worker
 
 
 def main(home: Home) -> None:
     grant = json.loads(Path(home.root, "grant.json").read_text())
-    tenancy = Tenancy(
+    deadline = Deadline(
         deadline_file=Path(home.root, "deadline"),
         idle_limit_s=grant["idle_limit_s"],
         wind_down_s=grant["wind_down_s"],
@@ -26,7 +26,7 @@ def main(home: Home) -> None:
         most_gpus=grant["gpus"] if grant["is_part_of_a_host"] else None,
     )
     for number in (signal.SIGUSR1, signal.SIGTERM):
-        signal.signal(number, lambda *_: tenancy.give_notice())
+        signal.signal(number, lambda *_: deadline.give_notice())
     take_the_foreground(home, home.worker_lock, "A worker is running already")
     trusted = Path(home.root, "server.pem")
     trusted.write_text(grant["certificate"] or "")
@@ -47,6 +47,8 @@ def main(home: Home) -> None:
         simulate_gpus=grant.get("simulate_gpus", 0),
     )
     overrides = {f"STOKER_{name.upper()}": value for name, value in grant["worker"].items()}
-    worker = Worker(membership, home, options, load_settings(home, os.environ | overrides), tenancy)
+    worker = Worker(
+        membership, home, options, load_settings(home, os.environ | overrides), deadline
+    )
     raise_file_limit()
     run_until_one_ends(worker.run)

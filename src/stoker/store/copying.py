@@ -11,7 +11,7 @@ _COUNTED_BY_THE_DATABASE = ("events", "audit", "console")
 
 
 def copy_database(source: str, target: str) -> None:
-    """As of one moment, and in the source's own format, so a server may be running on it."""
+    """Copies one moment of a database, in its own format, so a server may be running on it."""
     source_engine, target_engine = connect(source), connect(target)
     try:
         with source_engine.connect() as reading, target_engine.begin() as writing:

@@ -2,6 +2,8 @@
 
 import os
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import (
@@ -33,7 +35,7 @@ def is_postgres(location: str) -> bool:
 
 
 def describe(location: str) -> str:
-    """Without any password."""
+    """The database's location, without any password."""
     if not is_postgres(location):
         return location
     return make_url(location).set(query={}).render_as_string(hide_password=True)
@@ -50,7 +52,7 @@ def connect(location: str) -> Engine:
 def open_database(location: str) -> Engine:
     engine = connect(location)
     try:
-        with engine.begin() as connection:
+        with _changing_tables(engine) as connection:
             if inspect(connection).get_table_names():
                 migrate(connection, describe(location))
             else:
@@ -58,6 +60,18 @@ def open_database(location: str) -> Engine:
     except DBAPIError as error:
         raise cannot_open(location, error) from None
     return engine
+
+
+@contextmanager
+def _changing_tables(engine: Engine) -> Iterator[Connection]:
+    """One transaction. SQLite alters a table by copying it, which foreign keys would forbid."""
+    with engine.connect() as connection:
+        driver = connection.connection.driver_connection
+        if isinstance(driver, sqlite3.Connection):
+            connection.detach()  # It is closed afterwards, and not used again without them.
+            driver.execute("PRAGMA foreign_keys=OFF")
+        with connection.begin():
+            yield connection
 
 
 def cannot_open(location: str, error: DBAPIError) -> StokerError:
@@ -79,7 +93,7 @@ def revision_of(connection: Connection) -> str | None:
 
 
 def _create(connection: Connection) -> None:
-    """As the migrations would, but with no need to load Alembic at a user's first command."""
+    """Makes the tables as the migrations would, so that a first command need not load Alembic."""
     schema.metadata.create_all(connection)
     first = {"id": os.urandom(8).hex(), "epoch": 0, "last_expired_job_id": 0}
     connection.execute(insert(schema.deployment), first)

@@ -19,7 +19,7 @@ _LOCK = text(f"SELECT pg_try_advisory_lock({int.from_bytes(b'stoker')})")
 
 
 class Election:
-    """For one thread at a time."""
+    """Elects the leading server, by an advisory lock. Use it from one thread at a time."""
 
     def __init__(self, location: str) -> None:
         self._engine = connect(location).execution_options(isolation_level="AUTOCOMMIT")

@@ -39,6 +39,7 @@ def start(args: Namespace) -> int:
             note("Restarting the daemon with its new options. Running jobs carry on.")
     elif holder(home.server_lock) is not None and holder(home.worker_lock) is None:
         launcher.stop(home)  # Quicker than waiting for the server to revive its worker.
+    launcher.start(home, on_demand=False)
     workers = PersonalConnection(home).get("/workers")
     if all(worker["state"] == "unreachable" for worker in workers):
         raise StokerError(f"The daemon's worker did not start. See {home.daemon_log}.")

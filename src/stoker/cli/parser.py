@@ -17,6 +17,7 @@ from stoker.cli.parsing import Commands, Parser, checked
 from stoker.cli.team_parser import add_team
 from stoker.client import job_options
 from stoker.client.job_options import read_duration, read_name, read_size
+from stoker.systems import require_linux
 
 _START_HERE = """start here:
   stoker run -G 2 python train.py    wait for two free GPUs, then run
@@ -33,6 +34,7 @@ _JOB_EXAMPLES = """examples:
   stoker submit -G 0 --cpus 4 --memory 16G --time 2h ./prepare.sh
   stoker submit --sweep lr=1e-3,1e-4 --sweep seed=1,2 python train.py {lr} {seed}
   stoker submit --array 0-99%8 --after 12 'python eval.py $STOKER_ARRAY_INDEX'"""
+_ONLY_ON_LINUX = ("server", "worker", "exec", "demo", "backup", "restore")
 
 
 def dispatch(arguments: list[str]) -> int:
@@ -46,6 +48,8 @@ def dispatch(arguments: list[str]) -> int:
         return 0
     if args.command == "exec":
         settle_words(args)
+    if args.command in _ONLY_ON_LINUX:
+        require_linux(f"`stoker {args.command}`")
     module, function = args.handler.split(".")
     code: int = getattr(import_module(f"stoker.cli.commands.{module}"), function)(args)
     return code
@@ -133,11 +137,19 @@ def _add_inspecting(commands: Commands) -> None:
 def _add_controlling(commands: Commands) -> None:
     for name, summary, more in (
         ("cancel", "cancel jobs", "A running job gets SIGTERM, and SIGKILL after its --grace."),
+        ("requeue", "stop running jobs and queue them again", "It costs them no retry."),
         ("hold", "keep waiting jobs from starting", "They keep their places in the queue."),
         ("release", "let held jobs start", ""),
         ("retry", "run finished jobs again", "The jobs that failed with them come back too."),
     ):
         add_ids(command := commands.add_with_json(name, "control.change", summary, more))
+        if name == "requeue":
+            command.add_argument(
+                "--within",
+                metavar="DURATION",
+                type=checked(read_duration),
+                help="cut a longer grace",
+            )
         if name == "retry":
             command.add_argument("--failed", action="store_true", help="only those that failed")
     move = commands.add_with_json(
@@ -277,7 +289,15 @@ def _add_daemon(commands: Commands) -> None:
 
 
 def _add_setup(commands: Commands) -> None:
-    commands.add_with_json("doctor", "doctor.doctor", "check this machine's driver and settings")
+    commands.add_with_json(
+        "doctor", "doctor.doctor", "check this machine's driver and settings"
+    ).add_argument(
+        "--gpu",
+        dest="handler",
+        action="store_const",
+        const="doctor_gpu.doctor_gpu",
+        help="try real jobs on a free NVIDIA card instead, for under a minute",
+    )
     commands.add(
         "demo", "demo.demo", "run a sample workload, on simulated GPUs if need be"
     ).add_argument(

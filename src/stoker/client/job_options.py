@@ -9,7 +9,7 @@ import os
 import re
 
 from stoker.errors import Refused
-from stoker.model import limits, units
+from stoker.model import limits, ranges, units
 from stoker.model.limits import MAX_JOBS_AT_ONCE
 
 TYPE_CHECKING = False
@@ -73,9 +73,10 @@ def read_idle_limit(text: str) -> float:
     return seconds
 
 
-def read_ids(text: str) -> list[int]:
+def read_ids(text: str) -> list[range]:
     """Spaces separate too, for `--after "$(stoker submit --array ...)"`."""
-    return units.parse_ranges(",".join(text.replace(",", " ").split()), MAX_JOBS_AT_ONCE, "job ids")
+    listed = ",".join(text.replace(",", " ").split())
+    return ranges.parse_ranges(listed, MAX_JOBS_AT_ONCE, "job ids")
 
 
 def read_name(text: str) -> str:
@@ -107,9 +108,13 @@ def _vram(text: str) -> Fields:
     return {"vram_bytes": None if auto else read_size(text), "vram_auto": auto}
 
 
+def _parents(text: str) -> list[int | str]:
+    return ranges.to_json(read_ids(text))
+
+
 def _array(text: str) -> Fields:
     indices, percent, limit = text.partition("%")
-    array = {"array": units.parse_ranges(indices, MAX_JOBS_AT_ONCE, "indices")}
+    array = {"array": ranges.to_json(ranges.parse_ranges(indices, MAX_JOBS_AT_ONCE, "indices"))}
     return {**array, "array_limit": _at_once(limit)} if percent else array
 
 
@@ -189,9 +194,9 @@ GROUPS = {
         Option("-q --queue", "NAME", _into("queue", read_name), "the queue (default: default)"),
         Option("--priority", "N", _into("priority", _priority), "higher goes first (default 0)"),
         Option("--hold", None, _switch("hold"), "do not start until `stoker release`"),
-        Option("--after", "ID", _into("after", read_ids),
+        Option("--after", "ID", _into("after", _parents),
                "after these jobs succeed, as in 7 or 7-9,12"),
-        Option("--after-any", "ID", _into("after_any", read_ids), "after they end in any way"),
+        Option("--after-any", "ID", _into("after_any", _parents), "after they end in any way"),
         Option("--array", "0-99[%8]", _array,
                "one job per index, given in STOKER_ARRAY_INDEX; here at most 8 at once"),
     ],
@@ -220,6 +225,7 @@ GROUPS = {
         Option("--git", "URL[@REF]", _into("git", str), "run in a clone, at the commit of now"),
         Option("--setup", "CMD", _into("setup", str),
                "build its environment first, once per lock file and worker"),
+        Option("--rebuild", None, _switch("rebuild"), "run --setup afresh"),
         Option("--image", "IMAGE", lambda text: {"runtime": {"image": read_image(text)}},
                "run in a container"),
         Option("--keep", "PATH", _into("keep", lambda text: [read_name(text)]),

@@ -1,4 +1,4 @@
-"""What a user asks for. All of it is fixed at submit."""
+"""What a user asks for. `overrides` changes it for one job."""
 
 import hashlib
 import json
@@ -6,7 +6,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from stoker.model import limits
+from stoker.model.ids import NO_IDS, Ids
+from stoker.model.options import Bounds, option, options_of
+
 DEFAULT_GRACE_S = 30.0
+
+NAME = Bounds(min_length=1, max_length=limits.MAX_NAME_LENGTH, pattern=r"^[^\x00]*$")
+TIME_LIMIT = Bounds(gt=0, le=limits.MAX_SECONDS)
+_SIZE = Bounds(gt=0, le=limits.MAX_INTEGER)
+_LIST = Bounds(max_length=limits.MAX_LIST_LENGTH)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -14,12 +23,14 @@ class Request:
     """The resources of one job. Jobs with equal requests fit in exactly the same places."""
 
     gpus: int = 0
-    gpu_model: str | None = None
-    min_vram_bytes: int | None = None
-    vram_bytes: int | None = None  # a share of each GPU; None for whole cards
-    cpus: float | None = None
-    memory_bytes: int | None = None
-    worker: str | None = None
+    gpu_model: str | None = option(None, **NAME)
+    min_vram_bytes: int | None = option(None, **_SIZE)
+    vram_bytes: int | None = option(
+        None, **_SIZE, description="A share of each GPU. Default: all of it."
+    )
+    cpus: float | None = option(None, ge=0.01, le=1_000_000)
+    memory_bytes: int | None = option(None, **_SIZE)
+    worker: str | None = option(None, **NAME, shown=False)
     visible_devices: tuple[str, ...] | None = None  # the submitter's CUDA_VISIBLE_DEVICES
     labels: tuple[tuple[str, str], ...] = ()
     container: bool = False
@@ -75,24 +86,42 @@ class Spec:
     request: Request
     workspace: Workspace
     runtime: Runtime = Runtime()
-    secrets: tuple[str, ...] = ()
-    setup: str | None = None
-    keep: tuple[str, ...] = ()
-    on_lost: Literal["wait", "requeue"] = "wait"
-    time_limit_s: float | None = None
-    idle_limit_s: float | None = None
-    vram_auto: bool = False
-    grace_s: float = DEFAULT_GRACE_S
-    retries: int = 0
-    after: tuple[int, ...] = ()
-    after_any: tuple[int, ...] = ()
-    array_limit: int | None = None
-    limit_group: str | None = None  # One user's submissions in a group share `array_limit`.
+    rebuild: str | None = None  # names the request to run the set-up afresh, which is met once
+    after: Ids = NO_IDS
+    after_any: Ids = NO_IDS
     sweep: Literal["values", "lines"] | None = None  # what each job's parameters hold
     call: Call | None = None
-    notify: str | None = None  # a webhook, which may hold a key
+
+    setup: str | None = option(None, min_length=1, max_length=10_000, label="Set-up")
+    secrets: tuple[str, ...] = option((), **_LIST, each=NAME, label="Secrets")  # their names
+    keep: tuple[str, ...] = option((), **_LIST, each=NAME, label="Keeps")
+    on_lost: Literal["wait", "requeue"] = option("wait")
+    time_limit_s: float | None = option(None, **TIME_LIMIT)
+    idle_limit_s: float | None = option(None, **TIME_LIMIT)
+    vram_auto: bool = option(False)
+    grace_s: float = option(DEFAULT_GRACE_S, ge=0, le=limits.MAX_SECONDS, label="Grace")
+    retries: int = option(0, ge=0, le=limits.MAX_RETRIES)
+    array_limit: int | None = option(None, ge=1, le=limits.MAX_INTEGER, shown=False)
+    limit_group: str | None = option(
+        None, **NAME, shown=False, description="Submits that share `array_limit`."
+    )
+    notify: str | None = option(None, max_length=2000, shown=False)  # a URL, which may hold a key
     # One pipe keeps stdout and stderr in exact order; two keep them apart. No pipe does both.
-    split_streams: bool = False
+    split_streams: bool = option(False, shown=False)
+
+
+REQUEST_OPTIONS, SPEC_OPTIONS = options_of(Request), options_of(Spec)
+OPTIONS = REQUEST_OPTIONS + SPEC_OPTIONS
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ProcessSettings:
+    """What a child of the submitting process would inherit, besides variables and umask."""
+
+    niceness: int
+    policy: int  # as `chrt` sets it
+    cores: tuple[int, ...] | None
+    limits: tuple[tuple[int, int], ...]  # soft and hard, by resource number; -1 is unlimited
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,11 +131,19 @@ class Environment:
     inherited: dict[str, str] = field(default_factory=dict)
     # From --env and --unset-env (None). These also win over the variables that Stoker sets.
     chosen: dict[str, str | None] = field(default_factory=dict)
+    process: ProcessSettings | None = None  # only for a job that stays on the submit's machine
 
     @cached_property
     def digest(self) -> str:
-        text = json.dumps([self.inherited, self.chosen], sort_keys=True)
+        process = [repr(self.process)] if self.process else []
+        text = json.dumps([self.inherited, self.chosen, *process], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()
+
+    @cached_property
+    def size(self) -> int:
+        """In characters."""
+        variables = (*self.inherited.items(), *self.chosen.items())
+        return sum(len(name) + len(value or "") for name, value in variables)
 
     def apply(self, ours: dict[str, str | None]) -> dict[str, str]:
         """The variables that a job starts with, given the ones that Stoker sets."""

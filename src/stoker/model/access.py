@@ -51,6 +51,7 @@ class Caller:
     role: Role
     token: Token | None = None  # None for someone whom the socket has identified
     on_this_host: bool = False
+    pid: int | None = None  # of the process at the other end of a Unix socket
 
     @property
     def is_admin(self) -> bool:

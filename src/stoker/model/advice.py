@@ -1,6 +1,6 @@
 """A short report on what an attempt did with its GPUs, and advice where the figures earn it."""
 
-from stoker.model.jobs import Attempt
+from stoker.model.attempts import Attempt
 from stoker.model.sizes import booking_for, jobs_per_card
 from stoker.model.specs import Spec
 from stoker.model.units import GIB
@@ -16,11 +16,11 @@ def report(attempt: Attempt) -> str | None:
     util, peak = attempt.usage.gpu_util_mean, attempt.usage.vram_peak_bytes
     if util is None and peak is None:
         return None
-    text = f"{'shared' if attempt.vram_bytes else 'held'} {count(len(attempt.gpu_uuids), 'GPU')}"
+    text = f"{'shared' if attempt.first.vram_bytes else 'held'} {count(attempt.gpus, 'GPU')}"
     if util is not None:
         text += f" at {util:.0f}%"
-    if peak is not None and (most := attempt.vram_bytes or attempt.card_bytes):
-        booked = " booked" if attempt.vram_bytes else ""
+    if peak is not None and (most := attempt.first.vram_bytes or attempt.first.card_bytes):
+        booked = " booked" if attempt.first.vram_bytes else ""
         text += f"; peak {peak / GIB:.1f} of {round(most / GIB, 1):g} GiB{booked}"
     return text
 
@@ -42,7 +42,7 @@ def advise(spec: Spec, attempt: Attempt, now: float) -> list[str]:
 
 
 def _on_unused_gpus(attempt: Attempt, settled: bool) -> list[str]:
-    held, used = len(attempt.gpu_uuids), attempt.usage.gpus_used
+    held, used = len(attempt.first.gpu_uuids), attempt.usage.gpus_used
     if used is None or used == held or not (used or settled):
         return []
     return [f"it used {used or 'none'} of its {count(held, 'GPU')}: `-G {used}` would do"]
@@ -50,12 +50,14 @@ def _on_unused_gpus(attempt: Attempt, settled: bool) -> list[str]:
 
 def _on_vram(spec: Spec, attempt: Attempt) -> list[str]:
     peak, util = attempt.usage.vram_peak_bytes, attempt.usage.gpu_util_mean
-    if not peak or not attempt.card_bytes or spec.vram_auto:
+    if not peak or not attempt.first.card_bytes or spec.vram_auto:
         return []
     booking = booking_for(peak)
-    fits = jobs_per_card(booking, attempt.card_bytes)
-    if attempt.vram_bytes:
-        earned = booking <= attempt.vram_bytes / 2 and attempt.vram_bytes - booking >= GIB
+    fits = jobs_per_card(booking, attempt.first.card_bytes)
+    if attempt.first.vram_bytes:
+        earned = (
+            booking <= attempt.first.vram_bytes / 2 and attempt.first.vram_bytes - booking >= GIB
+        )
     else:
         earned = not spec.request.vram_bytes and util is not None and util < _LIGHT_LOAD_PERCENT
     if fits < 2 or not earned:

@@ -1,33 +1,39 @@
 """The model as JSON.
 
-Only the standard library carries the lone surrogates that stand for non-UTF-8 bytes in arguments,
-paths and variables. So it does the writing, and parses whatever pydantic's quicker parser will not.
+The standard library writes and parses it, and pydantic only validates. Pydantic's own parser
+refuses the lone surrogates that stand for non-UTF-8 bytes in arguments, paths and variables.
 """
 
 import json
-from contextlib import suppress
 from dataclasses import fields
 from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
+from pydantic_core import SchemaValidator
+
+from stoker.model.fail_fast import fail_fast
+from stoker.model.ids import Ids
 
 T = TypeVar("T")
 
 
 def encode(value: object) -> str:
-    return json.dumps(value, default=_as_dict, separators=(",", ":"))
+    return json.dumps(value, default=_plain, separators=(",", ":"))
 
 
 def decode(kind: type[T], text: str) -> T:
-    """Ignores unknown fields, so that a newer writer can add some."""
-    adapter: TypeAdapter[T] = _adapter(kind)  # type: ignore[arg-type]
+    """Raises ValueError for bad text. Ignores unknown fields, so a newer writer can add some."""
     try:
-        return adapter.validate_json(text)
-    except ValueError:  # Only Python's parser takes the surrogates that stand for stray bytes.
-        with suppress(RecursionError):
-            return adapter.validate_python(json.loads(text))
-        raise
+        parsed = json.loads(text)
+    except RecursionError as error:
+        raise ValueError(error) from None
+    value: T = _validator(kind).validate_python(parsed)  # type: ignore[arg-type]
+    return value
+
+
+def _plain(value: object) -> object:
+    return value.to_json() if isinstance(value, Ids) else _as_dict(value)
 
 
 def _as_dict(value: Any) -> dict[str, object]:
@@ -45,5 +51,5 @@ def _fields(kind: type) -> list[tuple[str, bool]]:
 
 
 @cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+def _validator(kind: type) -> SchemaValidator:
+    return SchemaValidator(fail_fast(TypeAdapter(kind).core_schema))

@@ -1,14 +1,19 @@
-"""Jobs, their attempts, and the states that they pass through."""
+"""Jobs, and the states that they pass through."""
 
-from dataclasses import dataclass, field
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Literal
+from typing import Any
 
 from stoker.model import sweeps
+from stoker.model.attempts import Attempt
+from stoker.model.placements import StopCause
 from stoker.model.reasons import Reason
 from stoker.model.specs import Environment, Request, Spec
-from stoker.model.usage import Load, Usage
 from stoker.model.words import printable
+
+RANK_STEP = 1 << 20  # between neighbours in a queue, which leaves room to move jobs in between
 
 
 class JobState(StrEnum):
@@ -39,61 +44,20 @@ TRANSITIONS: dict[JobState, frozenset[JobState]] = {
 }
 
 
+RunGroup = tuple[str, str]  # a user and a job name: runs that are expected to be alike
+Overrides = dict[str, Any]  # by field name, with values as in JSON
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Outcome:
-    """How an attempt ended. With no reason, it succeeded."""
+class Defaults:
+    """What a queue filled in when it admitted a job. Later changes to the queue do not reach it."""
 
-    reason: Reason | None = None
-    exit_code: int | None = None  # 128+n for a signal; None if it never ran or was lost
-    signal: int | None = None
-    # For a failed start, where the cause is plain. A missing program could be either's fault.
-    blame: Literal["job", "machine"] | None = None
+    time_limit_s: float | None = None
+    idle_limit_s: float | None = None
+    image: str | None = None
 
 
-@dataclass(slots=True, kw_only=True)
-class Attempt:
-    """One run of a job. It is live, and holds its resources, until it has an outcome."""
-
-    id: str
-    job_id: int
-    number: int
-    worker: str
-    gpu_uuids: tuple[str, ...]
-    gpu_indices: tuple[int, ...]
-    assigned_at: float
-    vram_bytes: int | None = None  # booked on each of its GPUs; None if it holds them whole
-    card_bytes: int | None = None  # the VRAM of the smallest of them
-    pool_id: int | None = None
-    hourly_cost: float | None = None  # its part of a pool machine's price
-    started_at: float | None = None
-    ended_at: float | None = None
-    pid: int | None = None
-    enforcement: str | None = None  # what holds it to its limits, in words
-    outcome: Outcome | None = None
-    usage: Usage = field(default_factory=Usage)
-    load: Load | None = None  # not stored
-    launched: bool = field(default=False, compare=False)  # its command, that is; not stored
-
-    @property
-    def gpu_share(self) -> float:
-        """The part of each of its cards that it has booked."""
-        return self.vram_bytes / self.card_bytes if self.vram_bytes and self.card_bytes else 1.0
-
-    def cost(self, since: float, now: float) -> float | None:
-        hours = max(0.0, (self.ended_at or now) - max(self.assigned_at, since)) / 3600
-        return self.hourly_cost and self.hourly_cost * hours
-
-    def measured_part(self, now: float) -> float:
-        """The part of its time in which its GPU use could be seen."""
-        ran_s = (self.ended_at or now) - (self.started_at or now)
-        return max(0.0, 1 - (self.usage.unmeasured_s or 0) / ran_s) if ran_s > 0 else 1.0
-
-    def vram_used_on(self, gpu_uuid: str) -> int | None:
-        used = self.load.vram_bytes if self.load else ()
-        return dict(zip(self.gpu_uuids, used, strict=False)).get(gpu_uuid)
-
-
-Series = tuple[str, str]  # a user and a job name: runs that are expected to be alike
+NO_DEFAULTS = Defaults()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -105,8 +69,15 @@ class Submission:
     key: str  # chosen by the client, so that a repeated request adds nothing
     user: str
     submitted_at: float
-    spec: Spec
+    spec: Spec  # as it was asked for
     environment: Environment
+
+    def __eq__(self, other: object) -> bool:
+        """By id, since each read of the store makes another object."""
+        return isinstance(other, Submission) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return self.id
 
     @property
     def job_ids(self) -> range:
@@ -126,8 +97,18 @@ class Submission:
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class Job:
+    """A job, or a range of an array's jobs that are alike and have never been offered a start.
+
+    A range has the id, rank and index of its first member. `State.take` splits it.
+    """
+
     id: int
+    size: int = 1
     submission: Submission
+    spec: Spec  # the submission's, with the next two applied
+    overrides: Overrides | None = None
+    defaults: Defaults = NO_DEFAULTS
+    revision: int = 0  # goes up when its spec or its queue changes
     queue_id: int
     priority: int
     rank: int  # sparse, so that a move changes one row
@@ -136,21 +117,17 @@ class Job:
     queued_at: float
     outgrew_guess: bool = False  # `--vram auto` guessed too low, and must not guess again
     array_index: int | None = None
+    index_step: int = 1  # from one member's `array_index` to the next one's
     parameters: dict[str, str] | None = None  # its own, in a sweep
     attempt: Attempt | None = None  # the live one, or the one that finished the job
     attempts: int = 0
     offers: int = 0  # attempts, and those that a worker refused; makes attempt ids unique
     retries_used: int = 0
     requeues_used: int = 0
-    cancel_requested: bool = False
     cost: float | None = None  # of its attempts that have ended
     last_worker: str | None = None  # where its workspace and checkpoints are
     reason: Reason | None = None  # why it ended; why it waits is worked out on demand
     ended_at: float | None = None
-
-    @property
-    def spec(self) -> Spec:
-        return self.submission.spec
 
     @property
     def name(self) -> str:
@@ -178,16 +155,20 @@ class Job:
         if values is None or self.spec.sweep == "lines":
             return shared
         chosen = {name: text and sweeps.fill(text, values) for name, text in shared.chosen.items()}
-        return Environment(
-            inherited=shared.inherited, chosen={**chosen, **sweeps.variables(values)}
-        )
+        return replace(shared, chosen={**chosen, **sweeps.variables(values)})
+
+    @property
+    def key(self) -> str:
+        """Its id alone could be given again, by a server that was restored."""
+        mark = f"{self.submission.key} {self.submission.submitted_at}"
+        return f"{self.id}-{hashlib.sha256(mark.encode()).hexdigest()[:8]}"
 
     @property
     def user(self) -> str:
         return self.submission.user
 
     @property
-    def series(self) -> Series:
+    def run_group(self) -> RunGroup:
         return self.submission.user, self.spec.name
 
     @property
@@ -199,6 +180,34 @@ class Job:
     def live_attempt(self) -> Attempt:
         assert self.attempt is not None, f"job {self.id} is {self.state}"
         return self.attempt
+
+    @property
+    def cancel_requested(self) -> bool:
+        return self.attempt is not None and self.attempt.stop_cause is StopCause.CANCEL
+
+    @property
+    def ids(self) -> range:
+        return range(self.id, self.id + self.size)
+
+    @property
+    def ranks(self) -> range:
+        return range(self.rank, self.rank + self.size * RANK_STEP, RANK_STEP)
+
+    def part(self, ids: range) -> "Job":
+        """Those of its members. Unless they are all of it, this is a copy, and only for reading."""
+        if len(ids) == self.size:
+            return self
+        skipped = ids.start - self.id
+        index = (self.array_index or 0) + skipped * self.index_step
+        return replace(
+            self, id=ids.start, size=len(ids), rank=self.ranks[skipped], array_index=index
+        )
+
+    def member(self, job_id: int) -> "Job":
+        return self.part(range(job_id, job_id + 1))
+
+    def members(self) -> Iterator["Job"]:
+        return map(self.member, self.ids)
 
     def enter(self, state: JobState) -> None:
         assert state in TRANSITIONS[self.state], f"job {self.id}: {self.state} to {state}"

@@ -9,6 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
+MAX_INTEGER = 2**53  # the largest that every JSON reader keeps exact
 MAX_JOBS_AT_ONCE = 100_000
 MAX_NAME_LENGTH = 200
 MAX_RETRIES = 1000

@@ -68,9 +68,14 @@ class Neighbour:
     pid: int | None = None
     age_s: float = 0.0
     vram_bytes: int | None = None  # None for the whole card
+    is_own: bool | None = None  # a job of this very worker, which its server does not know
 
     def describe(self) -> str:
         share = f", {format_size(self.vram_bytes)} booked" if self.vram_bytes else ""
+        if self.is_own:
+            return printable(
+                f"an earlier {self.what} that the server has lost, under pid {self.pid}"
+            )
         return printable(f"another Stoker: {self.user}'s {self.what}{share}")
 
 
@@ -81,6 +86,8 @@ class Gpu:
     uuid: str
     index: int  # as nvidia-smi shows it; slices have their card's
     mig_slice: int | None = None
+    mig_instance: int | None = None  # the id of a slice's GPU instance
+    card_uuid: str | None = None  # of the card that a slice is on
     cuda_index: int | None = None  # what an integer in CUDA_VISIBLE_DEVICES means
     model: str | None = None
     vram_total_bytes: int | None = None
@@ -141,6 +148,7 @@ class Machine:
     simulated: bool = False
     restriction: str | None = None  # why it offers only some of the host's GPUs
     enforcement: str | None = None
+    jobs_end_at_logout: bool | None = None  # of the account that runs the worker
     driver_version: str | None = None  # None where there is no working driver
     driver_problem: str | None = None
     problem: str | None = None  # why it can start no job at all
@@ -150,8 +158,32 @@ class Machine:
     host_name: str | None = None
     account: str | None = None  # that its jobs run as; None if each runs as its submitter
     time_left_s: float | None = None  # until its grant ends
+    abilities: tuple[str, ...] = ()  # see `Ability`; a newer worker may have others
     is_ending: bool = False  # It has had notice, and is stopping its jobs.
     spool_id: str | None = None  # tells two workers apart that were given the same name
+    # These tell a worker from a copy of its home, which has its `spool_id` too.
+    home: str | None = None
+    home_inode: int | None = None
+    machine_id: str | None = None
+    init_started: int | None = None  # A container is restarted within one `boot_id`.
+
+    @property
+    def millicpus(self) -> int:
+        return round(self.cpus * 1000)
+
+    def was_restarted_since(self, earlier: "Machine") -> bool:
+        return self.boot_id != earlier.boot_id or _differ(self.init_started, earlier.init_started)
+
+    def is_copy_of(self, earlier: "Machine") -> bool:
+        """Whether this is a clone of that home.
+
+        A machine may change its id or its name, but not both.
+        """
+        is_elsewhere = (
+            _differ(self.machine_id, earlier.machine_id) and self.host_name != earlier.host_name
+        )
+        is_moved = is_elsewhere or _differ(self.home_inode, earlier.home_inode)
+        return is_moved and self.spool_id == earlier.spool_id
 
     def without_readings(self) -> "Machine":
         """The part that is worth storing."""
@@ -159,7 +191,7 @@ class Machine:
         return replace(self, gpus=gpus, figures={}, problem=None, time_left_s=None)
 
     def lasting_part(self) -> object:
-        """The same, only to compare. That is done for every report, so it copies nothing."""
+        """The stored part, for comparing. That is done for every report, so it copies nothing."""
         return _LASTING_OF_MACHINE(self), list(map(_LASTING_OF_GPU, self.gpus))
 
 
@@ -187,6 +219,11 @@ def model_matches(wanted: str, model: str) -> bool:
     words = _words(model)
     runs = {"".join(words[i:j]) for i in range(len(words)) for j in range(i + 1, len(words) + 1)}
     return any(_words(choice) and runs.issuperset(_words(choice)) for choice in wanted.split("|"))
+
+
+def _differ(one: object, other: object) -> bool:
+    """False if either is unknown."""
+    return None not in (one, other) and one != other
 
 
 def _words(name: str) -> list[str]:

@@ -161,7 +161,9 @@ class Fleet:
 
     pool: Pool
     leases: dict[str, Lease] = field(default_factory=dict)  # not yet confirmed gone
-    past: list[Lease] = field(default_factory=list)  # gone, in this billing cycle at least
+    past: list[Lease] = field(default_factory=list)  # gone, in this billing cycle or the last
+    past_trimmed_in: float | None = None  # the start of the cycle in which old ones were dropped
+    past_cost: dict[float, float] = field(default_factory=dict)  # a cache, by the cycle's start
     obstacle: Reason | None = None  # why it could launch no more at the last look
     listed_at: float | None = None
 

@@ -37,11 +37,7 @@ class Code(StrEnum):
     WORKER_LOST = "worker_lost"
     DEPENDENCY_FAILED = "dependency_failed"
     CANCELLED = "cancelled"
-
-
-# The machine's faults, not the job's: they earn another attempt without spending a retry.
-NOT_THE_JOBS_FAULT = frozenset({Code.WORKER_LOST, Code.GPU_FAULT})
-MAX_FREE_REQUEUES = 3
+    REQUEUED = "requeued"  # ends an attempt, and never a job
 
 
 @dataclass(frozen=True, slots=True)

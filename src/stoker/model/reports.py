@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from stoker.model.jobs import Outcome
+from stoker.model.attempts import Outcome
+from stoker.model.jobs import Job
 from stoker.model.usage import Load, Usage
 
 
@@ -17,12 +18,17 @@ class Phase(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AttemptReport:
-    """Times are ages, so that only the server's clock has to be right."""
+    """Of one placement. Times are ages, so that only the server's clock has to be right."""
 
     id: str
     phase: Phase
     started_ago_s: float | None = None
     ended_ago_s: float | None = None
+    steady: bool | None = None  # Its ages are by a clock that is never set.
+    job_key: str | None = None  # A restored database may give its job's id to another.
+    # What it holds, for a restored database that has its job as still waiting.
+    gpu_uuids: tuple[str, ...] | None = None
+    vram_bytes: int | None = None
     preparing: bool = False  # It has started, but its command has not.
     pid: int | None = None
     enforcement: str | None = None
@@ -34,9 +40,16 @@ class AttemptReport:
     def job_id(self) -> int:
         return _number(self.id.partition(".")[0])
 
+    def may_be_of(self, job: Job | None, now: float) -> bool:
+        """False if it is of another job with the same id. Those that 0.1.0 started have no key."""
+        if job is None or self.job_key:
+            return job is None or self.job_key == job.key
+        is_live = job.attempt and job.attempt.id == self.id and not job.attempt.outcome
+        return is_live or now - (self.started_ago_s or 0) + 1 >= job.submission.submitted_at
+
     @property
     def offer(self) -> int:
-        return _number(self.id.partition(".")[2])
+        return _number(self.id.partition(".")[2].partition(".")[0])
 
 
 def _number(text: str) -> int:

@@ -1,10 +1,23 @@
 """A worker, as the server knows it."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from stoker.model.jobs import Job
 from stoker.model.machines import Machine
-from stoker.model.pools import Lease, Stage
+from stoker.model.placements import Placement
+from stoker.model.pools import STARTING, Lease, Stage
+
+
+class Closure(Enum):
+    """Why a worker takes no jobs at all."""
+
+    DISCONNECTED = auto()
+    ENDING = auto()  # Its time is up, or its pool is giving it back.
+    DRAINED = auto()
+    SET_ASIDE = auto()
+    BROKEN = auto()
+    JOINING = auto()  # Its pool has yet to take it into service.
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -23,21 +36,41 @@ class Worker:
     connected: bool = False
     lost: bool = False  # silent for longer than `lost_after`
     jobs: dict[int, Job] = field(default_factory=dict)  # those with a live attempt here
+    leftovers: frozenset[str] = frozenset()  # the attempts that it had when it last connected
     listens: dict[int, int] = field(default_factory=dict)  # by queue id; it takes from 0 first
     start_error: str | None = None  # if the last job that it was given did not start
     strikes: int = 0
     set_aside_until: float | None = None
 
     @property
+    def closure(self) -> Closure | None:
+        stage = self.lease.stage if self.lease else Stage.RUNNING
+        if self.machine.is_ending or stage not in (Stage.RUNNING, *STARTING):
+            return Closure.ENDING
+        if not self.connected:
+            return Closure.DISCONNECTED
+        if self.draining:
+            return Closure.DRAINED
+        if self.set_aside_until:
+            return Closure.SET_ASIDE
+        if self.machine.problem:
+            return Closure.BROKEN
+        return Closure.JOINING if stage in STARTING else None
+
+    @property
     def accepts_jobs(self) -> bool:
-        closed = self.draining or self.machine.problem or self.set_aside_until
-        is_ending = self.machine.is_ending or (self.lease and self.lease.stage is not Stage.RUNNING)
-        return self.connected and not (closed or is_ending)
+        return self.closure is None
 
     @property
     def hourly_price(self) -> float:
-        """Below any pool's for a machine that is owned."""
+        """Its pool's price, or -1 for a machine that is owned, so that it is the cheapest."""
         return self.lease.offer.hourly_price if self.lease else -1.0
 
+    def placements(self) -> list[tuple[Job, Placement]]:
+        return [(job, job.live_attempt.on(self.name)) for job in self.jobs.values()]
+
+    def placements_on(self, gpu_uuid: str) -> list[tuple[Job, Placement]]:
+        return [(job, one) for job, one in self.placements() if gpu_uuid in one.gpu_uuids]
+
     def jobs_on(self, gpu_uuid: str) -> list[Job]:
-        return [job for job in self.jobs.values() if gpu_uuid in job.live_attempt.gpu_uuids]
+        return [job for job, _ in self.placements_on(gpu_uuid)]

@@ -1,32 +1,46 @@
 """The bodies that the HTTP API accepts."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    model_validator,
+)
 
 from stoker.model import limits
 from stoker.model.access import Role
+from stoker.model.fail_fast import fail_fast
+from stoker.model.ids import Ids
+from stoker.model.limits import MAX_INTEGER as MAX_INTEGER
 from stoker.model.queues import DEFAULT_QUEUE
-from stoker.model.specs import DEFAULT_GRACE_S
-
-MAX_INTEGER = 2**53  # the largest that every JSON reader keeps exact
+from stoker.model.specs import NAME, TIME_LIMIT
+from stoker.protocol.id_lists import sent_as_list, to_ids
+from stoker.protocol.options import OptionsBody
 
 JobId = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
 JobIds = Annotated[list[JobId], Field(max_length=limits.MAX_JOBS_AT_ONCE)]
-Name = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME_LENGTH, pattern=r"^[^\x00]*$")]
+IdSet = Annotated[Ids, sent_as_list(JobId), AfterValidator(to_ids)]
+Name = Annotated[str, Field(**NAME)]
 Names = Annotated[list[Name], Field(max_length=limits.MAX_LIST_LENGTH)]
 Image = Annotated[str, Field(pattern=limits.IMAGE_PATTERN)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Scope = Literal["cluster", "queue", "worker", "gpu", "job", "pool"]
 Period = Literal["3h", "6h", "12h", "1d", "1w", "1mo"]
 Quota = Annotated[int, Field(ge=1, le=1_000_000)]
-Size = Annotated[int, Field(gt=0, le=MAX_INTEGER)]
 Seconds = Annotated[float, Field(ge=0, le=limits.MAX_SECONDS)]
-TimeLimit = Annotated[float, Field(gt=0, le=limits.MAX_SECONDS)]
+TimeLimit = Annotated[float, Field(**TIME_LIMIT)]
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return fail_fast(handler(source))
 
 
 class WorkspaceBody(Body):
@@ -63,7 +77,8 @@ class CallBody(Body):
     inputs: JobIds = []
 
 
-class SubmitBody(Body):
+class SubmitBody(Body, OptionsBody):
+    # The plain options are inherited. These are the fields that the server interprets.
     command: list[str]
     workspace: WorkspaceBody
     copy_of: JobId | None = Field(
@@ -79,29 +94,13 @@ class SubmitBody(Body):
     gpus: int | None = Field(
         default=None, ge=0, le=1_000_000, description="Default: 1 if there are any."
     )
-    gpu_model: Name | None = None
-    min_vram_bytes: Size | None = None
-    vram_bytes: Size | None = Field(
-        default=None, description="A share of each GPU. Default: all of it."
-    )
-    vram_auto: bool = False
-    cpus: float | None = Field(default=None, ge=0.01, le=1_000_000)
-    memory_bytes: Size | None = None
-    worker: Name | None = None
     visible_devices: Annotated[list[Name], Field(max_length=1024)] | None = None
 
-    time_limit_s: TimeLimit | None = None
-    idle_limit_s: TimeLimit | None = None
-    grace_s: Seconds = DEFAULT_GRACE_S
-    retries: int = Field(default=0, ge=0, le=limits.MAX_RETRIES)
-    after: JobIds = []
-    after_any: JobIds = []
-    array: Annotated[JobIds, Field(min_length=1)] | None = None
-    array_limit: int | None = Field(default=None, ge=1, le=MAX_INTEGER)
-    limit_group: Name | None = Field(default=None, description="Submits that share `array_limit`.")
+    after: IdSet = Field(default_factory=Ids, json_schema_extra={"default": []})
+    after_any: IdSet = Field(default_factory=Ids, json_schema_extra={"default": []})
+    array: Annotated[list[range], sent_as_list(JobId, at_least=1)] | None = None
     sweep: SweepBody | None = None
     call: CallBody | None = None
-    notify: Annotated[str, Field(max_length=2000)] | None = None
 
     inherited_env: dict[str, str] = {}
     env: dict[str, str | None] = Field(
@@ -110,17 +109,14 @@ class SubmitBody(Body):
     copy_env: bool = Field(
         default=False, description="Send `inherited_env` on to other machines too."
     )
-    secrets: Names = []
     labels: Annotated[dict[Name, Name], Field(max_length=limits.MAX_LIST_LENGTH)] = {}
-    setup: Annotated[str, Field(min_length=1, max_length=10_000)] | None = None
-    keep: Names = []
-    on_lost: Literal["wait", "requeue"] = "wait"
+    rebuild: bool = Field(default=False, description="Run `setup` afresh, once on each worker.")
     runtime: RuntimeBody = RuntimeBody()
-    split_streams: bool = False
 
     @property
-    def parents(self) -> list[int]:
-        return self.after + (self.call.inputs if self.call else [])
+    def parents(self) -> Ids:
+        """The jobs that must succeed first."""
+        return self.after | Ids(self.call.inputs if self.call else ())
 
     @property
     def describes_gpus(self) -> bool:
@@ -128,10 +124,15 @@ class SubmitBody(Body):
 
 
 class JobsBody(Body):
-    ids: JobIds
+    ids: IdSet
 
 
-class WaitBody(JobsBody):
+class RequeueBody(JobsBody):
+    within_s: Seconds | None = Field(default=None, description="Cuts a longer grace to this.")
+
+
+class WaitBody(Body):
+    ids: Annotated[list[range], sent_as_list(JobId)]  # The reply keeps their order.
     timeout_s: Seconds | None = None
 
 

@@ -4,6 +4,8 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from stoker.protocol.options import OptionsView
+
 
 class ReasonView(TypedDict):
     code: str
@@ -35,26 +37,12 @@ class ProgressView(TypedDict):
     metrics: dict[str, float | None]
 
 
-class RequestView(TypedDict):
+class RequestView(OptionsView):
     gpus: int
-    gpu_model: str | None
-    min_vram_bytes: int | None
-    vram_bytes: int | None
-    vram_auto: bool
-    idle_limit_s: float | None
-    cpus: float | None
-    memory_bytes: int | None
-    time_limit_s: float | None
-    grace_s: float
-    retries: int
     after: list[int]
     after_any: list[int]
     labels: dict[str, str]
     image: str | None
-    setup: str | None
-    secrets: list[str]  # their names
-    keep: list[str]
-    on_lost: Literal["wait", "requeue"]
 
 
 class WorkspaceView(TypedDict):
@@ -62,6 +50,12 @@ class WorkspaceView(TypedDict):
     digest: str | None
     git_url: str | None
     git_commit: str | None
+
+
+class PlacementView(TypedDict):
+    rank: int
+    worker: str
+    gpus: list[int]
 
 
 class JobView(TypedDict):
@@ -82,9 +76,11 @@ class JobView(TypedDict):
     reason: ReasonView | None
     exit_code: int | None
     signal: int | None
+    left_running: list[str]  # the processes that were ended after its command had exited
     attempts: int
     worker: str | None
     gpus: list[int]
+    placements: list[PlacementView]  # `worker` and `gpus` are those of rank 0
     pid: int | None
     enforcement: str | None
     submitted_at: str
@@ -355,6 +351,7 @@ class CallerView(TypedDict):
     role: str
     server_version: str
     snapshot_limit_bytes: int
+    copy_env_paths: list[str]  # in these folders, a submit sends its variables unasked
 
 
 class TokenView(TypedDict):

@@ -1,0 +1,70 @@
+"""One run of a job, and how it ended."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from stoker.model.placements import Placement, StopCause
+from stoker.model.reasons import Reason
+from stoker.model.usage import Usage
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    """How an attempt ended. With no reason, it succeeded."""
+
+    reason: Reason | None = None
+    exit_code: int | None = None  # 128+n for a signal; None if it never ran or was lost
+    signal: int | None = None
+    # For a failed start, where the cause is plain. A missing program could be either's fault.
+    blame: Literal["job", "machine"] | None = None
+    left_running: tuple[str, ...] | None = None  # what was ended after its command had exited
+    shut_down: bool | None = None  # systemd stopped it in good order, as at a reboot
+    may_have_finished: bool | None = None  # It is lost, but is not to be run again unasked.
+
+
+@dataclass(slots=True, kw_only=True)
+class Attempt:
+    """One run of a job. It is live, and holds its resources, until it has an outcome."""
+
+    id: str
+    job_id: int
+    number: int
+    placements: tuple[Placement, ...]  # by rank; the planner makes only one
+    assigned_at: float
+    started_at: float | None = None
+    ended_at: float | None = None
+    outcome: Outcome | None = None
+    usage: Usage = field(default_factory=Usage)
+
+    @property
+    def first(self) -> Placement:
+        """Rank 0, which stands for the attempt wherever one worker is shown."""
+        return self.placements[0]
+
+    @property
+    def gpus(self) -> int:
+        return sum(len(placement.gpu_uuids) for placement in self.placements)
+
+    @property
+    def hourly_cost(self) -> float | None:
+        costs = [one.hourly_cost for one in self.placements if one.hourly_cost is not None]
+        return sum(costs) if costs else None
+
+    @property
+    def stop_cause(self) -> StopCause | None:
+        return self.first.stop.cause if self.first.stop else None
+
+    def on(self, worker: str) -> Placement:
+        for placement in self.placements:
+            if placement.worker == worker:
+                return placement
+        raise LookupError(f"attempt {self.id} is not on {worker}")
+
+    def cost(self, since: float, now: float) -> float | None:
+        hours = max(0.0, (self.ended_at or now) - max(self.assigned_at, since)) / 3600
+        return self.hourly_cost and self.hourly_cost * hours
+
+    def measured_part(self, now: float) -> float:
+        """The part of its time in which its GPU use could be seen."""
+        ran_s = (self.ended_at or now) - (self.started_at or now)
+        return max(0.0, 1 - (self.usage.unmeasured_s or 0) / ran_s) if ran_s > 0 else 1.0

@@ -1,0 +1,44 @@
+"""A job's own spec: what was submitted, then the job's overrides, then its queue's defaults."""
+
+import json
+from dataclasses import replace
+
+from stoker.model.codec import decode, encode
+from stoker.model.jobs import NO_DEFAULTS, Defaults, Overrides
+from stoker.model.specs import REQUEST_OPTIONS, SPEC_OPTIONS, Runtime, Spec
+
+_OF_REQUEST = {"gpus", "labels", *(option.name for option in REQUEST_OPTIONS)}
+_SHARED_BY_AN_ARRAY = {"array_limit", "limit_group"}
+OVERRIDABLE = _OF_REQUEST | {"image", *(one.name for one in SPEC_OPTIONS)} - _SHARED_BY_AN_ARRAY
+
+
+def with_overrides(spec: Spec, overrides: Overrides | None) -> Spec:
+    if not overrides:
+        return spec
+    fields = json.loads(encode(spec))
+    for name, value in overrides.items():
+        part = "runtime" if name == "image" else "request" if name in _OF_REQUEST else None
+        (fields[part] if part else fields)[name] = value
+    return made_consistent(decode(Spec, json.dumps(fields)))
+
+
+def with_defaults(spec: Spec, defaults: Defaults) -> Spec:
+    if defaults == NO_DEFAULTS:
+        return spec
+    filled = replace(
+        spec,
+        time_limit_s=spec.time_limit_s or defaults.time_limit_s,
+        idle_limit_s=spec.idle_limit_s or defaults.idle_limit_s,
+        runtime=Runtime(image=spec.runtime.image or defaults.image),
+    )
+    return made_consistent(filled)
+
+
+def made_consistent(spec: Spec) -> Spec:
+    """Sets the fields that follow from others. The request repeats those that affect placing."""
+    image = spec.runtime.image
+    return replace(
+        spec,
+        runtime=Runtime(kind="container" if image else "process", image=image),
+        request=replace(spec.request, time_limit_s=spec.time_limit_s, container=bool(image)),
+    )

@@ -8,12 +8,13 @@ from stoker.model.specs import Request
 from stoker.model.units import format_duration, format_size
 from stoker.model.words import count, listing, printable
 from stoker.model.workers import Worker
-from stoker.scheduling.matching import could_ever_fit, is_allowed, suitable
+from stoker.scheduling.matching import suitable
+from stoker.scheduling.rules import Obstacle, could_ever_fit, is_allowed, unmet_condition
 from stoker.scheduling.virtual_workers import ANY_CPUS, ANY_MEMORY, ANY_SIZE
 
 
 def check_possible(request: Request, workers: Iterable[Worker]) -> None:
-    """With no worker known yet, anything may turn out possible."""
+    """Refuses a request that none of the workers could hold, if there are any."""
     unfit = []
     for worker in workers:
         if could_ever_fit(worker, request):
@@ -24,10 +25,11 @@ def check_possible(request: Request, workers: Iterable[Worker]) -> None:
 
 
 def describe_shortfall(request: Request, workers: Collection[Worker], advise: bool = True) -> str:
+    """What the request asks for that none of these workers has. There must be at least one."""
     allowed = [worker for worker in workers if is_allowed(worker, request)]
     if not allowed:
         names = listing([worker.name for worker in workers])
-        return f"It needs a worker {_conditions(request)}, and its queue has only {names}."
+        return f"It needs a worker {_conditions(request, workers)}, and its queue has only {names}."
     largest = max(allowed, key=lambda w: (len(w.machine.gpus), w.machine.cpus))
     text = (
         f"It needs {describe_request(request)}, and the largest worker, {largest.name}, "
@@ -56,17 +58,19 @@ def describe_gpus(request: Request) -> str:
     return printable(text)
 
 
-def _conditions(request: Request) -> str:
+def _conditions(request: Request, workers: Iterable[Worker]) -> str:
+    """Those that rule the workers out."""
     labels = listing([f"{key}={value}" for key, value in request.labels])
-    conditions = [
-        request.worker and f"named {request.worker!r}",
-        labels and f"labelled {labels}",
-        request.time_limit_s and f"that lasts {format_duration(request.time_limit_s)}",
-        request.container and "with Docker or Podman",
-        request.among and f"that has its folder ({listing(request.among)})",
-        request.not_on and f"other than {listing(request.not_on)}, where it could not start",
-    ]
-    return printable(listing([condition for condition in conditions if condition]))
+    wording = {
+        Obstacle.NAME: f"named {request.worker!r}",
+        Obstacle.LABELS: f"labelled {labels}",
+        Obstacle.LIFETIME: f"that lasts {format_duration(request.time_limit_s or 0)}",
+        Obstacle.CONTAINER: "with Docker or Podman",
+        Obstacle.FOLDER: f"that has its folder ({listing(request.among or ())})",
+        Obstacle.FAILED_THERE: f"other than {listing(request.not_on)}, where it could not start",
+    }
+    unmet = {unmet_condition(worker, request) for worker in workers}
+    return printable(listing([text for obstacle, text in wording.items() if obstacle in unmet]))
 
 
 def _describe_machine(worker: Worker) -> str:

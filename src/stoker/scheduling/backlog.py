@@ -76,7 +76,9 @@ class Backlog:
             yield from heads.islice(stop=max(most // len(by_user), _LEAST_FOR_A_USER))
 
     def behind(self, job: Job) -> Job | None:
-        """The next job of the same kind."""
+        """The next job of the same kind, which may be the first of a range."""
+        if job.size > 1:
+            return job.part(job.ids[1:])
         rest = self._rests.get(Kind.of(job))
         return next(rest.irange_key(job.place, inclusive=(False, True)), None) if rest else None
 

@@ -1,12 +1,14 @@
 """What is still free on a worker."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from stoker.model.machines import Gpu
+from stoker.model.machines import Gpu, Machine
 from stoker.model.specs import Request
 from stoker.model.workers import Worker
-from stoker.scheduling.matching import is_allowed, suitable
+from stoker.scheduling.matching import suitable
+from stoker.scheduling.rules import Obstacle, shortage, unmet_condition
 from stoker.scheduling.topology import closest
 
 
@@ -23,52 +25,52 @@ class Capacity:
     card_bytes: int = 1
     cards_left: float = 0.0  # parts of cards included
     likeness: int = 0  # equal for workers that are interchangeable, but for their names
+    cards: int = 0  # equal for workers that have the same kinds of GPU, free or not
     _hardware: int = 0
 
     @classmethod
     def of(cls, worker: Worker) -> "Capacity":
         machine = worker.machine
         gpus = [gpu for gpu in machine.gpus if gpu.uuid not in worker.drained_gpus]
+        cards = _cards_of(machine)
         free = cls(
             worker,
             gpus=[gpu for gpu in gpus if gpu.available],
             room={gpu.uuid: gpu.room_bytes for gpu in gpus},
-            millicpus=round(machine.cpus * 1000),
+            millicpus=machine.millicpus,
             memory_bytes=machine.memory_bytes,
             is_open=worker.accepts_jobs,
             card_bytes=(gpus and gpus[0].vram_bookable_bytes) or 1,
-            _hardware=_hardware_of(worker),
+            cards=cards,
+            _hardware=hash((cards, _terms_of(worker))),
         )
-        for job in worker.jobs.values():
-            attempt = job.live_attempt
-            free._book(job.request, attempt.gpu_uuids, attempt.vram_bytes)
+        for _, held in worker.placements():
+            free._book(held.gpu_uuids, held.vram_bytes, held.millicpus, held.memory_bytes)
         free._sum_up()
         return free
 
-    def has_cpus_for(self, request: Request) -> bool:
-        return request.booked_millicpus <= self.millicpus
+    def obstacle(self, request: Request) -> Obstacle | None:
+        """What keeps the request off this worker now."""
+        if not self.is_open:
+            return Obstacle.CLOSED
+        return unmet_condition(self.worker, request) or shortage(
+            request, len(self.gpus_for(request)), self.millicpus, self.memory_bytes
+        )
 
-    def has_memory_for(self, request: Request) -> bool:
-        return request.booked_memory_bytes <= self.memory_bytes
+    def fits(self, request: Request) -> bool:
+        return self.obstacle(request) is None
 
     def gpus_for(self, request: Request) -> list[Gpu]:
+        """The GPUs that could take the request now: for a share, if more of them have room."""
         whole = suitable(self.gpus, request)
         return max(self._shares_for(request), whole, key=len) if request.vram_bytes else whole
 
     def tightest_room(self, request: Request) -> int:
-        """On the card that a share would go to. 0 for a job that takes whole cards."""
-        return min((self.room[gpu.uuid] for gpu in self._shares_for(request)), default=0)
+        """The VRAM left on the card that a share would go to.
 
-    def fits(self, request: Request) -> bool:
-        return (
-            is_allowed(self.worker, request)
-            and self.has_cpus_for(request)
-            and self.has_memory_for(request)
-            and (
-                len(self._shares_for(request)) >= request.gpus
-                or len(suitable(self.gpus, request)) >= request.gpus
-            )
-        )
+        0 for a job that takes whole cards.
+        """
+        return min((self.room[gpu.uuid] for gpu in self._shares_for(request)), default=0)
 
     def choose_gpus(self, request: Request) -> tuple[tuple[Gpu, ...], int | None]:
         """The best GPUs, or all that would do if they are too few, and the VRAM to book on each.
@@ -83,7 +85,7 @@ class Capacity:
         return closest(gpus, min(request.gpus, len(gpus))), None
 
     def take(self, request: Request, gpu_uuids: Collection[str], vram_bytes: int | None) -> None:
-        self._book(request, gpu_uuids, vram_bytes)
+        self._book(gpu_uuids, vram_bytes, request.booked_millicpus, request.booked_memory_bytes)
         self._sum_up()
 
     def _sum_up(self) -> None:
@@ -96,13 +98,18 @@ class Capacity:
             (self._hardware, self.is_open, self.millicpus, self.memory_bytes, *cards)
         )
 
-    def _book(self, request: Request, gpu_uuids: Collection[str], vram_bytes: int | None) -> None:
-        """Never goes below zero, so that a request for none of something always fits."""
+    def _book(
+        self, gpu_uuids: Collection[str], vram_bytes: int | None, millicpus: int, memory_bytes: int
+    ) -> None:
+        """Subtracts a job's amounts.
+
+        None goes below zero, so a request for none of one always fits.
+        """
         self.gpus = [gpu for gpu in self.gpus if gpu.uuid not in gpu_uuids]
         for uuid in gpu_uuids:
             self.room[uuid] = max(0, self.room.get(uuid, 0) - vram_bytes) if vram_bytes else 0
-        self.millicpus = max(0, self.millicpus - request.booked_millicpus)
-        self.memory_bytes = max(0, self.memory_bytes - request.booked_memory_bytes)
+        self.millicpus = max(0, self.millicpus - millicpus)
+        self.memory_bytes = max(0, self.memory_bytes - memory_bytes)
 
     def _shares_for(self, request: Request) -> list[Gpu]:
         if not request.vram_bytes:
@@ -111,9 +118,27 @@ class Capacity:
         return suitable([gpu for gpu in gpus if self.room.get(gpu.uuid, 0) >= size], request)
 
 
-def _hardware_of(worker: Worker) -> int:
-    """A pool's machine is like no other, as its price and its idle time count too."""
-    machine = worker.machine
+def may_fit(capacities: Iterable[Capacity], request: Request) -> list[Capacity]:
+    """A quick filter to run before `Capacity.obstacle`. It must keep every worker that fits."""
+    gpus, share = request.gpus, request.vram_bytes or math.inf
+    cpus, memory = request.booked_millicpus, request.booked_memory_bytes
+    return [
+        free
+        for free in capacities
+        if (len(free.gpus) >= gpus or free.most_room >= share)
+        and free.millicpus >= cpus
+        and free.memory_bytes >= memory
+        and free.is_open
+    ]
+
+
+def _cards_of(machine: Machine) -> int:
     cards = ((g.model, g.vram_total_bytes, g.mig_slice, g.cuda_index) for g in machine.gpus)
+    return hash((*cards, machine.driver_problem))
+
+
+def _terms_of(worker: Worker) -> int:
+    """Hashes all but its hardware. Each pool machine differs, as its price and idle time count."""
+    machine = worker.machine
     terms = (machine.container_engine, machine.time_left_s, worker.lease and worker.name)
-    return hash((*cards, *terms, *machine.labels.items()))
+    return hash((*terms, *machine.labels.items()))

@@ -9,7 +9,7 @@ from stoker.scheduling.capacity import Capacity
 Route = tuple[int, int]  # how early a worker takes from a queue, and the queue
 
 
-class Vacancies:
+class CapacityIndex:
     def __init__(self, workers: Iterable[Worker] = ()) -> None:
         self.routes: dict[Route, dict[str, Capacity]] = {}  # each in the order of joining
         self.changed: dict[str, Capacity] = {}  # since the last pass
@@ -18,10 +18,11 @@ class Vacancies:
         self._stale: dict[str, Worker] = {worker.name: worker for worker in workers}
 
     def touch(self, worker: Worker) -> None:
-        """Call this for any change to a worker or its jobs."""
+        """Marks a worker to be read again. Call it for any change to the worker or its jobs."""
         self._stale[worker.name] = worker
 
-    def refresh(self) -> None:
+    def refresh(self) -> bool:
+        """Reads the workers that were touched again, and returns whether there were any."""
         stale, self._stale, must_reroute = self._stale, {}, False
         for name, worker in stale.items():
             before, listened, models = self._known.get(name) or (None, worker.listens, [])
@@ -41,6 +42,12 @@ class Vacancies:
             self.routes = {}
             for capacity, _, _ in self._known.values():
                 self._route(capacity)
+        return bool(stale)
+
+    def listeners(self, queue_id: int) -> list[Capacity]:
+        """Those that take from the queue, at any preference. Call `refresh` first."""
+        routes = (held for (_, its_queue), held in self.routes.items() if its_queue == queue_id)
+        return [capacity for held in routes for capacity in held.values()]
 
     def _route(self, capacity: Capacity) -> None:
         for queue_id, preference in capacity.worker.listens.items():

@@ -1,63 +1,94 @@
-"""Why a job that is ready to start has not, worked out with the rules that would place it."""
+"""Putting into words the obstacle that keeps a ready job off its queue's workers."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
 from stoker.model.jobs import Job
 from stoker.model.machines import Gpu, describe_idleness
+from stoker.model.placements import Placement
 from stoker.model.reasons import Code, Reason
 from stoker.model.specs import Request
 from stoker.model.statistics import THROTTLING
 from stoker.model.units import GIB, format_duration, format_size
 from stoker.model.words import count, numbered
-from stoker.model.workers import Worker
+from stoker.model.workers import Closure, Worker
 from stoker.scheduling.admission import describe_gpus, describe_shortfall
-from stoker.scheduling.capacity import Capacity
-from stoker.scheduling.matching import could_ever_fit, suitable
-from stoker.scheduling.planner import Reservation
-from stoker.scheduling.starvation.draining import within_reach
+from stoker.scheduling.capacity import Capacity, may_fit
+from stoker.scheduling.listeners import Listeners
+from stoker.scheduling.matching import suitable, within_reach
+from stoker.scheduling.rules import Obstacle
+from stoker.scheduling.starvation.earmarks import Earmark
 
-_MOST_WEIGHED = 16
+BEHIND_OTHERS = Reason(Code.BEHIND_OTHERS, "Waits behind other jobs, though there is room for it.")
+_MOST_COMPARED = 16  # workers, in looking for the one that comes nearest
 
 
 def explain(
-    request: Request, workers: Collection[Worker], reservations: Sequence[Reservation], now: float
+    request: Request, listeners: Listeners, earmarks: Sequence[Earmark], now: float
 ) -> Reason:
-    """`workers` listen to its queue, the emptiest first. `reservations` are other jobs'."""
-    if not workers:
+    """Why the request is on none of the workers. Pass only the earmarks of other jobs."""
+    if not listeners.by_name:
         return Reason(Code.NO_WORKER, "Waits for a worker; none listens to its queue yet.")
-    large_enough = list(islice((w for w in workers if could_ever_fit(w, request)), _MOST_WEIGHED))
-    if not large_enough:
-        shortfall = describe_shortfall(request, workers)
-        return Reason(Code.NO_WORKER, f"Waits for a worker that suits it.\n{shortfall}")
-    nearest = max(map(Capacity.of, large_enough), key=lambda free: _nearness(free, request))
-    return (
-        _worker_is_closed(nearest.worker)
-        or _gpus_are_short(nearest, request, now)
-        or _cpus_or_memory_are_short(nearest, request)
-        or _room_is_reserved(nearest.worker, reservations)
-        or Reason(Code.BEHIND_OTHERS, "Waits behind other jobs, though there is room for it.")
-    )
+    reserved = None
+    for free in may_fit(listeners.candidates(request), request):
+        if free.fits(request):
+            if not (earmark := _earmark_in_the_way(free.worker, request, earmarks)):
+                return BEHIND_OTHERS
+            reserved = reserved or _room_is_reserved(earmark)
+    return reserved or _explain_nearest(request, listeners, now)
 
 
-def _nearness(free: Capacity, request: Request) -> tuple[bool, bool, int]:
-    return free.worker.accepts_jobs, free.fits(request), len(free.gpus_for(request))
-
-
-def _worker_is_closed(worker: Worker) -> Reason | None:
-    name = worker.name
-    if not worker.connected:
-        return Reason(Code.NO_WORKER, f"Waits for the worker {name}, which is not connected.")
-    if worker.draining:
-        return Reason(
-            Code.NO_WORKER,
-            f"Waits for the worker {name}, which is drained.\nOpen it with: stoker undrain {name}",
-        )
-    if worker.set_aside_until:
-        return Reason(Code.UNHEALTHY, f"Waits for the worker {name}: {why_set_aside(worker)}")
-    if worker.machine.problem:
-        return Reason(Code.UNHEALTHY, f"Waits for the worker {name}: {worker.machine.problem}.")
+def _earmark_in_the_way(
+    worker: Worker, request: Request, earmarks: Sequence[Earmark]
+) -> Earmark | None:
+    free = Capacity.of(worker)
+    for earmark in earmarks:
+        if earmark.worker is worker:
+            earmark.take_from(free)
+            if not free.fits(request):
+                return earmark
     return None
+
+
+def _explain_nearest(request: Request, listeners: Listeners, now: float) -> Reason:
+    """The obstacle on the worker that comes nearest to having room."""
+    large_enough = list(islice(listeners.large_enough(request), _MOST_COMPARED))
+    if not large_enough:
+        shortfall = describe_shortfall(request, [c.worker for c in listeners.by_name.values()])
+        return Reason(Code.NO_WORKER, f"Waits for a worker that suits it.\n{shortfall}")
+    nearest = max(large_enough, key=lambda free: (free.is_open, len(free.gpus_for(request))))
+    free = Capacity.of(nearest.worker)
+    match free.obstacle(request):
+        case Obstacle.CLOSED:
+            return _worker_is_closed(free.worker)
+        case Obstacle.GPUS:
+            return _gpus_are_short(free, request, now)
+        case Obstacle.CPUS:
+            return _cpus_are_short(free, request)
+        case Obstacle.MEMORY:
+            return _memory_is_short(free, request)
+    return BEHIND_OTHERS  # The worker has changed since `listeners` was made.
+
+
+def _worker_is_closed(worker: Worker) -> Reason:
+    head = f"Waits for the worker {worker.name}"
+    match worker.closure:
+        case Closure.ENDING:
+            cause = (worker.lease and worker.lease.cause) or "its time is nearly up"
+            return Reason(
+                Code.NO_WORKER, f"Waits for another worker; {worker.name} is ending, as {cause}."
+            )
+        case Closure.DRAINED:
+            advice = f"Open it with: stoker undrain {worker.name}"
+            return Reason(Code.NO_WORKER, f"{head}, which is drained.\n{advice}")
+        case Closure.SET_ASIDE:
+            return Reason(Code.UNHEALTHY, f"{head}: {why_set_aside(worker)}")
+        case Closure.BROKEN:
+            return Reason(Code.UNHEALTHY, f"{head}: {worker.machine.problem}.")
+        case Closure.JOINING:
+            return Reason(Code.MACHINE_STARTING, f"{head}, which is just joining its pool.")
+    return Reason(Code.NO_WORKER, f"{head}, which is not connected.")
 
 
 def why_set_aside(worker: Worker) -> str:
@@ -67,11 +98,9 @@ def why_set_aside(worker: Worker) -> str:
     )
 
 
-def _gpus_are_short(free: Capacity, request: Request, now: float) -> Reason | None:
+def _gpus_are_short(free: Capacity, request: Request, now: float) -> Reason:
     worker = free.worker
     ready = {gpu.uuid for gpu in free.gpus_for(request)}
-    if len(ready) >= request.gpus:
-        return None
     if worker.machine.driver_problem:
         return Reason(
             Code.UNHEALTHY,
@@ -88,7 +117,7 @@ def _gpus_are_short(free: Capacity, request: Request, now: float) -> Reason | No
             facts = _describe_room(free, gpu, request) + describe_holders(worker, gpu, now)
             lines.append(f"  GPU {gpu.label}  {'; '.join(facts)}")
     lines += _suggest_sharing(free, request)
-    return Reason(_main_obstacle(worker, gpus, len(ready), request), "\n".join(lines))
+    return Reason(_code_for_gpus(worker, gpus, len(ready), request), "\n".join(lines))
 
 
 def _describe_room(free: Capacity, gpu: Gpu, request: Request) -> list[str]:
@@ -106,12 +135,15 @@ def _suggest_sharing(free: Capacity, request: Request) -> list[str]:
         suitable(free.worker.machine.gpus, request), key=lambda g: -free.room.get(g.uuid, 0)
     )
     chosen = roomiest[: request.gpus]
-    gib = min(free.room.get(gpu.uuid, 0) for gpu in chosen) // GIB
+    gib = min((free.room.get(gpu.uuid, 0) for gpu in chosen), default=0) // GIB
+    if not gib or not free.fits(replace(request, vram_bytes=gib * GIB)):
+        return []
     labels = numbered("GPU", sorted(gpu.label for gpu in chosen))
-    return [f"With --vram {gib}G it would fit now on {labels}."] if gib else []
+    return [f"With --vram {gib}G it would fit now on {labels}."]
 
 
-def _main_obstacle(worker: Worker, gpus: list[Gpu], ready: int, request: Request) -> Code:
+def _code_for_gpus(worker: Worker, gpus: list[Gpu], ready: int, request: Request) -> Code:
+    """The main cause of a shortage, given the GPUs that suit and how many of them are free."""
     healthy = [gpu for gpu in gpus if not gpu.problem]
     if len(healthy) < request.gpus:
         return Code.UNHEALTHY
@@ -131,7 +163,7 @@ def _main_obstacle(worker: Worker, gpus: list[Gpu], ready: int, request: Request
 def describe_holders(worker: Worker, gpu: Gpu, now: float) -> list[str]:
     """Everyone who is on this GPU, and anything that keeps a job off it or slows one down."""
     holders = [f"faulty: {gpu.problem}"] if gpu.problem else []
-    holders += [_describe_job(job, gpu, now) for job in worker.jobs_on(gpu.uuid)]
+    holders += [_describe_job(job, one, gpu, now) for job, one in worker.placements_on(gpu.uuid)]
     holders += [f"job {job_id}, which was not given this GPU" for job_id in gpu.strays]
     holders += [neighbour.describe() for neighbour in gpu.neighbours]
     if gpu.outside:
@@ -146,48 +178,51 @@ def describe_holders(worker: Worker, gpu: Gpu, now: float) -> list[str]:
     return holders
 
 
-def _describe_job(job: Job, gpu: Gpu, now: float) -> str:
+def _describe_job(job: Job, placement: Placement, gpu: Gpu, now: float) -> str:
     attempt, limit = job.live_attempt, job.spec.time_limit_s
-    text = f"job {job.id} ({job.spec.name})"
-    if attempt.vram_bytes:
-        used = attempt.vram_used_on(gpu.uuid)
+    text = f"job {job.id} ({job.name})"
+    if placement.vram_bytes:
+        used = placement.vram_used_on(gpu.uuid)
         text += "," if used is None else f", {format_size(used)} of"
-        text += f" {format_size(attempt.vram_bytes)} booked"
-    text += describe_idleness(attempt.load.idle_s if attempt.load else None)
+        text += f" {format_size(placement.vram_bytes)} booked"
+    text += describe_idleness(placement.load.idle_s if placement.load else None)
     age = now - (attempt.started_at or attempt.assigned_at)
     if limit is None:
         return f"{text}, running for {format_duration(age)}"
     return f"{text}, {format_duration(limit - age)} left of its limit"
 
 
-def _cpus_or_memory_are_short(free: Capacity, request: Request) -> Reason | None:
-    worker = free.worker
-    if not free.has_cpus_for(request):
-        code, needed = Code.CPUS, count(request.booked_millicpus / 1000, "CPU")
-        left = f"{free.millicpus / 1000:g} of {worker.machine.cpus:g}"
-        holders = [job.id for job in worker.jobs.values() if job.request.booked_millicpus]
-    elif not free.has_memory_for(request):
-        code, needed = Code.MEMORY, f"{format_size(request.booked_memory_bytes)} of memory"
-        left = f"{format_size(free.memory_bytes)} of {format_size(worker.machine.memory_bytes)}"
-        holders = [job.id for job in worker.jobs.values() if job.request.booked_memory_bytes]
-    else:
-        return None
-    return Reason(
-        code,
+def _cpus_are_short(free: Capacity, request: Request) -> Reason:
+    worker, needed = free.worker, count(request.booked_millicpus / 1000, "CPU")
+    left = f"{free.millicpus / 1000:g} of {worker.machine.cpus:g}"
+    holders = [job.id for job, placement in worker.placements() if placement.millicpus]
+    return Reason(Code.CPUS, _describe_shortage(worker, needed, left, holders))
+
+
+def _memory_is_short(free: Capacity, request: Request) -> Reason:
+    worker, needed = free.worker, f"{format_size(request.booked_memory_bytes)} of memory"
+    left = f"{format_size(free.memory_bytes)} of {format_size(worker.machine.memory_bytes)}"
+    holders = [job.id for job, placement in worker.placements() if placement.memory_bytes]
+    return Reason(Code.MEMORY, _describe_shortage(worker, needed, left, holders))
+
+
+def _describe_shortage(worker: Worker, needed: str, left: str, holders: list[int]) -> str:
+    return (
         f"Waits for {needed}; {left} free on {worker.name}.\n"
-        f"  The rest is booked by {numbered('job', sorted(holders))}.",
+        f"  The rest is booked by {numbered('job', sorted(holders))}."
     )
 
 
-def _room_is_reserved(worker: Worker, reservations: Sequence[Reservation]) -> Reason | None:
-    for reservation in reservations:
-        if reservation.worker is worker:
-            job = reservation.job
-            labels = [gpu.label for gpu in reservation.gpus]
-            what = numbered("GPU", labels) if labels else "room"
-            return Reason(
-                Code.RESERVED,
-                f"Waits behind job {job.id} ({job.spec.name}), which has {what} on {worker.name} "
-                "reserved.\n  That job has been passed over long enough, so it starts first.",
-            )
-    return None
+def _room_is_reserved(earmark: Earmark) -> Reason:
+    labels = [gpu.label for gpu in earmark.gpus]
+    what = numbered("GPU", labels) if labels else "room"
+    return reserved_for(earmark.job, f"{what} on {earmark.worker.name}")
+
+
+def reserved_for(job: Job, what: str) -> Reason:
+    """The reason of a job that is kept waiting by what the starvation guard holds for `job`."""
+    return Reason(
+        Code.RESERVED,
+        f"Waits behind job {job.id} ({job.name}), which has {what} reserved.\n"
+        "  That job has been passed over long enough, so it starts first.",
+    )

@@ -2,10 +2,11 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from stoker.model.jobs import Attempt, Job
+from stoker.model.attempts import Attempt
+from stoker.model.jobs import Job
 from stoker.scheduling.backlog import Place
 
 DEFAULT_HALF_LIFE_S = 86400.0
@@ -14,7 +15,7 @@ DEFAULT_HALF_LIFE_S = 86400.0
 _ADVANCE_S = 600
 _MILLIGPUS_WITHOUT_GPU = 50  # so that users take turns at CPU jobs too
 
-_Claim = tuple[int, int, Place, str]  # a user's, to the next turn
+_Standing = tuple[int, int, Place, str]  # a user's, to the next turn
 
 
 @dataclass(slots=True)
@@ -39,8 +40,14 @@ class Accounts:
         return account.gpu_seconds * kept + added
 
     def standing(self, user: str, now: float) -> float:
-        """Lower goes first."""
+        """The user's recent use, with an advance for the GPUs held now. The lowest goes first."""
         return self.gpu_seconds(user, now) + self.of(user).milligpus / 1000 * _ADVANCE_S
+
+    def follow_step(self, step_s: float) -> dict[str, Account]:
+        """Moves every account's time with a clock that was set, and returns the accounts."""
+        for account in self._accounts.values():
+            account.at += step_s
+        return self._accounts
 
     def change(self, user: str, milligpus: int, now: float) -> Account:
         account = self.of(user)
@@ -50,16 +57,16 @@ class Accounts:
 
 
 def milligpus_of(attempt: Attempt) -> int:
-    return round(1000 * len(attempt.gpu_uuids) * attempt.gpu_share) or _MILLIGPUS_WITHOUT_GPU
+    return round(1000 * attempt.gpus * attempt.first.gpu_share) or _MILLIGPUS_WITHOUT_GPU
 
 
-class Turns:
+class FairOrder:
     """Hands out jobs in fair order. A caller may `add` or `charge` for the job just handed out."""
 
     def __init__(self, accounts: Accounts, now: float) -> None:
         self._accounts, self._now = accounts, now
         self._standings: dict[str, float] = {}
-        self._users: list[_Claim] = []
+        self._users: list[_Standing] = []
         self._lines: dict[str, list[tuple[Place, Job]]] = {}
 
     def add(self, job: Job) -> None:
@@ -92,28 +99,31 @@ class Turns:
             if users is self._users:  # Otherwise `remove` has ranked them all anew.
                 heapq.heappop(users)
                 if self._lines[user]:
-                    heapq.heappush(users, self._claim(user))
+                    heapq.heappush(users, self._standing_of(user))
 
-    def _ranking(self) -> list[_Claim]:
-        return sorted(self._claim(user) for user, line in self._lines.items() if line)
+    def _ranking(self) -> list[_Standing]:
+        return sorted(self._standing_of(user) for user, line in self._lines.items() if line)
 
-    def _claim(self, user: str) -> _Claim:
+    def _standing_of(self, user: str) -> _Standing:
         place = self._lines[user][0][0]
         return place[0], round(self._standings[user] * 1000), place, user
 
 
-def in_fair_order(lines: Iterable[Iterable[Job]], accounts: Accounts, now: float) -> Iterator[Job]:
+def in_fair_order(lines: Sequence[Iterable[Job]], accounts: Accounts, now: float) -> Iterator[Job]:
     """The order in which jobs would start if each did. A line holds one user's, by place."""
-    turns, rests = Turns(accounts, now), {}
+    if len(lines) == 1:
+        yield from lines[0]
+        return
+    fair_order, rests = FairOrder(accounts, now), {}
 
     def advance(rest: Iterator[Job]) -> None:
         if job := next(rest, None):
             rests[job.id] = rest
-            turns.add(job)
+            fair_order.add(job)
 
     for line in lines:
         advance(iter(line))
-    for job in turns:
+    for job in fair_order:
         yield job
-        turns.charge(job)
+        fair_order.charge(job)
         advance(rests.pop(job.id))

@@ -1,6 +1,5 @@
-"""Which hardware suits a request, whether or not it is free."""
+"""Which GPUs suit a request, whether or not they are free."""
 
-import math
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -47,28 +46,17 @@ def _is_of_kind(model: str | None, size: int | None, wanted: str | None, least: 
     return advertised_bytes(size or 0) >= (least or 0)
 
 
-def is_allowed(worker: Worker, request: Request) -> bool:
-    return (
-        request.worker in (None, worker.name)
-        and (request.among is None or worker.name in request.among)
-        and worker.name not in request.not_on
-        and (request.time_limit_s or 0) <= (worker.machine.time_left_s or math.inf)
-        and (not request.container or worker.machine.container_engine is not None)
-        and (not request.labels or worker.machine.labels.items() >= set(request.labels))
-    )
+def within_reach(worker: Worker, request: Request) -> list[Gpu]:
+    """The GPUs that the request could use once the jobs of every Stoker on the host had ended."""
+    return [
+        gpu
+        for gpu in suitable(worker.machine.gpus, request)
+        if not (gpu.problem or gpu.uuid in worker.drained_gpus)
+        and (not gpu.outside or _has_room_beside_outsiders(gpu, request))
+    ]
 
 
-def could_ever_fit(worker: Worker, request: Request) -> bool:
-    """Whether the worker is large enough, were it empty and healthy."""
-    machine = worker.machine
-    return (
-        is_allowed(worker, request)
-        and request.booked_millicpus <= round(machine.cpus * 1000)
-        and request.booked_memory_bytes <= machine.memory_bytes
-        and (_has_unknown_gpus(worker) or len(suitable(machine.gpus, request)) >= request.gpus)
-    )
-
-
-def _has_unknown_gpus(worker: Worker) -> bool:
-    """A driver that has never worked may hide any number of GPUs."""
-    return bool(worker.machine.driver_problem) and not worker.machine.gpus
+def _has_room_beside_outsiders(gpu: Gpu, request: Request) -> bool:
+    neighbours = sum(neighbour.vram_bytes or 0 for neighbour in gpu.neighbours)
+    room = (gpu.vram_bookable_bytes or 0) - gpu.vram_taken_bytes + neighbours
+    return bool(request.vram_bytes and not gpu.unshareable and request.vram_bytes <= room)

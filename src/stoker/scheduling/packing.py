@@ -12,7 +12,7 @@ from itertools import islice
 from stoker.model.jobs import Job
 from stoker.model.machines import model_matches
 from stoker.model.specs import Request
-from stoker.scheduling.capacity import Capacity
+from stoker.scheduling.capacity import Capacity, may_fit
 
 _FULLEST_CARD, _FULLEST_WORKER = 0.1, 0.001  # These settle what the other costs leave open.
 _MOST_MODELS = 64
@@ -44,14 +44,18 @@ class Mix:
 
 
 class Packer:
-    """Good for one pass."""
+    """Chooses a worker for each job. Make a new one for each pass, as it caches scarcity."""
 
     def __init__(self, mix: Mix, cards: Counter[str]) -> None:
         self._mix, self._cards = mix, cards
         self._scarcity: dict[str, float] | None = None
 
     def choose(self, job: Job, capacities: Iterable[Capacity]) -> Capacity | None:
-        """Where its checkpoints are; the cheapest; the least waste; the last to fall idle."""
+        """Picks a worker with room.
+
+        It prefers the job's last one, then the cheapest, then the least waste, then the last to
+        fall idle.
+        """
 
         def preference(capacity: Capacity) -> tuple[bool, float, float, float]:
             worker = capacity.worker
@@ -86,7 +90,7 @@ class Packer:
         return cards - min(cards, by_cpus, by_memory)
 
     def _scarcity_of(self, model: str) -> float:
-        """The part of all demand that insists on it, over its part of all cards."""
+        """The share of demand that insists on this model, over its share of all cards."""
         if self._scarcity is None:
             self._scarcity, total = dict.fromkeys(self._cards, 0.0), self._cards.total()
             for wanted, gpus in islice(self._mix.gpus_by_model.items(), _MOST_MODELS):
@@ -96,24 +100,10 @@ class Packer:
         return self._scarcity.get(model, 0.0)
 
 
-def have_room(capacities: Iterable[Capacity], request: Request) -> list[Capacity]:
-    """By the amounts alone, which is quick and rules out most."""
-    gpus, share = request.gpus, request.vram_bytes or math.inf
-    cpus, memory = request.booked_millicpus, request.booked_memory_bytes
-    return [
-        free
-        for free in capacities
-        if (len(free.gpus) >= gpus or free.most_room >= share)
-        and free.millicpus >= cpus
-        and free.memory_bytes >= memory
-        and free.is_open
-    ]
-
-
 def _distinct_fits(job: Job, capacities: Iterable[Capacity]) -> list[Capacity]:
-    """Of workers that are alike, only the first is looked at closely."""
+    """The workers that the job fits on. Of those that are alike, only the first is tried."""
     request = job.request
-    near = have_room(capacities, request)
+    near = may_fit(capacities, request)
     goes_by_name = job.last_worker or request.worker or request.among or request.not_on
     if len(near) > 1 and not (goes_by_name or request.visible_devices):
         firsts: dict[int, Capacity] = {}

@@ -1,15 +1,12 @@
 """One scheduling pass.
 
-Jobs are offered a start in fair order. One that fits may pass one that does not, until a
-blocked job has waited long enough to be worth draining a worker for. From then on,
-what that job needs is reserved as it comes free. Each queue has at most one such job at a time.
+Jobs are offered a start in fair order. One that fits may pass one that does not, until the
+starvation guard earmarks room for the blocked one.
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from itertools import islice
 
 from stoker.model.jobs import Job
 from stoker.model.machines import Gpu
@@ -17,18 +14,19 @@ from stoker.model.queues import Queue
 from stoker.model.specs import Request
 from stoker.model.workers import Worker
 from stoker.scheduling.backlog import Backlog
-from stoker.scheduling.capacity import Capacity
-from stoker.scheduling.capacity_index import Route, Vacancies
-from stoker.scheduling.fairness import Turns
-from stoker.scheduling.packing import Mix, Packer, have_room
-from stoker.scheduling.quotas import Quotas
+from stoker.scheduling.capacity import Capacity, may_fit
+from stoker.scheduling.capacity_index import CapacityIndex, Route
+from stoker.scheduling.fairness import FairOrder
+from stoker.scheduling.listeners import Listeners
+from stoker.scheduling.packing import Mix, Packer
+from stoker.scheduling.quotas import Limit, Quotas
 from stoker.scheduling.starvation.draining import Drains
-from stoker.scheduling.starvation.guards import Claim
+from stoker.scheduling.starvation.earmarks import Earmark, QuotaEarmarks
+from stoker.scheduling.starvation.guarding import Guarding, can_starve_of_quota
+from stoker.scheduling.starvation.guards import Guard
 
 # Every request may differ, so a pass looks past only so many kinds in each queue.
 MAX_BLOCKED_KINDS = 256
-MAX_GUARDED_KINDS = 8
-_ALL_WEIGHED_UP_TO, _WEIGHED_IN_TURN = 32, 4  # workers, for draining
 _FRESH_S = 1.0  # If nothing changes, only the guard can come to a new view, and slowly.
 
 
@@ -40,20 +38,14 @@ class Start:
     vram_bytes: int | None  # None for whole cards
 
 
-@dataclass(frozen=True, slots=True)
-class Reservation:
-    job: Job
-    worker: Worker
-    gpus: tuple[Gpu, ...]
-
-
 @dataclass(slots=True)
 class Plan:
     made_at: float = -math.inf
     starts: list[Start] = field(default_factory=list)
-    reservations: list[Reservation] = field(default_factory=list)
+    earmarks: list[Earmark] = field(default_factory=list)
+    quota_earmarks: QuotaEarmarks = field(default_factory=QuotaEarmarks)
     # By job, in order: the queue and the request with which it found no room.
-    misfits: dict[int, tuple[int, Request]] = field(default_factory=dict)
+    blocked: dict[int, tuple[int, Request]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,43 +55,65 @@ class Demand:
     backlog: Backlog
     queues: Collection[Queue]
     quotas: Quotas
-    turns: Turns
+    fair_order: FairOrder
     mix: Mix
     now: float
+    pool_can_take: Callable[[Job], bool]
 
 
 @dataclass(slots=True)
 class Planner:
     reserve_after_s: float | None = None
-    vacancies: Vacancies = field(default_factory=Vacancies)
-    claims: dict[int, Claim] = field(default_factory=dict)  # by job
+    capacities: CapacityIndex = field(default_factory=CapacityIndex)
+    guards: dict[int, Guard] = field(default_factory=dict)  # by job
     latest: Plan = field(default_factory=Plan)
     passes: int = 0
+    _listeners: dict[int, Listeners] = field(default_factory=dict)  # a cache, by queue
 
     def is_current(self, now: float) -> bool:
         """Whether the latest plan stands, given that no job or queue has changed."""
-        self.vacancies.refresh()
-        return not self.vacancies.changed and 0 <= now - self.latest.made_at < _FRESH_S
+        self._refresh()
+        return not self.capacities.changed and 0 <= now - self.latest.made_at < _FRESH_S
 
     def plan(self, demand: Demand) -> Plan:
-        for reservation in self.latest.reservations:  # Each is weighed anew.
-            self.vacancies.touch(reservation.worker)
-        self.vacancies.refresh()
+        for earmark in self.latest.earmarks:  # Each is weighed anew.
+            self.capacities.touch(earmark.worker)
+        self._refresh()
         self.latest, self.passes = _Pass(self, demand).run(), self.passes + 1
-        self.vacancies.changed = {}
+        self.capacities.changed, self._listeners = {}, {}
         return self.latest
+
+    def listeners(self, queue_id: int) -> Listeners:
+        """The queue's workers with what is free on each, earmarked or not."""
+        self._refresh()
+        if queue_id not in self._listeners:
+            earmarked = {earmark.worker.name for earmark in self.latest.earmarks}
+            self._listeners[queue_id] = Listeners(
+                Capacity.of(free.worker) if free.worker.name in earmarked else free
+                for free in self.capacities.listeners(queue_id)
+            )
+        return self._listeners[queue_id]
+
+    def _refresh(self) -> None:
+        if self.capacities.refresh():
+            self._listeners = {}
 
 
 def plan_ahead(
-    demand: Demand, expected: Collection[Worker], one_more: Callable[[Job], Worker | None]
+    demand: Demand,
+    latest: Plan,
+    expected: Collection[Worker],
+    one_more: Callable[[Job], Worker | None],
 ) -> Plan:
     """The same pass, on workers that are yet to come. It asks for one more when a job needs it."""
     planner = Planner()
     capacities = list(map(_once_open, expected))
     for queue in demand.queues:
         listeners = {c.worker.name: c for c in capacities if queue.id in c.worker.listens}
-        planner.vacancies.routes[0, queue.id] = listeners
-    return _Pass(planner, demand, one_more).run()
+        planner.capacities.routes[0, queue.id] = listeners
+    ahead = _Pass(planner, demand, one_more)
+    ahead.plan.quota_earmarks = latest.quota_earmarks.copy()  # Launch nothing for jobs behind one.
+    return ahead.run()
 
 
 def _once_open(worker: Worker) -> Capacity:
@@ -113,66 +127,92 @@ class _Pass:
         demand: Demand,
         one_more: Callable[[Job], Worker | None] | None = None,
     ) -> None:
-        self.planner, self.vacancies, self.one_more = planner, planner.vacancies, one_more
-        self.backlog, self.turns, self.now = demand.backlog, demand.turns, demand.now
+        self.planner, self.capacities, self.one_more = planner, planner.capacities, one_more
+        self.backlog, self.fair_order, self.now = demand.backlog, demand.fair_order, demand.now
         self.queues = {queue.id: queue for queue in demand.queues if not queue.paused}
-        self.quotas, self.packer = demand.quotas.copy(), Packer(demand.mix, self.vacancies.cards)
-        self.plan, self.drains = Plan(self.now), Drains(self.now)
-        self.guards_used: Counter[int] = Counter()  # by queue
-        self._have_a_first: set[int] = set()  # queues
+        self.quotas, self.packer = (
+            demand.quotas.for_a_pass(),
+            Packer(demand.mix, self.capacities.cards),
+        )
+        self.plan = Plan(self.now)
+        self.guarding = Guarding(
+            guards=planner.guards,
+            reserve_after_s=planner.reserve_after_s,
+            quotas=self.quotas,
+            drains=Drains(self.now),
+            changed=self.capacities.changed,
+            pass_number=planner.passes,
+            pool_can_take=demand.pool_can_take,
+            earmarks=self.plan.earmarks,
+            quota_earmarks=self.plan.quota_earmarks,
+        )
         self._sifted: set[Route] = set()
         self._changed: dict[Route, list[Capacity]] = {}
 
     def run(self) -> Plan:
-        """In rounds: every worker takes from its first queue, then from its second, and so on."""
+        """Plans in rounds: every worker takes from its first queue, then its second, and so on."""
         fronts = {q: list(self.backlog.heads(q, MAX_BLOCKED_KINDS)) for q in self.queues}
-        routes = [route for route in self.vacancies.routes if fronts.get(route[1])]
+        routes = [route for route in self.capacities.routes if fronts.get(route[1])]
         for preference in sorted({route[0] for route in routes}):
             for queue_id in (route[1] for route in routes if route[0] == preference):
                 while fronts[queue_id]:
-                    self.turns.add(fronts[queue_id].pop())
-            for job in self.turns:
+                    self.fair_order.add(fronts[queue_id].pop())
+            for job in self.fair_order:
                 if not self._offer_start(job, (preference, job.queue_id)):
                     fronts[job.queue_id] += [job, *self._drop_hopeless((preference, job.queue_id))]
         return self.plan
 
     def _offer_start(self, job: Job, route: Route) -> bool:
-        self.plan.misfits.pop(job.id, None)
-        if self.quotas.obstacle(job, self.queues[job.queue_id]):
+        self.plan.blocked.pop(job.id, None)
+        queue, earmarks = self.queues[job.queue_id], self.plan.quota_earmarks
+        if obstacle := earmarks.obstacle(job, queue, self.quotas):
+            self._guard(job, route, obstacle[0])
             return False
         if not self._try_start(job, route):
-            self.plan.misfits[job.id] = job.queue_id, job.request
-            if not self.one_more and self.guards_used[job.queue_id] < MAX_GUARDED_KINDS:
-                self._guard(job, self.vacancies.routes[route])
+            self.plan.blocked[job.id] = job.queue_id, job.request
+            self._guard(job, route, None)
             return False
-        self.quotas.count(job, 1)
-        self.turns.charge(job)
+        earmarks.discard(job)
+        self.quotas.charge(job)
+        self.fair_order.charge(job)
         if follower := self.backlog.behind(job):
-            self.turns.add(follower)
+            self.fair_order.add(follower)
         return True
 
+    def _guard(self, job: Job, route: Route, passed: Limit | None) -> None:
+        if self.one_more:
+            return
+        queue, workers = self.queues[job.queue_id], self.capacities.routes[route]
+        if not passed:
+            self.guarding.guard_room(job, queue, workers)
+        self.guarding.guard_quota(job, queue, workers, passed)
+
     def _drop_hopeless(self, route: Route) -> list[Job]:
-        """Once a queue's guards are used up, those that plainly still have no room need no turn."""
-        queue_id, known = route[1], self.planner.latest.misfits
-        if self.guards_used[queue_id] < MAX_GUARDED_KINDS or route in self._sifted:
+        """Skips jobs that were blocked in the last pass, unless a changed worker now has room.
+
+        That is safe only once the guard has no more use for them.
+        """
+        queue_id, known = route[1], self.planner.latest.blocked
+        if not self.guarding.is_done_with(queue_id) or route in self._sifted:
             return []
         self._sifted.add(route)
         changed = self._changed_on(route)
-        hopeless = self.turns.remove(
+        hopeless = self.fair_order.remove(
             lambda job: (
                 job.queue_id == queue_id
                 and known.get(job.id) == (queue_id, job.request)
-                and not have_room(changed, job.request)
+                and not may_fit(changed, job.request)
+                and not can_starve_of_quota(job, self.queues[queue_id])
             )
         )
-        self.plan.misfits.update((job.id, known[job.id]) for job in hopeless)
+        self.plan.blocked.update((job.id, known[job.id]) for job in hopeless)
         return hopeless
 
     def _try_start(self, job: Job, route: Route) -> bool:
         candidates = self._candidates(job, route)
         capacity = self.packer.choose(job, candidates) if candidates else None
         if capacity is None and self.one_more and (worker := self.one_more(job)):
-            capacity = self.vacancies.routes[route][worker.name] = _once_open(worker)
+            capacity = self.capacities.routes[route][worker.name] = _once_open(worker)
         if capacity is None:
             return False
         gpus, vram_bytes = capacity.choose_gpus(job.request)
@@ -181,45 +221,13 @@ class _Pass:
         return True
 
     def _candidates(self, job: Job, route: Route) -> Collection[Capacity]:
-        """A job that found no room in the last pass can find it only where something changed."""
-        is_known = self.planner.latest.misfits.get(job.id) == (job.queue_id, job.request)
-        return self._changed_on(route) if is_known else self.vacancies.routes[route].values()
+        """The workers to try. For a job that found no room in the last pass, those that changed."""
+        is_known = self.planner.latest.blocked.get(job.id) == (job.queue_id, job.request)
+        return self._changed_on(route) if is_known else self.capacities.routes[route].values()
 
     def _changed_on(self, route: Route) -> list[Capacity]:
-        listeners, changed = self.vacancies.routes[route], self.vacancies.changed
+        listeners, changed = self.capacities.routes[route], self.capacities.changed
         if route not in self._changed:
             in_order = listeners if len(changed) > 1 else changed
             self._changed[route] = [changed[n] for n in in_order if n in changed and n in listeners]
         return self._changed[route]
-
-    def _guard(self, job: Job, listeners: dict[str, Capacity]) -> None:
-        is_sampled = len(listeners) > _ALL_WEIGHED_UP_TO
-        options = [
-            (cost, capacity)
-            for capacity in (self._sample(job, listeners) if is_sampled else listeners.values())
-            if capacity.is_open
-            and (cost := self.drains.cost(capacity.worker, job.request)) is not None
-        ]
-        # One that no draining would help must not use up a guard.
-        self.guards_used[job.queue_id] += bool(options or is_sampled)
-        if not options:
-            return
-        claim = self.planner.claims.setdefault(job.id, Claim(blocked_since=self.now))
-        claim.note_place(job.queue_id not in self._have_a_first, self.now)
-        self._have_a_first.add(job.queue_id)
-        if capacity := claim.choose_worker(options, self.planner.reserve_after_s, self.now):
-            self.guards_used[job.queue_id] = MAX_GUARDED_KINDS
-            gpus = claim.choose_gpus(capacity, job.request, self.drains)
-            capacity.take(job.request, [gpu.uuid for gpu in gpus], None)
-            self.plan.reservations.append(Reservation(job, capacity.worker, gpus))
-
-    def _sample(self, job: Job, listeners: dict[str, Capacity]) -> list[Capacity]:
-        """The one that it is draining, some that have just changed, and the others in turn."""
-        claim, first = self.planner.claims.get(job.id), self.planner.passes * _WEIGHED_IN_TURN
-        names = [
-            claim and claim.worker,
-            job.request.worker,
-            *islice(self.vacancies.changed, 2),
-            *islice(listeners, first % len(listeners), first % len(listeners) + _WEIGHED_IN_TURN),
-        ]
-        return [listeners[name] for name in dict.fromkeys(names) if name and name in listeners]

@@ -1,7 +1,9 @@
-"""Limits on how much may run at once: of an array, of a queue, and of one user in a queue."""
+"""Limits on how much may run at once: of an array, of one user in a queue, and of a queue."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from stoker.errors import Refused
 from stoker.model.jobs import Job
@@ -9,46 +11,89 @@ from stoker.model.queues import Queue
 from stoker.model.specs import Request
 from stoker.model.words import count
 
-_Key = tuple[str, int | str | None] | tuple[str, int, str]
+
+class Scope(NamedTuple):
+    """The jobs that share a limit. An array's counts jobs, and the others count GPUs."""
+
+    kind: Literal["array", "user", "queue"]
+    name: str = ""
+    queue_id: int = 0
+
+
+class Limit(NamedTuple):
+    scope: Scope
+    most: int
+    asked: int  # by the job that it is a limit on
+
+
+def charges(job: Job) -> Iterator[tuple[Scope, int]]:
+    """What the job counts for in each scope while it runs, the narrowest scope first."""
+    if key := job.submission.limit_key:
+        yield Scope("array", key), 1
+    if gpus := job.request.gpus:
+        yield Scope("user", job.user, job.queue_id), gpus
+        yield Scope("queue", "", job.queue_id), gpus
+
+
+def limits_on(job: Job, queue: Queue) -> list[Limit]:
+    array, user, whole = job.spec.array_limit, queue.max_gpus_per_user, queue.max_gpus
+    if not (array or user or whole):
+        return []
+    most = {"array": array, "user": user, "queue": whole}
+    return [Limit(scope, n, asked) for scope, asked in charges(job) if (n := most[scope.kind])]
 
 
 @dataclass(slots=True)
 class Quotas:
-    in_use: Counter[_Key] = field(default_factory=Counter)
+    in_use: Counter[Scope] = field(default_factory=Counter)
+    running: dict[Scope, dict[int, Job]] = field(default_factory=dict, compare=False)
 
-    def copy(self) -> "Quotas":
-        return Quotas(self.in_use.copy())
+    def for_a_pass(self) -> "Quotas":
+        """A copy to `charge` the pass's starts to."""
+        return Quotas(self.in_use.copy(), self.running)
 
-    def count(self, job: Job, sign: int) -> None:
-        amounts: dict[_Key, int] = {
-            ("array", job.submission.limit_key): bool(job.spec.array_limit),
-            ("queue", job.queue_id): job.request.gpus,
-            ("user", job.queue_id, job.user): job.request.gpus,
-        }
-        for key, amount in amounts.items():
-            self.in_use[key] += sign * amount
-            if not self.in_use[key]:
-                del self.in_use[key]
+    def charge(self, job: Job) -> None:
+        for scope, amount in charges(job):
+            self.in_use[scope] += amount
 
-    def obstacle(self, job: Job, queue: Queue) -> str | None:
-        """A clause that says which limit the job would pass, if any."""
-        limit, gpus = job.spec.array_limit, job.request.gpus
-        if limit and self.in_use["array", job.submission.limit_key] >= limit:
-            return f"its array runs {limit} at a time"
-        limit = queue.max_gpus_per_user
-        if gpus and limit and (held := self.in_use["user", queue.id, job.user]) + gpus > limit:
-            allowed = f"the queue {queue.name} allows each user {count(limit, 'GPU')}"
-            return f"{allowed}, and {job.user} is using {held}"
-        limit = queue.max_gpus
-        if gpus and limit and (held := self.in_use["queue", queue.id]) + gpus > limit:
-            return f"the queue {queue.name} may use {count(limit, 'GPU')}, and is using {held}"
-        return None
+    def add(self, job: Job) -> None:
+        self.charge(job)
+        for scope, _ in charges(job):
+            self.running.setdefault(scope, {})[job.id] = job
+
+    def remove(self, job: Job) -> None:
+        for scope, amount in charges(job):
+            self.in_use[scope] -= amount
+            del self.running[scope][job.id]
+            if not self.running[scope]:
+                del self.running[scope], self.in_use[scope]
+
+    def room(self, limit: Limit) -> int:
+        return limit.most - self.in_use[limit.scope]
+
+    def obstacle(self, job: Job, queue: Queue) -> Limit | None:
+        """The narrowest limit that the job would pass."""
+        return next((one for one in limits_on(job, queue) if one.asked > self.room(one)), None)
+
+    def describe(self, limit: Limit, queue: Queue) -> str:
+        scope, gpus, held = limit.scope, count(limit.most, "GPU"), self.in_use[limit.scope]
+        if scope.kind == "array":
+            return f"its array runs {limit.most} at a time"
+        if scope.kind == "user":
+            allowed = f"the queue {queue.name} allows each user {gpus}"
+            return f"{allowed}, and {scope.name} is using {held}"
+        return f"the queue {queue.name} may use {gpus}, and is using {held}"
+
+
+def quota_too_small(queue: Queue, request: Request) -> int | None:
+    """The queue's quota, if the request alone is over it."""
+    quota = min(filter(None, (queue.max_gpus, queue.max_gpus_per_user)), default=None)
+    return quota if quota and request.gpus > quota else None
 
 
 def check_within_quota(queue: Queue, request: Request) -> None:
-    limit = min(filter(None, (queue.max_gpus, queue.max_gpus_per_user)), default=None)
-    if limit and request.gpus > limit:
+    if quota := quota_too_small(queue, request):
         raise Refused(
             f"The job asks for {count(request.gpus, 'GPU')}, and the queue {queue.name!r} has a "
-            f"quota of {limit}. Ask for fewer, or use another queue."
+            f"quota of {quota}. Submit it with fewer, or use another queue."
         )

@@ -20,7 +20,7 @@ def closest(gpus: Sequence[Gpu], count: int) -> tuple[Gpu, ...]:
 
 
 def _grow(seed: Gpu, gpus: Sequence[Gpu], count: int) -> list[Gpu]:
-    """Greedy, since trying every subset of 16 GPUs would stall a pass."""
+    """Adds the nearest GPU at each step. Trying every subset of 16 GPUs would stall a pass."""
     group, rest = [seed], [gpu for gpu in gpus if gpu is not seed]
     while len(group) < count:
         costs = [sum(_distance(gpu, member) for member in group) for gpu in rest]

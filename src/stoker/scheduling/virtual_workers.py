@@ -12,7 +12,7 @@ ANY_CPUS = 10**9
 ANY_MEMORY = 10**6 * GIB
 
 
-def imagine(pool: Pool, offer: Offer, lease: Lease | None = None) -> Worker:
+def virtual_worker(pool: Pool, offer: Offer, lease: Lease | None = None) -> Worker:
     shape, name = pool.shape_of(offer), lease.id if lease else f"pool {pool.name}"
     vram = shape.vram_bytes or ANY_SIZE
     gpus = (
@@ -45,12 +45,12 @@ def imagine(pool: Pool, offer: Offer, lease: Lease | None = None) -> Worker:
 
 
 def _useful_part(lifetime_s: float, wind_down_s: float) -> float:
-    """On the short side, or a job that no real machine takes would launch one after another."""
+    """How long a job may be. It errs low, or a job that no machine takes would launch many."""
     return lifetime_s - wind_down_s - min(_SLOW_START_S, lifetime_s / 4)
 
 
 def shape_seen(machine: Machine, promised: Shape) -> Shape:
-    """A machine offers a little less than its type's name says, which decides what can fit."""
+    """What a machine really offers, which is a little less than its type's name says."""
     sizes = [gpu.vram_total_bytes for gpu in machine.gpus if gpu.vram_total_bytes]
     models = [gpu.model for gpu in machine.gpus if gpu.model]
     return Shape(

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from stoker.engine import workers
+from stoker.engine import queues, workers
 from stoker.model.machines import OutsideProcess, OutsideUse, model_matches
 from stoker.model.reasons import Code
 from stoker.model.units import GIB, MIB
-from stoker.scheduling import capacity, packing, planner
+from stoker.scheduling import capacity, packing
 from stoker.scheduling.matching import advertised_bytes
+from stoker.scheduling.starvation import guarding
 from stoker.scheduling.topology import closest
 from tests.support.world import World, gpu, machine
 
@@ -103,6 +104,42 @@ def test_a_reservation_does_not_wander_between_machines(spacing_s):
     assert wait_behind_stream({"gpus": 8}, {}, spacing_s, world) <= 45 * 60
 
 
+def with_quota(world, **quota):
+    world.do(queues.update_queue, replace(world.state.queues[1], **quota))
+    return world
+
+
+@pytest.mark.parametrize("spacing_s", [1, 30, 74])
+@pytest.mark.parametrize("quota", ["max_gpus", "max_gpus_per_user"])
+@pytest.mark.parametrize("cards", [8, 16])
+def test_no_job_starves_for_a_quota(cards, quota, spacing_s):
+    world = with_quota(World(machine(cards)), **{quota: 8})
+    assert wait_behind_stream({"gpus": 8}, {}, spacing_s, world) <= 45 * 60
+
+
+def test_a_job_that_waits_for_its_users_quota_keeps_nothing_from_other_users():
+    world = with_quota(World(machine(4), reserve_after_s=0), max_gpus=4, max_gpus_per_user=2)
+    world.submit()
+    large, small, others = world.submit(gpus=2), world.submit(), world.submit(gpus=2, user="bo")
+    assert world.states(large, small, others) == ["queued", "queued", "starting"]
+    assert "reserved for it" in world.why(large).message
+    assert world.why(small).message.startswith(
+        f"Waits behind job {large} (job), which has 2 GPUs of ada's quota reserved."
+    )
+
+
+def test_no_quota_is_kept_for_a_job_that_it_has_become_too_small_for():
+    world = World(machine(4), reserve_after_s=0)
+    first, large = world.submit(gpus=4), world.submit(gpus=4)
+    with_quota(world, max_gpus=2).end(first)
+    assert world.states(large, world.submit()) == ["queued", "starting"]
+
+
+def test_a_job_that_waits_for_a_machine_that_is_ending_says_so():
+    world = World(machine(1, is_ending=True))
+    assert "a is ending, as its time is nearly up" in world.why(world.submit()).message
+
+
 def test_a_job_that_is_not_worth_draining_for_does_not_leave_those_behind_it_unguarded():
     world = World(machine(9))
     world.submit()
@@ -169,7 +206,7 @@ def test_a_pass_does_not_walk_the_backlog(monkeypatch):
     world.pass_time(60)
     assert looks == []
     world.end(1)
-    assert 0 < len(looks) <= planner.MAX_GUARDED_KINDS
+    assert 0 < len(looks) <= guarding.MAX_GUARDED_KINDS
 
 
 def test_in_a_large_fleet_a_pass_reads_only_what_changed_and_no_job_starves(monkeypatch):

@@ -1,25 +1,28 @@
-"""What it would cost to clear a worker for a job that others keep passing."""
+"""What it would cost to clear a worker or a quota for a job that others keep passing."""
 
 from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
-from stoker.model.jobs import Job
 from stoker.model.machines import Gpu
+from stoker.model.placements import Placement
 from stoker.model.specs import Request
 from stoker.model.workers import Worker
-from stoker.scheduling.matching import is_allowed, suitable
+from stoker.scheduling.durations import guessed_time_left
+from stoker.scheduling.matching import within_reach
+from stoker.scheduling.quotas import Limit, Quotas
+from stoker.scheduling.rules import is_allowed
 
-_MILLICPUS, _MEMORY = attrgetter("booked_millicpus"), attrgetter("booked_memory_bytes")
+_MILLICPUS, _MEMORY = attrgetter("millicpus"), attrgetter("memory_bytes")
 
 
 class _Tenants(NamedTuple):
-    jobs: list[tuple[float, Job]]  # each with its expected time left
+    placements: list[tuple[float, Placement]]  # each with its expected time left
     empty_in: dict[str, float]  # by GPU
 
 
 class Drains:
-    """Good for one moment."""
+    """Works out the cost of draining each worker. Make a new one for each pass."""
 
     def __init__(self, now: float) -> None:
         self.now = now
@@ -36,24 +39,29 @@ class Drains:
         else:
             waits = [tenants.empty_in.get(gpu.uuid, 0.0) for gpu in gpus]
         cost = sorted(waits)[request.gpus - 1] if request.gpus else 0.0
-        for total, booked in (
-            (round(machine.cpus * 1000), _MILLICPUS),
-            (machine.memory_bytes, _MEMORY),
+        for needed, total, amount in (
+            (request.booked_millicpus, machine.millicpus, _MILLICPUS),
+            (request.booked_memory_bytes, machine.memory_bytes, _MEMORY),
         ):
-            if needed := booked(request):
-                held = [(left, booked(job.request)) for left, job in tenants.jobs]
+            if needed:
+                held = [(left, amount(placement)) for left, placement in tenants.placements]
                 if (time := _time_until(needed, total - sum(n for _, n in held), held)) is None:
                     return None
                 cost = max(cost, time)
         return cost
+
+    def quota_cost(self, quotas: Quotas, limit: Limit) -> float:
+        """Expected seconds until a limit on GPUs has room, if nothing new starts under it."""
+        jobs = quotas.running.get(limit.scope, {}).values()
+        held = [(guessed_time_left(job, self.now), job.request.gpus) for job in jobs]
+        return _time_until(limit.asked, limit.most - sum(gpus for _, gpus in held), held) or 0.0
 
     def until_usable(self, worker: Worker, gpu: Gpu, request: Request) -> float:
         tenants = self._tenants_of(worker)
         empty_in = tenants.empty_in.get(gpu.uuid, 0.0)
         if not request.vram_bytes or gpu.unshareable:
             return empty_in
-        attempts = ((left, job.live_attempt) for left, job in tenants.jobs)
-        ours = [(left, one.vram_bytes) for left, one in attempts if gpu.uuid in one.gpu_uuids]
+        ours = [(left, p.vram_bytes) for left, p in tenants.placements if gpu.uuid in p.gpu_uuids]
         everyone = ours + [(neighbour.age_s, neighbour.vram_bytes) for neighbour in gpu.neighbours]
         shares = [(time, share) for time, share in everyone if share]
         if len(shares) < len(everyone):
@@ -65,36 +73,13 @@ class Drains:
 
     def _tenants_of(self, worker: Worker) -> _Tenants:
         if worker.name not in self._tenants:
-            jobs = [(time_left(job, self.now), job) for job in worker.jobs.values()]
-            stays = [(left, uuid) for left, job in jobs for uuid in job.live_attempt.gpu_uuids]
+            held = [(guessed_time_left(job, self.now), one) for job, one in worker.placements()]
+            stays = [(left, uuid) for left, placement in held for uuid in placement.gpu_uuids]
             stays += [(n.age_s, gpu.uuid) for gpu in worker.machine.gpus for n in gpu.neighbours]
             self._tenants[worker.name] = _Tenants(
-                jobs, {uuid: left for left, uuid in sorted(stays)}
+                held, {uuid: left for left, uuid in sorted(stays)}
             )
         return self._tenants[worker.name]
-
-
-def within_reach(worker: Worker, request: Request) -> list[Gpu]:
-    """The GPUs that only Stoker's jobs, here or in a neighbour, keep from the request."""
-    return [
-        gpu
-        for gpu in suitable(worker.machine.gpus, request)
-        if not (gpu.problem or gpu.uuid in worker.drained_gpus)
-        and (not gpu.outside or _has_room_beside_outsiders(gpu, request))
-    ]
-
-
-def time_left(job: Job, now: float) -> float:
-    """A job is expected to run as long again as it has so far, unless its limit is nearer."""
-    age = max(0.0, now - job.live_attempt.assigned_at)
-    limit = job.spec.time_limit_s
-    return age if limit is None else max(0.0, min(age, limit - age))
-
-
-def _has_room_beside_outsiders(gpu: Gpu, request: Request) -> bool:
-    neighbours = sum(neighbour.vram_bytes or 0 for neighbour in gpu.neighbours)
-    room = (gpu.vram_bookable_bytes or 0) - gpu.vram_taken_bytes + neighbours
-    return bool(request.vram_bytes and not gpu.unshareable and request.vram_bytes <= room)
 
 
 def _time_until(needed: int, free: int, releases: Iterable[tuple[float, int]]) -> float | None:

@@ -1,20 +1,21 @@
-"""Deciding whether, and where, to reserve room for a blocked job."""
+"""One blocked job's wait, and whether and where to earmark room for it."""
 
 from dataclasses import dataclass
 
 from stoker.model.machines import Gpu
-from stoker.model.patience import worth_draining
 from stoker.model.specs import Request
 from stoker.scheduling.capacity import Capacity
-from stoker.scheduling.starvation.draining import Drains, within_reach
+from stoker.scheduling.matching import within_reach
+from stoker.scheduling.starvation.draining import Drains
+from stoker.scheduling.starvation.policy import worth_draining
 
 
 @dataclass(slots=True)
-class Claim:
-    """A reservation stays put for as long as draining there is worth it.
+class Guard:
+    """How long a job has been blocked, and where room is being cleared for it.
 
-    The jobs on a draining card grow old while other cards get new ones, so the cheapest place
-    would otherwise move on for ever, and none would be cleared.
+    An earmark stays put for as long as draining there is worth it. The jobs on a draining card grow
+    old while other cards get new ones, so the cheapest place would otherwise move on for ever.
     """
 
     blocked_since: float  # when the job was first the foremost of its kind, and did not fit
@@ -24,7 +25,10 @@ class Claim:
     gpu_uuids: frozenset[str] = frozenset()
 
     def note_place(self, is_first: bool, now: float) -> None:
-        """Its time as the first is kept if, under fair share, another job comes before it again."""
+        """Records whether it is its queue's first blocked job.
+
+        Time as the first is never taken back.
+        """
         self.is_first = is_first
         if is_first and self.first_since is None:
             self.first_since = now
@@ -36,11 +40,20 @@ class Claim:
             if capacity.worker.name == self.worker and self._is_worth(cost, now):
                 return capacity
         cost, capacity = min(costs, key=lambda option: option[0])
-        overdue = reserve_after_s is not None and now - self.blocked_since >= reserve_after_s
-        return capacity if overdue or self._is_worth(cost, now) else None
+        is_due = self._is_overdue(reserve_after_s, now) or self._is_worth(cost, now)
+        return capacity if is_due else None
+
+    def wants_quota(self, cost_s: float, reserve_after_s: float | None, now: float) -> bool:
+        """Whether to earmark quota.
+
+        Call it for the first blocked job under one, which counts as first.
+        """
+        self.first_since = now if self.first_since is None else self.first_since
+        waited_s = now - self.first_since
+        return self._is_overdue(reserve_after_s, now) or worth_draining(waited_s, cost_s)
 
     def choose_gpus(self, free: Capacity, request: Request, drains: Drains) -> tuple[Gpu, ...]:
-        """Those that would do now, then those being drained already, then the soonest free."""
+        """Prefers GPUs that would do now, then those being drained, then the soonest free."""
 
         def preference(gpu: Gpu) -> tuple[bool, float]:
             cost = drains.until_usable(free.worker, gpu, request)
@@ -53,6 +66,9 @@ class Claim:
         chosen = (*ready, *sorted(others, key=preference))[: request.gpus]
         self.worker, self.gpu_uuids = free.worker.name, frozenset(gpu.uuid for gpu in chosen)
         return chosen
+
+    def _is_overdue(self, reserve_after_s: float | None, now: float) -> bool:
+        return reserve_after_s is not None and now - self.blocked_since >= reserve_after_s
 
     def _is_worth(self, cost_s: float, now: float) -> bool:
         if (

@@ -27,7 +27,7 @@ def audit(state: State, caller: Caller, action: str, detail: str) -> None:
 
 
 def require_owner(state: State, caller: Caller, job_ids: Iterable[int]) -> None:
-    for job in map(state.job, job_ids):
+    for job in state.named(job_ids):
         check_owner(caller, job)
 
 
@@ -62,7 +62,7 @@ def create_token(state: State, caller: Caller, name: str, role: Role, digest: st
 def derive_token(
     state: State, caller: Caller, use: Use, digest: str, life_s: float | None, subject: str | None
 ) -> Token:
-    """One that stands for the caller, and lasts no longer than the caller's own."""
+    """Makes a token that stands for the caller, and lasts no longer than the caller's own."""
     require_current(state, caller)
     if sum(token.name == caller.name for token in live_tokens(state, use)) >= MAX_DERIVED_TOKENS:
         raise Refused(f"You have {MAX_DERIVED_TOKENS:,} of these, the limit. Revoke some first.")
@@ -116,7 +116,7 @@ def delete_secret(state: State, owner: str, name: str) -> Secret:
 
 
 def find_secret(state: State, user: str, name: str) -> Secret:
-    """A user's own goes before a shared one."""
+    """Finds a secret by name. A user's own goes before a shared one."""
     if secret := state.secrets.get((user, name)) or state.secrets.get((EVERYONE, name)):
         return secret
     raise NotFound(f"{user} has no secret named {name!r}. Store it with: stoker secret set {name}")

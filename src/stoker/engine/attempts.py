@@ -2,26 +2,44 @@
 
 from dataclasses import replace
 
-from stoker.engine import estimates, sizing
-from stoker.engine import start_failures as suspicion
-from stoker.engine.control import CANCELLED, CANCELLED_UNSTARTED
+from stoker.engine import estimates, retries, sizing
+from stoker.engine.control import CANCELLED, CANCELLED_UNSTARTED, REQUEUED
 from stoker.engine.endings import finish
 from stoker.engine.state import State
-from stoker.model.jobs import Attempt, Job, JobState, Outcome
-from stoker.model.reasons import MAX_FREE_REQUEUES, NOT_THE_JOBS_FAULT, Code, Reason
-from stoker.model.workers import Worker
+from stoker.model.accounting import UsageRecord
+from stoker.model.attempts import Attempt, Outcome
+from stoker.model.jobs import Job, JobState
+from stoker.model.machines import Machine
+from stoker.model.placements import Placement, StopCause, with_rank
+from stoker.model.reasons import Code, Reason
+from stoker.model.reports import AttemptReport
 from stoker.scheduling.fairness import milligpus_of
 from stoker.scheduling.planner import Start
 
 
 def schedule(state: State) -> bool:
-    """Whether there was any need of a pass."""
+    """Plans, and makes an attempt for each start. False if the last plan still stood."""
     if not state.changes and state.planner.is_current(state.now):
         state.plan.starts = []
         return False
-    for start in state.planner.plan(state.demand(state.open_queues())).starts:
+    plan = state.planner.plan(state.demand(state.open_queues()))
+    plan.starts = [replace(start, job=state.take_one(start.job.id)) for start in plan.starts]
+    for start in plan.starts:
         _offer(state, start)
     return True
+
+
+def adopt(state: State, start: Start, report: AttemptReport) -> None:
+    """Takes up an attempt that was offered after the backup that this database is from."""
+    job, worker = start.job, start.worker
+    with state.editing(job):
+        job.offers = report.offer - 1
+        if job.state is JobState.HELD:
+            job.enter(JobState.QUEUED)
+    worker.leftovers -= {report.id}
+    _offer(state, start)
+    job.live_attempt.assigned_at = state.now - (report.started_ago_s or 0)
+    state.record(job, f"found on {worker.name}, where it had started since the backup")
 
 
 def _offer(state: State, start: Start) -> None:
@@ -30,29 +48,42 @@ def _offer(state: State, start: Start) -> None:
         job.enter(JobState.STARTING)
         job.attempts += 1
         job.offers += 1
+        while f"{job.id}.{job.offers}" in start.worker.leftovers:  # from before a restore
+            job.offers += 1
+        attempt_id = f"{job.id}.{job.offers}"
         job.attempt = Attempt(
-            id=f"{job.id}.{job.offers}",
+            id=attempt_id,
             job_id=job.id,
             number=job.attempts,
-            worker=start.worker.name,
-            gpu_uuids=tuple(gpu.uuid for gpu in start.gpus),
-            gpu_indices=tuple(gpu.index for gpu in start.gpus),
+            placements=(_placement(attempt_id, 0, start),),
             assigned_at=state.now,
-            vram_bytes=start.vram_bytes,
-            card_bytes=min((gpu.vram_total_bytes or 0 for gpu in start.gpus), default=0) or None,
         )
-    if lease := start.worker.lease:
-        job.attempt.pool_id = lease.pool_id
-        job.attempt.hourly_cost = lease.offer.hourly_price * _part_of_machine(job, start.worker)
     state.changes.attempts[job.attempt.id] = job.attempt
     _charge(state, job, 1)
 
 
-def _part_of_machine(job: Job, worker: Worker) -> float:
-    machine = worker.machine
-    if job.request.gpus:
-        return job.request.gpus * job.live_attempt.gpu_share / len(machine.gpus)
-    return min(1.0, job.request.booked_millicpus / 1000 / machine.cpus)
+def _placement(attempt_id: str, rank: int, start: Start) -> Placement:
+    placement = Placement(
+        id=with_rank(attempt_id, rank),
+        rank=rank,
+        worker=start.worker.name,
+        gpu_uuids=tuple(gpu.uuid for gpu in start.gpus),
+        gpu_indices=tuple(gpu.index for gpu in start.gpus),
+        vram_bytes=start.vram_bytes,
+        millicpus=start.job.request.booked_millicpus,
+        memory_bytes=start.job.request.booked_memory_bytes,
+        card_bytes=min((gpu.vram_total_bytes or 0 for gpu in start.gpus), default=0) or None,
+    )
+    if lease := start.worker.lease:
+        placement.pool_id = lease.pool_id
+        placement.hourly_cost = lease.offer.hourly_price * _part_of(start.worker.machine, placement)
+    return placement
+
+
+def _part_of(machine: Machine, placement: Placement) -> float:
+    if gpus := len(placement.gpu_uuids):
+        return gpus * placement.gpu_share / len(machine.gpus)
+    return min(1.0, placement.millicpus / 1000 / machine.cpus)
 
 
 def _charge(state: State, job: Job, sign: int) -> None:
@@ -61,7 +92,7 @@ def _charge(state: State, job: Job, sign: int) -> None:
 
 
 def withdraw(state: State, job: Job) -> None:
-    """The worker refused it. That was no attempt, and the job keeps its place."""
+    """Undoes an attempt that its worker refused. The job keeps its place."""
     attempt = job.live_attempt
     _charge(state, job, -1)
     state.changes.attempts.pop(attempt.id, None)
@@ -70,13 +101,13 @@ def withdraw(state: State, job: Job) -> None:
         job.enter(JobState.QUEUED)
         job.attempts -= 1
         job.attempt = None
-    if job.cancel_requested:
+    if attempt.stop_cause is StopCause.CANCEL:
         finish(state, job, CANCELLED_UNSTARTED, state.now)
 
 
-def mark_started(state: State, job: Job, at: float, pid: int | None, how: str | None) -> None:
+def mark_started(state: State, job: Job, at: float) -> None:
     attempt = job.live_attempt
-    attempt.started_at, attempt.pid, attempt.enforcement = max(at, attempt.assigned_at), pid, how
+    attempt.started_at = max(at, attempt.assigned_at)
     state.changes.attempts[attempt.id] = attempt
     if job.state is JobState.STARTING:
         with state.editing(job):
@@ -84,7 +115,7 @@ def mark_started(state: State, job: Job, at: float, pid: int | None, how: str | 
 
 
 def mark_stopping(state: State, job: Job) -> None:
-    """The worker is stopping it for a reason of its own, such as its time limit."""
+    """Notes that the worker is stopping the job for its own reason, such as a time limit."""
     if job.state is not JobState.STOPPING:
         with state.editing(job):
             job.enter(JobState.STOPPING)
@@ -92,74 +123,63 @@ def mark_stopping(state: State, job: Job) -> None:
 
 def mark_ended(state: State, job: Job, outcome: Outcome, at: float) -> None:
     attempt = job.live_attempt
-    reason = CANCELLED if job.cancel_requested else _true_cause(state, attempt, outcome.reason)
-    attempt.outcome, attempt.load = replace(outcome, reason=reason), None
+    reason = _ordered_end(attempt, outcome) or _true_cause(state, attempt.first, outcome.reason)
+    attempt.outcome = replace(outcome, reason=reason)
+    for placement in attempt.placements:
+        placement.load = None
     attempt.ended_at = max(at, attempt.started_at or attempt.assigned_at)
     state.changes.attempts[attempt.id] = attempt
-    state.planner.claims.pop(job.id, None)
+    state.planner.guards.pop(job.id, None)
     _charge(state, job, -1)
-    if attempt.started_at is not None:
-        job.last_worker = attempt.worker
+    if record := UsageRecord.of(job, attempt, state.now):
+        state.changes.usage.append(record)
+        job.last_worker = attempt.first.worker
     if (cost := attempt.cost(0, state.now)) is not None:
         job.cost = (job.cost or 0) + cost
-    why = None
-    if reason and not job.cancel_requested:
-        why = suspicion.try_elsewhere(state, job, outcome) or _spend_another_go(job, reason)
-    if reason and why:
-        with state.editing(job):
-            job.enter(JobState.QUEUED)
-            growth = sizing.grow(job, reason)
-            job.attempt, job.queued_at = None, state.now
-        state.record(job, f"queued again after {reason.code} ({why}){growth}")
+    if reason and not job.cancel_requested and retries.try_again(state, job, outcome, reason):
         return
+    if reason and outcome.may_have_finished and not job.cancel_requested:
+        advice = f"It may have finished, or still run. To run it again: stoker retry {job.id}"
+        reason = replace(reason, message=f"{reason.message}\n{advice}")
     finish(state, job, reason, attempt.ended_at)
     if reason is None:
         sizing.learn(state, job)
         estimates.learn(state, job)
 
 
-def _true_cause(state: State, attempt: Attempt, reason: Reason | None) -> Reason | None:
-    """A job that crashes on a GPU that has failed is not to blame."""
-    if reason and reason.code is Code.WORKER_LOST and _is_out_of_budget(state, attempt):
+def _ordered_end(attempt: Attempt, outcome: Outcome) -> Reason | None:
+    """A cancel always counts. A requeue does not if the job succeeded before it was stopped."""
+    if attempt.stop_cause is StopCause.CANCEL:
+        return CANCELLED
+    return REQUEUED if attempt.stop_cause is StopCause.REQUEUE and outcome.reason else None
+
+
+def _true_cause(state: State, placement: Placement, reason: Reason | None) -> Reason | None:
+    """Blames the budget or a failed GPU, where one of those is why the job ended."""
+    if reason and reason.code is Code.WORKER_LOST and _is_out_of_budget(state, placement):
         return Reason(Code.BUDGET, "Was stopped, as its pool's budget was about to run out.")
     if reason is None or reason.code not in (Code.EXIT_CODE, Code.SIGNAL, Code.CUDA_OOM):
         return reason
-    quarantine = state.workers[attempt.worker].quarantine
-    for uuid, index in zip(attempt.gpu_uuids, attempt.gpu_indices, strict=True):
+    quarantine = state.workers[placement.worker].quarantine
+    for uuid, index in zip(placement.gpu_uuids, placement.gpu_indices, strict=True):
         if uuid in quarantine:
             return Reason(Code.GPU_FAULT, f"Died with its GPU {index}: {quarantine[uuid]}.")
-    return _name_intruders(state, attempt, reason) if reason.code is Code.CUDA_OOM else reason
+    return _name_intruders(state, placement, reason) if reason.code is Code.CUDA_OOM else reason
 
 
-def _is_out_of_budget(state: State, attempt: Attempt) -> bool:
-    lease = state.workers[attempt.worker].lease
+def _is_out_of_budget(state: State, placement: Placement) -> bool:
+    lease = state.workers[placement.worker].lease
     if lease is None or state.pools[lease.pool_id].deleting:
         return False
     return lease.is_running_out(state.now)
 
 
-def _name_intruders(state: State, attempt: Attempt, reason: Reason) -> Reason:
-    """Ahead of the advice to change the job, which may have been no fault of its own."""
+def _name_intruders(state: State, placement: Placement, reason: Reason) -> Reason:
+    """Adds the outside processes on its GPUs to an out-of-memory reason, before the advice."""
     lines = [
         f"  GPU {gpu.label} was also in use {gpu.outside.describe()}."
-        for gpu in state.workers[attempt.worker].machine.gpus
-        if gpu.uuid in attempt.gpu_uuids and gpu.outside
+        for gpu in state.workers[placement.worker].machine.gpus
+        if gpu.uuid in placement.gpu_uuids and gpu.outside
     ]
     facts, _, advice = reason.message.rpartition("\n")
     return replace(reason, message="\n".join([facts, *lines, advice])) if lines else reason
-
-
-def _spend_another_go(job: Job, reason: Reason) -> str | None:
-    """Uses up a requeue or a retry, and says which. None if there is none left."""
-    if reason.code is Code.BUDGET:
-        return "no retry spent"
-    if reason.code in NOT_THE_JOBS_FAULT:
-        if job.requeues_used < MAX_FREE_REQUEUES:
-            job.requeues_used += 1
-            return f"free requeue {job.requeues_used} of {MAX_FREE_REQUEUES}"
-    elif job.spec.vram_auto and sizing.outgrew_booking(job, reason):
-        return "no retry spent, as Stoker guessed its size"
-    elif job.retries_used < job.spec.retries:
-        job.retries_used += 1
-        return f"retry {job.retries_used} of {job.spec.retries}"
-    return None

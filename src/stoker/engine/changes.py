@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from stoker.model.access import AuditEntry, Secret, Token
-from stoker.model.jobs import Attempt, Job, Series, Submission
+from stoker.model.accounting import UsageRecord
+from stoker.model.attempts import Attempt
+from stoker.model.jobs import Job, RunGroup, Submission
 from stoker.model.notices import Notice
 from stoker.model.pools import ConsoleLine, Lease, Pool
 from stoker.model.queues import Queue
@@ -14,11 +16,12 @@ from stoker.scheduling.fairness import Account
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """History for people to read. Rows are the truth."""
+    """A line of a job's history, for people to read. No state is rebuilt from events."""
 
     at: float
     job_id: int
     text: str
+    size: int = 1  # how many jobs it is about, from that id on
 
 
 @dataclass(slots=True)
@@ -27,12 +30,14 @@ class Changes:
 
     submissions: list[Submission] = field(default_factory=list)
     jobs: dict[int, Job] = field(default_factory=dict)
+    dependencies: list[tuple[int, int]] = field(default_factory=list)  # parent and submission
     attempts: dict[str, Attempt] = field(default_factory=dict)
+    usage: list[UsageRecord] = field(default_factory=list)  # of the attempts that have ended
     withdrawn_attempts: list[str] = field(default_factory=list)
     queues: dict[int, Queue] = field(default_factory=dict)
     workers: dict[str, Worker] = field(default_factory=dict)
-    vram_peaks: dict[Series, tuple[int, ...]] = field(default_factory=dict)
-    run_times: dict[Series, tuple[float, ...]] = field(default_factory=dict)
+    vram_peaks: dict[RunGroup, tuple[int, ...]] = field(default_factory=dict)
+    run_times: dict[RunGroup, tuple[float, ...]] = field(default_factory=dict)
     accounts: dict[str, Account] = field(default_factory=dict)
     tokens: dict[int, Token] = field(default_factory=dict)
     secrets: dict[tuple[str, str], Secret | None] = field(default_factory=dict)  # None deletes
@@ -51,15 +56,15 @@ _ALL_OF = attrgetter(*Changes.__slots__)
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class StoredState:
     """All that an engine needs in order to carry on."""
 
     queues: list[Queue]
     workers: list[Worker] = field(default_factory=list)
     unfinished_jobs: list[Job] = field(default_factory=list)
     last_job_id: int = 0
-    vram_peaks: dict[Series, tuple[int, ...]] = field(default_factory=dict)
-    run_times: dict[Series, tuple[float, ...]] = field(default_factory=dict)
+    vram_peaks: dict[RunGroup, tuple[int, ...]] = field(default_factory=dict)
+    run_times: dict[RunGroup, tuple[float, ...]] = field(default_factory=dict)
     accounts: dict[str, Account] = field(default_factory=dict)
     tokens: list[Token] = field(default_factory=list)
     secrets: list[Secret] = field(default_factory=list)

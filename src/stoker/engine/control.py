@@ -1,42 +1,58 @@
-"""Cancel, hold, release and retry. Each checks all of its jobs before it changes any.
+"""Commands on jobs. Each checks all of its jobs before it changes any.
 
-Each returns the jobs that it changed.
+Each returns the records that it changed, so a range of any size is one step.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Container, Iterable
+from functools import cache
 
+from stoker.engine.admitting import accept, readmit
 from stoker.engine.endings import failed_parent, finish, reopen
 from stoker.engine.sizing import refresh_guess
 from stoker.engine.state import State
 from stoker.errors import Refused
-from stoker.model.jobs import ACTIVE, FINISHED, WAITING, Job, JobState
+from stoker.model.ids import Ids
+from stoker.model.jobs import ACTIVE, FINISHED, WAITING, Job, JobState, Overrides, Submission
+from stoker.model.overrides import OVERRIDABLE
+from stoker.model.placements import Stop, StopCause
+from stoker.model.queues import Queue
 from stoker.model.reasons import Code, Reason
+from stoker.model.words import listing
 
 CANCELLED = Reason(Code.CANCELLED, "Was cancelled while it ran.")
 CANCELLED_UNSTARTED = Reason(Code.CANCELLED, "Was cancelled while it waited.")
+REQUEUED = Reason(Code.REQUEUED, "Was stopped, to be queued again.")
 
 
 def cancel(state: State, ids: Iterable[int]) -> list[Job]:
-    jobs = [job for job in _jobs(state, ids) if job.state not in FINISHED]
+    jobs = state.take(_those_in(state, ids, WAITING | ACTIVE))
     # Dependants first, or they would fail with their parent instead of being cancelled.
     for job in reversed(jobs):
         if job.state in WAITING:
             finish(state, job, CANCELLED_UNSTARTED, state.now)
         elif not job.cancel_requested:
-            with state.editing(job):
-                job.cancel_requested = True
-                if job.state is not JobState.STOPPING:
-                    job.enter(JobState.STOPPING)
+            _order_stop(state, job, StopCause.CANCEL)
             state.record(job, "asked to stop")
     return jobs
 
 
+def requeue(state: State, ids: Iterable[int], within_s: float | None = None) -> list[Job]:
+    """Stops running jobs, which then wait in their old places at no cost in retries."""
+    deadline = None if within_s is None else state.now + within_s
+    jobs = [job for job in state.named(ids) if job.state in ACTIVE and _is_sooner(job, deadline)]
+    for job in jobs:
+        _order_stop(state, job, StopCause.REQUEUE, deadline)
+        state.record(job, "asked to stop and wait again")
+    return jobs
+
+
 def cancel_waiting(state: State, ids: Iterable[int]) -> list[Job]:
-    return cancel(state, [job.id for job in _jobs(state, ids) if job.state in WAITING])
+    return cancel(state, _those_in(state, ids, WAITING))
 
 
 def retry_failed(state: State, ids: Iterable[int]) -> list[Job]:
-    return retry(state, [job.id for job in _jobs(state, ids) if job.state is JobState.FAILED])
+    return retry(state, _those_in(state, ids, {JobState.FAILED}))
 
 
 def hold(state: State, ids: Iterable[int]) -> list[Job]:
@@ -48,24 +64,40 @@ def release(state: State, ids: Iterable[int]) -> list[Job]:
 
 
 def retry(state: State, ids: Iterable[int]) -> list[Job]:
-    """Needs these recalled: the jobs, the dependants that failed with them, and all parents."""
-    named = _jobs(state, ids)
+    """Queues finished jobs again.
+
+    Recall them first, with their failed dependants and all parents.
+    """
+    named = state.take(ids)
     for job in named:
         if job.state not in FINISHED:
             raise Refused(f"Job {job.id} is {job.state}. Only a finished job can be retried.")
     jobs = _with_failed_dependants(state, named)
-    open_ids = {queue.name: queue.id for queue in state.open_queues()}
+    admissions = readmit(state, ((job, _queue_for_retry(state, job)) for job in jobs), "retried")
+    for job, admission in zip(jobs, admissions, strict=True):
+        with state.editing(job):
+            accept(job, admission)
+    reopen(state, jobs)
     for job in jobs:
-        queue = state.queues[job.queue_id]
-        if queue.deleted and queue.name not in open_ids:
-            raise Refused(
-                f"Job {job.id} was in the queue {queue.name!r}, which is deleted. "
-                f"Bring it back first: stoker queue create {queue.name}"
-            )
-    for job in jobs:
-        reopen(state, job, open_ids[state.queues[job.queue_id].name])
         refresh_guess(state, job)
         state.record(job, "retried")
+    return jobs
+
+
+def update(state: State, ids: Iterable[int], overrides: Overrides) -> list[Job]:
+    """Changes options of waiting jobs, which keep their places."""
+    if fixed := sorted(overrides.keys() - OVERRIDABLE):
+        raise Refused(f"A job's {listing(fixed)} cannot be changed. Submit it again.")
+    named = state.named(ids)
+    for job in named:
+        require_waiting(job, "changed")
+    moves = ((job, state.queues[job.queue_id]) for job in named)
+    admissions, jobs = readmit(state, moves, "changed", overrides), state.take(ids)
+    for job, admission in zip(jobs, admissions, strict=True):
+        with state.editing(job):
+            accept(job, admission)
+        refresh_guess(state, job)
+        state.record(job, f"changed: {listing(sorted(overrides))}")
     return jobs
 
 
@@ -78,16 +110,44 @@ def require_waiting(job: Job, verb: str) -> None:
         )
 
 
-def _jobs(state: State, ids: Iterable[int]) -> list[Job]:
-    """In order of id, which puts parents before their dependants."""
-    return [state.job(job_id) for job_id in sorted(set(ids))]
+def _is_sooner(job: Job, deadline: float | None) -> bool:
+    """Whether a requeue would stop the job any sooner than its orders do. A cancel stands."""
+    if (stop := job.live_attempt.first.stop) is None:
+        return True
+    return stop.cause is StopCause.REQUEUE and (deadline or math.inf) < (stop.deadline or math.inf)
+
+
+def _order_stop(state: State, job: Job, cause: StopCause, deadline: float | None = None) -> None:
+    attempt = state.changes.attempts[job.live_attempt.id] = job.live_attempt
+    with state.editing(job):
+        for placement in attempt.placements:
+            placement.stop = Stop(cause, deadline)
+        if job.state is not JobState.STOPPING:
+            job.enter(JobState.STOPPING)
+
+
+def _queue_for_retry(state: State, job: Job) -> Queue:
+    queue = state.queues[job.queue_id]
+    if not queue.deleted:
+        return queue
+    for namesake in state.open_queues():
+        if namesake.name == queue.name:
+            return namesake
+    raise Refused(
+        f"Job {job.id} was in the queue {queue.name!r}, which is deleted. "
+        f"Bring it back first: stoker queue create {queue.name}"
+    )
+
+
+def _those_in(state: State, ids: Iterable[int], states: Container[JobState]) -> Ids:
+    return Ids(job.ids for job in state.named(ids) if job.state in states)
 
 
 def _switch(state: State, ids: Iterable[int], target: JobState, verb: str) -> list[Job]:
-    jobs = _jobs(state, ids)
+    jobs = state.named(ids)
     for job in jobs:
         require_waiting(job, verb)
-    changed = [job for job in jobs if job.state is not target]
+    changed = state.take(Ids(job.ids for job in jobs if job.state is not target))
     for job in changed:
         with state.editing(job):
             job.enter(target)
@@ -98,26 +158,27 @@ def _switch(state: State, ids: Iterable[int], target: JobState, verb: str) -> li
 
 def _with_failed_dependants(state: State, named: list[Job]) -> list[Job]:
     """The named jobs, and each dependant that only they or their dependants keep from running."""
-    asked = {job.id for job in named}
+    doomed = {job.id: job for job in state.finished_jobs() if _was_doomed(job)}
+    asked = {job.id: job for job in named}
     chosen: dict[int, Job] = {}
-    verdicts: dict[int, bool] = {}  # by submission, since an array shares its parents
-    for job in _jobs(state, asked | {job.id for job in state.finished_jobs() if _was_doomed(job)}):
-        submission = job.submission
-        if job.id in asked:
-            if parent := failed_parent(state, submission, besides=chosen):
-                raise Refused(
-                    f"Job {job.id} can only start after job {parent.id} succeeds, which it did "
-                    f"not. Retry that too: stoker retry {parent.id} {job.id}"
-                )
-        else:
-            if submission.id not in verdicts:
-                failed_with_them = any(parent in chosen for parent in job.spec.after)
-                verdicts[submission.id] = failed_with_them and not failed_parent(
-                    state, submission, besides=chosen
-                )
-            if not verdicts[submission.id]:
-                continue
-        chosen[job.id] = job
+
+    # A submission's jobs share their parents, which come before them all in order of id.
+    @cache
+    def obstacle(submission: Submission) -> Job | None:
+        return failed_parent(state, submission, besides=chosen)
+
+    @cache
+    def failed_with_them(submission: Submission) -> bool:
+        return any(parent.id in chosen for parent in state.named(submission.spec.after))
+
+    for job_id, job in sorted((doomed | asked).items()):
+        if job_id in asked and (parent := obstacle(job.submission)):
+            raise Refused(
+                f"Job {job.id} can only start after job {parent.id} succeeds, which it did "
+                f"not. Retry that too: stoker retry {parent.id} {job.id}"
+            )
+        if job_id in asked or (failed_with_them(job.submission) and not obstacle(job.submission)):
+            chosen[job_id] = job
     return list(chosen.values())
 
 

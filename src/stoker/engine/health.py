@@ -10,7 +10,7 @@ from stoker.model.workers import Worker
 
 
 def apply_quarantine(state: State, worker: Worker, machine: Machine) -> Machine:
-    """Takes note of new faults, and shows every quarantined GPU as having its problem still."""
+    """Records new GPU faults, and returns the machine with each quarantined GPU marked faulty."""
     for gpu in machine.gpus:
         if gpu.fault and gpu.uuid not in worker.quarantine:
             worker.quarantine[gpu.uuid] = gpu.fault
@@ -31,7 +31,7 @@ def apply_quarantine(state: State, worker: Worker, machine: Machine) -> Machine:
 
 
 def lift_quarantine(worker: Worker, uuids: Collection[str]) -> None:
-    """If a fault is still there, the worker refuses the GPU's next job and reports it again."""
+    """Puts GPUs back in service. If a fault is still there, the worker reports it again."""
     lifted = {uuid for uuid in uuids if worker.quarantine.pop(uuid, None)}
     gpus = (
         replace(gpu, problem=None) if gpu.uuid in lifted else gpu for gpu in worker.machine.gpus

@@ -30,8 +30,12 @@ def announce(
 
 
 def announce_end(state: State, job: Job) -> None:
-    if not (job.spec.notify or "job_end" in state.webhooks):
-        return
+    if job.spec.notify or "job_end" in state.webhooks:
+        for member in job.members():
+            _announce_end(state, member)
+
+
+def _announce_end(state: State, job: Job) -> None:
     outcome, why = job.attempt and job.attempt.outcome, job.reason
     detail = " " + why.message.partition("\n")[0] if why else ""
     announce(

@@ -3,14 +3,12 @@
 import re
 from dataclasses import replace
 
+from stoker.engine.lines import Line
 from stoker.engine.state import State
 from stoker.errors import Refused
 from stoker.model.queues import Queue
-from stoker.model.specs import Spec
 from stoker.model.units import format_duration
 from stoker.model.words import count
-from stoker.scheduling.backlog import in_order
-from stoker.scheduling.quotas import check_within_quota
 
 
 def create_queue(state: State, name: str) -> Queue:
@@ -18,12 +16,12 @@ def create_queue(state: State, name: str) -> Queue:
     # A deleted queue's id is used again, so that its finished jobs can be retried.
     old_ids = (queue.id for queue in state.queues.values() if queue.name == name)
     queue = Queue(id=next(old_ids, max(state.queues, default=0) + 1), name=name)
-    state.lines[queue.id] = in_order()
+    state.lines[queue.id] = Line()
     return _save(state, queue)
 
 
 def update_queue(state: State, changed: Queue) -> Queue:
-    """Takes a changed copy of an existing queue."""
+    """Saves a changed copy of an existing queue."""
     if changed.name != state.queues[changed.id].name:
         _check_new_name(state, changed.name)
         former = {*changed.former_names, state.queues[changed.id].name}
@@ -52,17 +50,6 @@ def delete_queue(state: State, name: str) -> Queue:
     return _save(state, replace(queue, deleted=True))
 
 
-def check_queue_allows(queue: Queue, spec: Spec) -> None:
-    check_within_quota(queue, spec.request)
-    limit = spec.time_limit_s
-    if queue.max_time_s and (limit is None or limit > queue.max_time_s):
-        asked = "has no time limit" if limit is None else f"asks for {format_duration(limit)}"
-        raise Refused(
-            f"The job {asked}, and the queue {queue.name!r} allows at most "
-            f"{format_duration(queue.max_time_s)}. Give a shorter --time, or use another queue."
-        )
-
-
 def _check_new_name(state: State, name: str) -> None:
     if not re.fullmatch(r"\w[\w.-]{0,63}", name):
         raise Refused(
@@ -76,5 +63,5 @@ def _check_new_name(state: State, name: str) -> None:
 def _save(state: State, queue: Queue) -> Queue:
     state.queues[queue.id] = state.changes.queues[queue.id] = queue
     for worker in state.workers.values():
-        state.tune_in(worker)
+        state.subscribe_queues(worker)
     return queue

@@ -7,13 +7,14 @@ retries. Only if it starts there does the failure count against the first.
 from dataclasses import replace
 
 from stoker.engine.state import State
-from stoker.model.jobs import Job, Outcome
+from stoker.model.attempts import Outcome
+from stoker.model.jobs import Job
 from stoker.model.reasons import Code
 from stoker.model.specs import Request
 from stoker.model.workers import Worker
 from stoker.scheduling.capacity import Capacity
-from stoker.scheduling.matching import could_ever_fit
 from stoker.scheduling.planner import MAX_BLOCKED_KINDS
+from stoker.scheduling.rules import could_ever_fit
 
 STRIKES_TO_SET_ASIDE = 3
 SET_ASIDE_S = 600
@@ -25,7 +26,7 @@ def try_elsewhere(state: State, job: Job, outcome: Outcome) -> str | None:
     reason = outcome.reason
     if reason is None or reason.code is not Code.START_FAILED or outcome.blame == "job":
         return None
-    worker = state.workers[job.live_attempt.worker]
+    worker = state.workers[job.live_attempt.first.worker]
     is_suspect = outcome.blame == "machine" or worker.start_error is not None
     worker.start_error = reason.message.partition("\n")[0]
     request = replace(job.request, not_on=(*job.request.not_on, worker.name))
@@ -39,8 +40,8 @@ def try_elsewhere(state: State, job: Job, outcome: Outcome) -> str | None:
 
 
 def note_launch(state: State, job: Job) -> None:
-    """The job's command has started, which clears its worker and tells against those before."""
-    clear(state.workers[job.live_attempt.worker])
+    """Clears the worker on which a job has started, and counts a strike against those it tried."""
+    clear(state.workers[job.live_attempt.first.worker])
     if not job.request.not_on:
         return
     for name in job.request.not_on:
@@ -58,7 +59,7 @@ def clear(worker: Worker) -> None:
 
 
 def give_up_on_others(state: State) -> None:
-    """A job that waits to be tried elsewhere, with nowhere left to try, goes back to fail."""
+    """Lets a job that has no other worker left to try go back to the first, and fail there."""
     for queue in state.open_queues():
         for job in [
             j for j in state.backlog.heads(queue.id, MAX_BLOCKED_KINDS) if j.request.not_on

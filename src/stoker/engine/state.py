@@ -5,33 +5,44 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from weakref import WeakValueDictionary
 
-from sortedcontainers import SortedKeyList
-
-from stoker.engine.changes import Changes, Event, Snapshot
+from stoker.engine.allowances import Holdings
+from stoker.engine.changes import Changes, Event, StoredState
 from stoker.engine.dependencies import Dependencies
+from stoker.engine.job_table import JobTable
+from stoker.engine.lines import Line
 from stoker.engine.tally import Tally
 from stoker.errors import NotFound
-from stoker.model.jobs import ACTIVE, FINISHED, WAITING, Job, JobState, Series, Submission
+from stoker.model.ids import Ids
+from stoker.model.jobs import (
+    ACTIVE,
+    FINISHED,
+    RANK_STEP,
+    WAITING,
+    Job,
+    JobState,
+    RunGroup,
+    Submission,
+)
 from stoker.model.notices import Notice, Occasion
 from stoker.model.pools import Fleet, Lease, Pool, Stage
 from stoker.model.queues import EVERY_QUEUE, Queue
 from stoker.model.specs import Environment
 from stoker.model.words import listing
 from stoker.model.workers import Worker
-from stoker.scheduling.backlog import Backlog, Place, in_order
+from stoker.scheduling.backlog import Backlog
 from stoker.scheduling.fairness import (
     DEFAULT_HALF_LIFE_S,
     Accounts,
-    Turns,
+    FairOrder,
     in_fair_order,
     milligpus_of,
 )
+from stoker.scheduling.forecast import Forecast
 from stoker.scheduling.packing import Mix
 from stoker.scheduling.planner import Demand, Plan, Planner
 from stoker.scheduling.quotas import Quotas
-from stoker.scheduling.virtual_workers import imagine
-
-RANK_STEP = 1 << 20
+from stoker.scheduling.rules import could_ever_fit
+from stoker.scheduling.virtual_workers import virtual_worker
 
 
 class State:
@@ -39,52 +50,55 @@ class State:
 
     def __init__(
         self,
-        snapshot: Snapshot,
+        stored: StoredState,
         now: float,
         reserve_after_s: float | None = None,
         half_life_s: float = DEFAULT_HALF_LIFE_S,
     ) -> None:
         self.now = self.loaded_at = now
-        self.tokens = {token.digest: token for token in snapshot.tokens}
-        self.secrets = {(secret.owner, secret.name): secret for secret in snapshot.secrets}
-        self.accounts = Accounts(dict(snapshot.accounts), half_life_s)
-        self.run_times = dict(snapshot.run_times)
-        self.queues = {queue.id: queue for queue in snapshot.queues}
-        self.workers = {worker.name: worker for worker in snapshot.workers}
-        self.jobs = {job.id: job for job in snapshot.unfinished_jobs}
-        self.last_job_id = snapshot.last_job_id
-        self.vram_peaks = dict(snapshot.vram_peaks)
-        self.last_rank = max((job.rank for job in self.jobs.values()), default=0)
+        self.tokens = {token.digest: token for token in stored.tokens}
+        self.secrets = {(secret.owner, secret.name): secret for secret in stored.secrets}
+        self.accounts = Accounts(dict(stored.accounts), half_life_s)
+        self.run_times = dict(stored.run_times)
+        self.queues = {queue.id: queue for queue in stored.queues}
+        self.workers = {worker.name: worker for worker in stored.workers}
+        self.jobs = JobTable(stored.unfinished_jobs)
+        self.last_job_id = stored.last_job_id
+        self.vram_peaks = dict(stored.vram_peaks)
+        self.last_rank = max((job.ranks[-1] for job in stored.unfinished_jobs), default=0)
         self.environments: WeakValueDictionary[str, Environment] = WeakValueDictionary()
         self.planner = Planner(reserve_after_s)
+        self.forecasts: dict[int, tuple[Plan, Forecast]] = {}  # a cache, by queue
         self.touched: set[str] = set()  # the workers that may have new orders
         self.changes = Changes()
-        self.pools = {pool.id: pool for pool in snapshot.pools}  # deleted ones too
-        self.fleets = {pool.id: Fleet(pool) for pool in snapshot.pools if not pool.deleted}
+        self.store_problem: str | None = None  # why a commit has lately failed
+        self.pools = {pool.id: pool for pool in stored.pools}  # deleted ones too
+        self.fleets = {pool.id: Fleet(pool) for pool in stored.pools if not pool.deleted}
         self.old_ledgers: dict[int, list[Lease]] = {}  # of deleted pools
         self.awaited: dict[int, Lease] = {}  # by job: the machine that is starting for it
-        for lease in snapshot.leases:
+        for lease in stored.leases:
             self._file_lease(lease)
         self.webhooks: dict[Occasion, str] = {}  # the server's own
         self.outbox: dict[str, dict[int, Notice]] = {}  # by address
-        self.last_notice_id = max((notice.id for notice in snapshot.notices), default=0)
-        for notice in snapshot.notices:
+        self.last_notice_id = max((notice.id for notice in stored.notices), default=0)
+        for notice in stored.notices:
             self.outbox.setdefault(notice.url, {})[notice.id] = notice
         self.submissions: dict[str, Submission] = {}  # by key: those made or recalled this turn
-        self._recalled: list[int] = []
+        self._recalled: dict[int, Job] = {}
 
         # Indexes. They follow from the jobs, so a job is changed only inside `editing`.
-        self.lines = {queue_id: in_order() for queue_id in self.queues}  # queued and held jobs
+        self.lines = {queue_id: Line() for queue_id in self.queues}  # queued and held jobs
         self.backlog = Backlog()
-        self.dependencies = Dependencies()
-        self.user_lines: dict[tuple[int, str], SortedKeyList[Job, Place]] = {}  # the same, split
+        self.dependencies = Dependencies(self.jobs)
+        self.user_lines: defaultdict[tuple[int, str], Line] = defaultdict(Line)  # the same, split
         self.quotas = Quotas()
         self.mix = Mix()
-        self.awaiting_guess: dict[Series, dict[int, Job]] = {}  # waiting `--vram auto` jobs
+        self.awaiting_guess: dict[RunGroup, dict[int, Job]] = {}  # waiting `--vram auto` jobs
         self.tallies: defaultdict[int, Tally] = defaultdict(Tally)  # by queue
+        self.holdings: defaultdict[str, Holdings] = defaultdict(Holdings)  # by user
         for worker in self.workers.values():
-            self.tune_in(worker)
-        for job in self.jobs.values():
+            self.subscribe_queues(worker)
+        for job in self.jobs.records():
             self._index(job)
             if job.state in ACTIVE:
                 self.accounts.of(job.user).milligpus += milligpus_of(job.live_attempt)
@@ -95,26 +109,52 @@ class State:
 
     def demand(self, queues: list[Queue]) -> Demand:
         return Demand(
-            self.backlog, queues, self.quotas, Turns(self.accounts, self.now), self.mix, self.now
+            self.backlog,
+            queues,
+            self.quotas,
+            FairOrder(self.accounts, self.now),
+            self.mix,
+            self.now,
+            self._pool_can_take,
         )
 
     def touch(self, worker: Worker) -> None:
-        """Call this for any change to a worker."""
+        """Marks a worker for a new plan and new orders. Call it for any change to the worker."""
         self.touched.add(worker.name)
-        self.planner.vacancies.touch(worker)
+        self.planner.capacities.touch(worker)
 
     def job(self, job_id: int) -> Job:
-        if job_id not in self.jobs:
+        """One job, for reading."""
+        if (job := self.jobs.get(job_id)) is None:
             raise no_such_job(job_id)
-        return self.jobs[job_id]
+        return job
+
+    def named(self, ids: Iterable[int]) -> list[Job]:
+        """Just these jobs, as ranges where they are kept so, in order of id and for reading."""
+        wanted = Ids.of(ids)
+        parts = [
+            record.part(span)
+            for record in self.jobs.overlapping(wanted)
+            for span in wanted.within(record.ids)
+        ]
+        if sum(part.size for part in parts) < len(wanted):
+            raise no_such_job(next(iter(wanted - Ids(part.ids for part in parts))))
+        return parts
+
+    def take(self, ids: Iterable[int]) -> list[Job]:
+        """As `named`, but it splits ranges, so that each result is a record that can be edited."""
+        return [self._cut_out(part.ids) for part in self.named(ids)]
+
+    def take_one(self, job_id: int) -> Job:
+        return self._cut_out(self.job(job_id).ids)
 
     def is_unfinished(self, job_id: int) -> bool:
-        return job_id in self.jobs and self.jobs[job_id].state not in FINISHED
+        return self.jobs.state_of(job_id) not in (None, *FINISHED)
 
     def finished_jobs(self) -> list[Job]:
-        """Those that ended in this turn or were recalled for it."""
-        touched = (self.jobs[job_id] for job_id in {*self.changes.jobs, *self._recalled})
-        return [job for job in touched if job.state in FINISHED]
+        """The records that ended in this turn or were recalled for it."""
+        touched = self._recalled | self.changes.jobs
+        return [job for job in touched.values() if job.state in FINISHED]
 
     def open_queues(self) -> list[Queue]:
         return [queue for queue in self.queues.values() if not queue.deleted]
@@ -157,10 +197,13 @@ class State:
         yield from (worker for worker in self.workers.values() if queue_id in worker.listens)
         for pool in self.pools_of(queue_id):
             for offer in {offer.machine_type: offer for offer in pool.offers}.values():
-                yield imagine(pool, offer)
+                yield virtual_worker(pool, offer)
 
-    def tune_in(self, worker: Worker) -> None:
-        """Call this when its list of queues, or any queue's name, has changed."""
+    def subscribe_queues(self, worker: Worker) -> None:
+        """Works out which queues a worker takes from.
+
+        Call it when its list or a queue's name changes.
+        """
         self.touch(worker)
         if worker.lease:
             worker.listens = {self.pools[worker.lease.pool_id].queue_id: 0}
@@ -173,18 +216,26 @@ class State:
             for queue in by_name.get(name, ()):
                 worker.listens.setdefault(queue.id, preference)
 
-    def waiting_in_order(self, queue_id: int | None) -> Iterator[Job]:
-        lines = [line for (its, _), line in self.user_lines.items() if queue_id in (None, its)]
-        if len(lines) == 1:
-            return iter(lines[0])
-        return in_fair_order(lines, self.accounts, self.now)
+    def user_lines_in(self, queue_id: int | None, user: str | None = None) -> list[Line]:
+        """Each user's waiting jobs. None stands for every queue, or for every user."""
+        return [
+            line
+            for (its_queue, its_user), line in self.user_lines.items()
+            if line and queue_id in (None, its_queue) and user in (None, its_user)
+        ]
 
-    def next_rank(self) -> int:
-        self.last_rank += RANK_STEP
-        return self.last_rank
+    def waiting_in_order(self, queue_id: int | None) -> Iterator[Job]:
+        """Single jobs, in the order in which they would start. Use it before anything changes."""
+        return in_fair_order(self.user_lines_in(queue_id), self.accounts, self.now)
+
+    def next_rank(self, size: int = 1) -> int:
+        """The first rank of a record of this size that goes behind every other."""
+        self.last_rank += size * RANK_STEP
+        return self.last_rank - (size - 1) * RANK_STEP
 
     def add(self, job: Job) -> None:
-        self.jobs[job.id] = self.changes.jobs[job.id] = job
+        self.jobs.put(job)
+        self.changes.jobs[job.id] = job
         self._index(job)
 
     def recall(self, jobs: Iterable[Job]) -> None:
@@ -192,27 +243,54 @@ class State:
         for job in jobs:
             self.submissions[job.submission.key] = job.submission
             if job.id not in self.jobs:
-                self.jobs[job.id] = job
-                self._recalled.append(job.id)
+                self.jobs.put(job)
+                self._recalled[job.id] = job
 
     @contextmanager
     def editing(self, job: Job) -> Iterator[None]:
+        """Keeps the indexes and the store in step with a change to a record. See `take`."""
+        assert self.jobs.record_of(job.id) is job, f"job {job.id} is a copy"
         self._unindex(job)
         yield
         self._index(job)
         self.changes.jobs[job.id] = job
 
     def record(self, job: Job, text: str) -> None:
-        self.changes.events.append(Event(self.now, job.id, text))
+        self.changes.events.append(Event(self.now, job.id, text, job.size))
 
     def end_turn(self) -> Changes:
         """Hand over what has changed, and forget the finished jobs."""
         for job in self.finished_jobs():
-            del self.jobs[job.id]
+            self.jobs.remove(job)
         self._recalled.clear()
         self.submissions.clear()
         changes, self.changes = self.changes, Changes()
         return changes
+
+    def _pool_can_take(self, job: Job) -> bool:
+        """Whether a machine is starting for the job, or a pool is free to start one."""
+        pools = (pool for pool in self.pools_of(job.queue_id) if not self.fleets[pool.id].obstacle)
+        machines = (virtual_worker(pool, offer) for pool in pools for offer in pool.offers)
+        return job.id in self.awaited or any(could_ever_fit(m, job.request) for m in machines)
+
+    def _cut_out(self, ids: range) -> Job:
+        """Makes a record of ids that all lie in one."""
+        record = self.jobs.record_of(ids.start)
+        assert record is not None
+        if record.id < ids.start:
+            record = self._split(record, ids.start)
+        if ids.stop in record.ids:
+            self._split(record, ids.stop)
+        return record
+
+    def _split(self, record: Job, at: int) -> Job:
+        """Returns the new record, which has the ids from `at` on."""
+        tail = record.part(range(at, record.ids.stop))
+        with self.editing(record):
+            record.size -= tail.size
+        self.add(tail)
+        self.dependencies.follow_split(record, tail)
+        return tail
 
     def _file_lease(self, lease: Lease) -> None:
         if (fleet := self.fleets.get(lease.pool_id)) is None:
@@ -230,42 +308,42 @@ class State:
         if job.state in FINISHED:
             self.dependencies.discard(job)
         else:
-            self.dependencies.add(job, self.is_unfinished)
-            self.mix.count(job.request, 1)
+            self.dependencies.add(job)
+            self.mix.count(job.request, job.size)
+            self.holdings[job.user].count(job, 1)
         if job.state in WAITING:
             self.lines[job.queue_id].add(job)
-            if (job.queue_id, job.user) not in self.user_lines:
-                self.user_lines[job.queue_id, job.user] = in_order()
             self.user_lines[job.queue_id, job.user].add(job)
             if job.spec.vram_auto:
-                self.awaiting_guess.setdefault(job.series, {})[job.id] = job
-        if job.state is JobState.QUEUED and not self.dependencies.blockers(job.submission):
+                self.awaiting_guess.setdefault(job.run_group, {})[job.id] = job
+        if job.state is JobState.QUEUED and not self.dependencies.is_blocked(job.submission):
             self.backlog.add(job)
         if job.state in ACTIVE:
-            self.touch(worker := self.workers[job.live_attempt.worker])
-            worker.jobs[job.id] = job
-            self.quotas.count(job, 1)
+            for placement in job.live_attempt.placements:
+                self.touch(worker := self.workers[placement.worker])
+                worker.jobs[job.id] = job
+            self.quotas.add(job)
         if job.state in FINISHED or job.state is JobState.HELD:
-            self.planner.claims.pop(job.id, None)
+            self.planner.guards.pop(job.id, None)
 
     def _unindex(self, job: Job) -> None:
         self.tallies[job.queue_id].count(job, -1)
         if job.state not in FINISHED:
-            self.mix.count(job.request, -1)
+            self.mix.count(job.request, -job.size)
+            self.holdings[job.user].count(job, -1)
         if job.state in WAITING:
             self.lines[job.queue_id].remove(job)
             self.user_lines[job.queue_id, job.user].remove(job)
-            if not self.user_lines[job.queue_id, job.user]:
-                del self.user_lines[job.queue_id, job.user]
             self.backlog.discard(job)
             if job.spec.vram_auto:
-                del self.awaiting_guess[job.series][job.id]
-                if not self.awaiting_guess[job.series]:
-                    del self.awaiting_guess[job.series]
+                del self.awaiting_guess[job.run_group][job.id]
+                if not self.awaiting_guess[job.run_group]:
+                    del self.awaiting_guess[job.run_group]
         if job.state in ACTIVE:
-            self.touch(worker := self.workers[job.live_attempt.worker])
-            del worker.jobs[job.id]
-            self.quotas.count(job, -1)
+            for placement in job.live_attempt.placements:
+                self.touch(worker := self.workers[placement.worker])
+                del worker.jobs[job.id]
+            self.quotas.remove(job)
 
 
 def no_such_job(job_id: int) -> NotFound:

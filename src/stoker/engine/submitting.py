@@ -1,18 +1,18 @@
 """Accepting new jobs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from stoker.engine.access import find_secret
+from stoker.engine.admitting import Admission, admit
+from stoker.engine.allowances import parameters_size, spec_size
 from stoker.engine.endings import dependency_failed, failed_parent, finish
-from stoker.engine.queues import check_queue_allows
 from stoker.engine.sizing import first_request
 from stoker.engine.state import State
 from stoker.errors import Refused
-from stoker.model.jobs import Job, JobState, Submission
+from stoker.model.jobs import NO_DEFAULTS, Job, JobState, Submission
+from stoker.model.overrides import made_consistent
 from stoker.model.queues import DEFAULT_QUEUE
-from stoker.model.specs import Environment, Runtime, Spec
-from stoker.scheduling.admission import check_possible
+from stoker.model.specs import Environment, Spec
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,12 +26,22 @@ class Draft:
     queue: str = DEFAULT_QUEUE
     priority: int = 0
     held: bool = False
-    array: Sequence[int] | None = None
+    array: Sequence[range] | None = None  # its indices, in order
     parameters: Sequence[dict[str, str]] | None = None  # for each index of the array
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.array)) if self.array else 1
+
+    @property
+    def text_size(self) -> int:
+        """What it would add to its user's `Holdings`, at most."""
+        parameters = sum(map(parameters_size, self.parameters or ()))
+        return spec_size(self.spec) + self.environment.size + parameters
 
 
 def expects_gpus(state: State) -> bool:
-    """False only if every worker has never had a GPU or a driver for one, working or not."""
+    """Whether a job gets a GPU by default: unless no worker has ever had one, or a driver."""
     machines = (worker.machine for worker in state.workers.values())
     pools = [fleet.pool.settings for fleet in state.fleets.values()]
     if any(pool.gpus for pool in pools):
@@ -41,69 +51,72 @@ def expects_gpus(state: State) -> bool:
     )
 
 
-def review(state: State, draft: Draft) -> Spec:
-    """The spec that the jobs would have, with their queue's defaults. Changes nothing."""
-    queue = state.queue(draft.queue)
-    limit = draft.spec.time_limit_s or queue.default_time_s or queue.max_time_s
-    idle_limit = draft.spec.idle_limit_s or queue.idle_limit_s
-    request = replace(draft.spec.request, time_limit_s=limit)
-    spec = replace(draft.spec, request=request, time_limit_s=limit, idle_limit_s=idle_limit)
-    check_queue_allows(queue, spec)
-    if image := spec.runtime.image or queue.image:
-        runtime, request = (
-            Runtime(kind="container", image=image),
-            replace(spec.request, container=True),
-        )
-        spec = replace(spec, runtime=runtime, request=request)
-    if spec.request.worker and state.workers:
-        state.worker(spec.request.worker)
-    check_possible(spec.request, state.possible_workers(queue.id))
-    for name in spec.secrets:
-        find_secret(state, draft.user, name)
-    for parent_id in (*spec.after, *spec.after_any):
-        state.job(parent_id)
+def review(state: State, draft: Draft) -> Admission:
+    """Refuses a draft that `submit` would. Changes nothing."""
+    spec = made_consistent(draft.spec)
+    admission = admit(state, draft.user, spec, state.queue(draft.queue))
+    state.named(spec.after | spec.after_any)  # Refuses any that does not exist.
     for source in map(state.job, spec.call.inputs if spec.call else ()):
         if source.user != draft.user or not source.spec.call:
             raise Refused(
                 f"Job {source.id} is not a function of yours, so it has no result to pass on."
             )
-    return spec
+    return admission
 
 
 def submit(state: State, draft: Draft) -> Submission:
-    """Needs these recalled: the draft's parents, and any job already submitted with its key."""
+    """Queues a draft's jobs.
+
+    Recall its parents first, and any job already submitted with its key.
+    """
     if repeated := state.submissions.get(draft.key):
         return repeated
-    indices: Sequence[int | None] = draft.array or [None]
+    admission = review(state, draft)
     submission = Submission(
         id=state.last_job_id + 1,
-        size=len(indices),
+        size=draft.size,
         key=draft.key,
         user=draft.user,
         submitted_at=state.now,
-        spec=review(state, draft),
+        spec=admission.spec if admission.defaults == NO_DEFAULTS else made_consistent(draft.spec),
         environment=state.environments.setdefault(draft.environment.digest, draft.environment),
     )
     state.submissions[draft.key] = submission
     state.changes.submissions.append(submission)
     state.last_job_id += submission.size
-    queue = state.queue(draft.queue)
-    request = first_request(state, submission)
+    state.take(submission.spec.after_any)  # `Dependencies` needs parents to be whole records.
+    parents = state.take(submission.spec.after)
+    state.changes.dependencies += [(parent.id, submission.id) for parent in parents]
     doomed_by = failed_parent(state, submission)
-    for job_id, index in zip(submission.job_ids, indices, strict=True):
-        job = Job(
-            id=job_id,
-            submission=submission,
-            queue_id=queue.id,
-            priority=draft.priority,
-            rank=state.next_rank(),
-            state=JobState.HELD if draft.held else JobState.QUEUED,
-            request=request,
-            queued_at=state.now,
-            array_index=index,
-            parameters=draft.parameters[job_id - submission.id] if draft.parameters else None,
-        )
+    for job in _records(state, submission, draft, admission):
         state.add(job)
         if doomed_by:
             finish(state, job, dependency_failed(doomed_by), state.now)
     return submission
+
+
+def _records(
+    state: State, submission: Submission, draft: Draft, admission: Admission
+) -> Iterator[Job]:
+    """Makes ranges for an array, but single jobs for a sweep, whose parameters differ."""
+    job_id, request = submission.id, first_request(state, draft.user, admission.spec)
+    rows = draft.parameters
+    spans = (range(n, n + 1) for n in range(len(rows))) if rows else draft.array
+    for indices in spans or [range(1)]:
+        yield Job(
+            id=job_id,
+            size=len(indices),
+            submission=submission,
+            spec=admission.spec,
+            defaults=admission.defaults,
+            queue_id=admission.queue_id,
+            priority=draft.priority,
+            rank=state.next_rank(len(indices)),
+            state=JobState.HELD if draft.held else JobState.QUEUED,
+            request=request,
+            queued_at=state.now,
+            array_index=indices.start if draft.array else None,
+            index_step=indices.step,
+            parameters=rows[indices.start] if rows else None,
+        )
+        job_id += len(indices)

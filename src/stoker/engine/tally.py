@@ -13,13 +13,14 @@ class Tally:
     queued_at_sum_ms: int = 0  # An integer, since a float would drift as jobs come and go.
 
     def count(self, job: Job, sign: int) -> None:
+        jobs = sign * job.size
         if job.state is JobState.QUEUED:
-            self.queued += sign
-            self.queued_at_sum_ms += sign * round(job.queued_at * 1000)
+            self.queued += jobs
+            self.queued_at_sum_ms += jobs * round(job.queued_at * 1000)
         elif job.state is JobState.HELD:
-            self.held += sign
+            self.held += jobs
         elif job.state in ACTIVE:
-            self.active += sign
+            self.active += jobs
 
     def mean_wait_s(self, now: float) -> float | None:
         """How long the jobs that are queued now have waited so far."""

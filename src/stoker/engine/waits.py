@@ -1,24 +1,26 @@
 """Why each waiting job waits."""
 
+from itertools import islice
+
 from stoker.engine.state import State
 from stoker.model.jobs import ACTIVE, WAITING, Job, JobState
+from stoker.model.queues import Queue
 from stoker.model.reasons import Code, Reason
 from stoker.model.specs import Request
 from stoker.model.units import format_duration
 from stoker.model.words import count, listing, numbered
-from stoker.model.workers import Worker
-from stoker.scheduling.explain import explain
-from stoker.scheduling.matching import could_ever_fit
-from stoker.scheduling.virtual_workers import imagine
+from stoker.scheduling.explain import BEHIND_OTHERS, explain, reserved_for
+from stoker.scheduling.quotas import Limit, quota_too_small
+from stoker.scheduling.rules import could_ever_fit
+from stoker.scheduling.virtual_workers import virtual_worker
 
 
 class Explainer:
-    """Good for one moment. It remembers answers, since a long list has few kinds of job."""
+    """Explains jobs, and remembers its answers. Make a new one when the state has changed."""
 
     def __init__(self, state: State) -> None:
         self._state = state
         self._by_request: dict[tuple[Request, int, int], Reason] = {}
-        self._listeners: dict[int, list[Worker]] = {}
         self._by_submission: dict[int, Reason] = {}
         self._by_pools: dict[tuple[Request, int], Reason | None] = {}
 
@@ -30,7 +32,7 @@ class Explainer:
         return self._not_ready(job) or self._no_machine(job) or self._no_room(job)
 
     def _out_of_touch(self, job: Job) -> Reason | None:
-        worker = self._state.workers[job.live_attempt.worker]
+        worker = self._state.workers[job.live_attempt.first.worker]
         if not worker.lost:
             return None
         silence = format_duration(self._state.now - worker.last_seen_at)
@@ -45,9 +47,9 @@ class Explainer:
         queue = state.queues[job.queue_id]
         if job.state is JobState.HELD:
             return Reason(Code.HELD, f"Is held.\nQueue it with: stoker release {job.id}")
-        if blockers := state.dependencies.blockers(job.submission):
+        if state.dependencies.is_blocked(job.submission):
             if job.submission.id not in self._by_submission:
-                self._by_submission[job.submission.id] = self._dependency(job, sorted(blockers))
+                self._by_submission[job.submission.id] = self._dependency(job)
             return self._by_submission[job.submission.id]
         if queue.paused:
             return Reason(
@@ -55,15 +57,33 @@ class Explainer:
                 f"Waits in the queue {queue.name}, which is paused.\n"
                 f"Open it with: stoker queue resume {queue.name}",
             )
-        if obstacle := state.quotas.obstacle(job, queue):
-            return Reason(Code.QUOTA, f"Waits its turn: {obstacle}.")
+        if limit := state.quotas.obstacle(job, queue):
+            return self._over_quota(job, queue, limit)
+        if state.store_problem and not any(w.connected for w in state.workers.values()):
+            return Reason(Code.UNHEALTHY, f"Waits for the server.\n  {state.store_problem}")
         return None
 
-    def _dependency(self, job: Job, blockers: list[int]) -> Reason:
-        goal = "succeed" if set(blockers) <= set(job.spec.after) else "end"
+    def _over_quota(self, job: Job, queue: Queue, limit: Limit) -> Reason:
+        asked = count(job.request.gpus, "GPU")
+        if quota := quota_too_small(queue, job.request):
+            return Reason(
+                Code.QUOTA,
+                f"Cannot start: it asks for {asked}, and the queue {queue.name} now has a quota "
+                f"of {quota}.\nHave that raised, or: stoker move {job.id} -q OTHER",
+            )
+        text = f"Waits its turn: {self._state.quotas.describe(limit, queue)}."
+        if limit.asked > 1:
+            text += f" It asks for {asked}."
+        if job.id in self._state.plan.quota_earmarks:
+            text += "\nRoom in that quota is reserved for it as it comes free."
+        return Reason(Code.QUOTA, text)
+
+    def _dependency(self, job: Job) -> Reason:
+        blockers = self._state.dependencies.blockers(job.submission)
+        goal = "end" if blockers - job.spec.after else "succeed"
         lines = [f"Waits for {numbered('job', blockers)} to {goal}."]
-        for parent in map(self._state.job, blockers[:8]):
-            lines.append(f"  Job {parent.id} ({parent.spec.name}) is {parent.state}.")
+        for parent in map(self._state.job, islice(blockers, 8)):
+            lines.append(f"  Job {parent.id} ({parent.name}) is {parent.state}.")
         return Reason(Code.DEPENDENCY, "\n".join(lines))
 
     def _no_machine(self, job: Job) -> Reason | None:
@@ -80,7 +100,10 @@ class Explainer:
             obstacles = (
                 state.fleets[pool.id].obstacle
                 for pool in state.pools_of(job.queue_id)
-                if any(could_ever_fit(imagine(pool, offer), job.request) for offer in pool.offers)
+                if any(
+                    could_ever_fit(virtual_worker(pool, offer), job.request)
+                    for offer in pool.offers
+                )
             )
             self._by_pools[key] = next(filter(None, obstacles), None)
         reason = self._by_pools[key]
@@ -88,36 +111,37 @@ class Explainer:
 
     def _no_room(self, job: Job) -> Reason:
         state = self._state
-        reservations = [held for held in state.plan.reservations if held.job is not job]
-        is_guarded = len(reservations) < len(state.plan.reservations)
+        earmarks = [held for held in state.plan.earmarks if held.job.id != job.id]
+        is_guarded = len(earmarks) < len(state.plan.earmarks)
         key = (job.request, job.queue_id, job.id if is_guarded else 0)
         if key not in self._by_request:
-            workers = self._emptiest_first(job.queue_id)
-            self._by_request[key] = explain(job.request, workers, reservations, state.now)
+            listeners = state.planner.listeners(job.queue_id)
+            self._by_request[key] = explain(job.request, listeners, earmarks, state.now)
         reason = self._by_request[key]
+        if reason is BEHIND_OTHERS:
+            reason = self._quota_is_reserved(job) or reason
         tried = job.request.not_on and f"\nIt could not start on {listing(job.request.not_on)}."
         return Reason(reason.code, f"{reason.message}{tried or ''}\n{self._standing(job)}")
 
-    def _emptiest_first(self, queue_id: int) -> list[Worker]:
-        def fullness(worker: Worker) -> tuple[bool, int]:
-            held = sum(job.request.gpus for job in worker.jobs.values())
-            return not worker.accepts_jobs, held - len(worker.machine.gpus)
-
-        if queue_id not in self._listeners:
-            self._listeners[queue_id] = sorted(self._state.listeners(queue_id), key=fullness)
-        return self._listeners[queue_id]
+    def _quota_is_reserved(self, job: Job) -> Reason | None:
+        state, queue = self._state, self._state.queues[job.queue_id]
+        limit, holder = state.plan.quota_earmarks.obstacle(job, queue, state.quotas) or (None, None)
+        if not (limit and holder):
+            return None
+        whose = f"{job.user}'s" if limit.scope.kind == "user" else "the queue's"
+        return reserved_for(holder, f"{count(holder.request.gpus, 'GPU')} of {whose} quota")
 
     def _standing(self, job: Job) -> str:
-        ahead = self._state.lines[job.queue_id].bisect_key_left(job.place)
+        ahead = self._state.lines[job.queue_id].ahead_of(job.place)
         text = f"It is behind {count(ahead, 'job')} in line." if ahead else "It is first in line."
         own = self._state.user_lines[job.queue_id, job.user]
         if len(own) < len(self._state.lines[job.queue_id]):
-            ahead, state = own.bisect_key_left(job.place), self._state
+            ahead, state = own.ahead_of(job.place), self._state
             hours = state.accounts.gpu_seconds(job.user, state.now) / 3600
             text = (
                 f"It is {f'behind {ahead:,}' if ahead else 'the first'} of {job.user}'s jobs. "
                 f"Users take turns by recent use; {job.user}'s is {hours:,.1f} GPU-hours."
             )
-        if any(held.job is job for held in self._state.plan.reservations):
+        if any(held.job.id == job.id for held in self._state.plan.earmarks):
             text += " What it needs is reserved for it as it comes free."
         return text

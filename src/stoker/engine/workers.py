@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stoker.engine import attempts
-from stoker.engine import start_failures as suspicion
+from stoker.engine import attempts, clocks, start_failures
 from stoker.engine.health import apply_quarantine, lift_quarantine
 from stoker.engine.state import State
 from stoker.errors import Forbidden, NotFound, Refused
-from stoker.model.jobs import Job, Outcome
+from stoker.model.attempts import Outcome
+from stoker.model.jobs import WAITING, Job
 from stoker.model.machines import Gpu, Machine
+from stoker.model.placements import Placement
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
 from stoker.model.units import format_duration
 from stoker.model.words import numbered
 from stoker.model.workers import Worker
+from stoker.scheduling.planner import Start
 
 _DRIVER_IS_GONE = (
     "The driver's library cannot be loaded, though this machine had GPUs before. "
@@ -23,7 +25,7 @@ _DRIVER_IS_GONE = (
 
 
 def check_may_join(state: State, name: str, owner: str | None) -> None:
-    """A token cannot take over a worker that joined with another, and so be sent its jobs."""
+    """Refuses a token that would take over another's worker, and so be sent its jobs."""
     if owner != name and (state.lease(name) or (owner and state.lease(owner))):
         raise Forbidden("A pool's machine joins with its own token, and under its own name.")
     known = state.workers.get(name)
@@ -34,6 +36,20 @@ def check_may_join(state: State, name: str, owner: str | None) -> None:
         )
 
 
+def check_is_no_copy(state: State, name: str, machine: Machine) -> None:
+    """Refuses a clone of an absent worker.
+
+    The original's jobs would otherwise run a second time.
+    """
+    known = state.workers.get(name)
+    if known and known.jobs and machine.is_copy_of(known.machine):
+        raise Refused(
+            f"Its home is a copy of that of the worker {name}, which is away and may still be "
+            f"running {numbered('job', sorted(known.jobs))}. Give this one another --name. If it "
+            f"replaces that worker, have an administrator run: stoker forget {name}"
+        )
+
+
 def connect(
     state: State,
     name: str,
@@ -41,7 +57,7 @@ def connect(
     reports: Sequence[AttemptReport],
     owner: str | None = None,
 ) -> list[str]:
-    """A worker's first report on a new connection, which lists every attempt that it knows.
+    """Applies a worker's first report on a new connection, which lists all of its attempts.
 
     Returns the attempts that it must stop, as their jobs now wait or run elsewhere.
     """
@@ -50,28 +66,51 @@ def connect(
         worker = Worker(name=name, machine=machine, last_seen_at=state.now, owner=owner)
         state.workers[name] = state.changes.workers[name] = worker
     worker = state.workers[name]
-    rebooted = worker.machine.boot_id != machine.boot_id
+    rebooted = machine.was_restarted_since(worker.machine)
     replaced = worker.machine.spool_id not in (None, machine.spool_id)
+    replaced |= machine.is_copy_of(worker.machine)
     worker.connected, worker.lost, worker.lease = True, False, state.lease(name)
-    report(state, name, machine, reports)
-    state.tune_in(worker)
+    worker.leftovers = frozenset(attempt.id for attempt in reports)
     # After a restore, it may hold jobs whose ids would otherwise be given out again.
     state.last_job_id = max([state.last_job_id, *(one.job_id for one in reports)])
+    # Those whose ids have been given out already are left to finish, like any unknown job.
+    reports = [one for one in reports if one.may_be_of(state.jobs.get(one.job_id), state.now)]
+    report(state, name, machine, reports)
+    state.subscribe_queues(worker)
     known = {attempt.id for attempt in reports}
-    for job in list(worker.jobs.values()):
-        attempt = job.live_attempt
+    for job, placement in [pair for pair in worker.placements() if pair[1].id not in known]:
         # An unknown attempt is simply sent again, unless it may have run. After a reboot any may
         # have, since the record of its start need not have reached the disk.
-        if attempt.id not in known and (rebooted or replaced or attempt.started_at is not None):
-            _give_up(state, job, "was rebooted" if rebooted else "has no record of it")
+        if rebooted:
+            _give_up(state, job, worker, "was rebooted")
+        elif (
+            replaced or job.live_attempt.started_at is not None or placement.id in worker.leftovers
+        ):
+            _give_up(state, job, worker, "has no record of it", may_have_finished=True)
+    for one in reports:
+        _adopt_if_started_since_backup(state, worker, one)
     return _superseded(state, worker, reports)
 
 
+def _adopt_if_started_since_backup(state: State, worker: Worker, report: AttemptReport) -> None:
+    """Takes up a running job that a restored database has as waiting, so that no work is lost."""
+    job = state.jobs.get(report.job_id)
+    if not (job and job.state in WAITING and report.job_key and report.offer > job.offers):
+        return
+    by_uuid = {gpu.uuid: gpu for gpu in worker.machine.gpus}
+    if report.gpu_uuids is None or not by_uuid.keys() >= set(report.gpu_uuids):
+        return
+    if report.started_ago_s is not None:
+        job, gpus = state.take_one(job.id), tuple(by_uuid[uuid] for uuid in report.gpu_uuids)
+        attempts.adopt(state, Start(job, worker, gpus, report.vram_bytes), report)
+        _apply(state, job, job.live_attempt.first, report)
+
+
 def _superseded(state: State, worker: Worker, reports: Sequence[AttemptReport]) -> list[str]:
-    live = {job.live_attempt.id for job in worker.jobs.values()}
-    stale = [one for one in reports if one.id not in live and one.job_id in state.jobs]
+    live = {placement.id for _, placement in worker.placements()}
+    stale = [one for one in reports if one.id not in live and state.is_unfinished(one.job_id)]
     for attempt in stale:
-        job = state.jobs[attempt.job_id]
+        job = state.take_one(attempt.job_id)
         if job.offers < attempt.offer:  # A restored server would give that id out again.
             with state.editing(job):
                 job.offers = attempt.offer
@@ -79,15 +118,15 @@ def _superseded(state: State, worker: Worker, reports: Sequence[AttemptReport]) 
 
 
 def disconnect(state: State, name: str) -> None:
-    """Its jobs are left alone: they outlive their worker."""
+    """Marks a worker as out of touch. Its jobs are left alone, since they outlive it."""
     if name in state.workers:
         worker = state.changes.workers[name] = state.workers[name]  # for when it was last seen
         worker.connected = False
         state.touch(worker)
 
 
-def keep_time(state: State, lost_after_s: float) -> None:
-    """Acts on silence, counted from the server's start at the earliest."""
+def check_timeouts(state: State, lost_after_s: float) -> None:
+    """Marks silent workers as lost. Silence counts from the server's start at the earliest."""
     for worker in state.workers.values():
         if worker.set_aside_until and worker.set_aside_until <= state.now:
             worker.set_aside_until = None
@@ -96,33 +135,36 @@ def keep_time(state: State, lost_after_s: float) -> None:
         worker.lost = not worker.connected and silent_s >= lost_after_s
         for job in list(worker.jobs.values()) if worker.lost else ():
             if job.cancel_requested or job.spec.on_lost == "requeue":
-                _give_up(state, job, f"was silent for {format_duration(silent_s)}")
-    suspicion.give_up_on_others(state)
+                _give_up(state, job, worker, f"was silent for {format_duration(silent_s)}")
+    start_failures.give_up_on_others(state)
 
 
 def forget(state: State, name: str) -> Worker:
-    """For a machine that is gone for good. If it does come back, its jobs are stopped."""
+    """Removes a worker that is gone for good. If it does come back, its jobs are stopped."""
     worker = state.worker(name)
     if worker.connected:
         raise Refused(f"The worker {name} is connected. Drain it and stop it first.")
     if worker.lease:
         raise Refused(f"The worker {name} is a pool's, which will end its machine and forget it.")
-    return bury(state, worker, "was forgotten")
+    return remove_worker(state, worker, "was forgotten")
 
 
-def bury(state: State, worker: Worker, what: str) -> Worker:
+def remove_worker(state: State, worker: Worker, what: str) -> Worker:
     for job in list(worker.jobs.values()):
-        _give_up(state, job, what)
+        _give_up(state, job, worker, what)
     worker.forgotten = True
     state.touch(worker)
     state.changes.workers[worker.name] = state.workers.pop(worker.name)
     return worker
 
 
-def _give_up(state: State, job: Job, what: str) -> None:
-    reason = Reason(Code.WORKER_LOST, f"Was lost: its worker, {job.live_attempt.worker}, {what}.")
-    lease = state.workers[job.live_attempt.worker].lease  # A job costs no longer than its machine.
-    attempts.mark_ended(state, job, Outcome(reason=reason), (lease and lease.ended_at) or state.now)
+def _give_up(
+    state: State, job: Job, worker: Worker, what: str, may_have_finished: bool | None = None
+) -> None:
+    reason = Reason(Code.WORKER_LOST, f"Was lost: its worker, {worker.name}, {what}.")
+    lease = worker.lease  # A job costs no longer than its machine.
+    outcome = Outcome(reason=reason, may_have_finished=may_have_finished)
+    attempts.mark_ended(state, job, outcome, (lease and lease.ended_at) or state.now)
 
 
 def report(state: State, name: str, machine: Machine, reports: Sequence[AttemptReport]) -> None:
@@ -132,19 +174,19 @@ def report(state: State, name: str, machine: Machine, reports: Sequence[AttemptR
         state.changes.workers[name] = worker
     worker.machine, worker.last_seen_at = machine, state.now
     state.touch(worker)
-    jobs = {job.live_attempt.id: job for job in worker.jobs.values()}
+    live = {placement.id: (job, placement) for job, placement in worker.placements()}
     for attempt in reports:
         # Any other is a repeat of a result that was already accepted.
-        if job := jobs.pop(attempt.id, None):
-            _apply(state, job, attempt)
+        if found := live.pop(attempt.id, None):
+            _apply(state, *found, attempt)
 
 
 def set_drained(state: State, name: str, gpu_label: str | None, drained: bool) -> Worker:
-    """Opening a GPU also lifts its quarantine, and opening a worker opens all of its GPUs."""
+    """Drains or opens a worker or a GPU. Opening also lifts the quarantine of what it covers."""
     worker = state.worker(name)
     if gpu_label is None:
         worker.draining = drained
-        suspicion.clear(worker)
+        start_failures.clear(worker)
         named = set() if drained else worker.drained_gpus | worker.quarantine.keys()
     else:
         named = _find_gpus(worker, gpu_label)
@@ -166,17 +208,19 @@ def _find_gpus(worker: Worker, label: str) -> set[str]:
     raise NotFound(f"The worker {worker.name} has no GPU {label!r}. It has {others}.")
 
 
-def _apply(state: State, job: Job, report: AttemptReport) -> None:
+def _apply(state: State, job: Job, placement: Placement, report: AttemptReport) -> None:
     if report.phase is Phase.REFUSED:
         attempts.withdraw(state, job)
         return
-    job.live_attempt.usage, job.live_attempt.load = report.usage, report.load
-    if report.started_ago_s is not None and not report.preparing and not job.live_attempt.launched:
-        job.live_attempt.launched = True
-        suspicion.note_launch(state, job)
+    job.live_attempt.usage, placement.load = report.usage, report.load
+    if report.started_ago_s is not None and not report.preparing and not placement.launched:
+        placement.launched = True
+        start_failures.note_launch(state, job)
     if report.started_ago_s is not None and job.live_attempt.started_at is None:
-        started_at = state.now - report.started_ago_s
-        attempts.mark_started(state, job, started_at, report.pid, report.enforcement)
+        placement.pid, placement.enforcement = report.pid, report.enforcement
+        attempts.mark_started(state, job, state.now - report.started_ago_s)
+    if report.started_ago_s is not None and report.steady:
+        clocks.agree_on_start(state, job.live_attempt, state.now - report.started_ago_s)
     if report.outcome is not None:
         attempts.mark_ended(state, job, report.outcome, state.now - (report.ended_ago_s or 0))
     elif report.phase is Phase.STOPPING:
@@ -184,7 +228,7 @@ def _apply(state: State, job: Job, report: AttemptReport) -> None:
 
 
 def _keep_known_gpus(old: Machine, new: Machine) -> Machine:
-    """A failing driver hides GPUs, or their names. They are then faulty, not gone."""
+    """Keeps the GPUs that a failing driver hides, as faulty ones."""
     if old.simulated or new.simulated or not old.gpus:
         return new
     if new.driver_version is None:

@@ -3,6 +3,7 @@
 It keeps no index: every pass sorts every job, and tries every moment to find the cost of a drain.
 """
 
+import math
 from collections import Counter
 
 
@@ -10,6 +11,20 @@ class NaiveScheduler:
     def __init__(self, reserve_after_s):
         self.reserve_after_s = reserve_after_s
         self.claims = {}
+        self.use, self.used_at = {}, 0.0
+
+    def standing(self, user, active):
+        """Recent GPU-seconds, from a tally of its own, and ten minutes for each GPU held."""
+        return self.use.get(user, 0) + 600 * _gpus_held(user, active)
+
+    def keep_accounts(self, active, now):
+        """Call it before a turn's commands, with the jobs that have run since the last turn."""
+        life = 86400 / math.log(2)
+        kept = math.exp(-(now - self.used_at) / life)
+        for user in {*self.use, *(job.user for job in active)}:
+            added = _gpus_held(user, active) * life * (1 - kept)
+            self.use[user] = self.use.get(user, 0) * kept + added
+        self.used_at = now
 
     def starts(self, state):
         """(job id, worker, GPU indices, VRAM booked on each), in order."""
@@ -19,19 +34,21 @@ class NaiveScheduler:
             if job.state == "held" or job.ended_at is not None:
                 self.claims.pop((job.id, job.attempts), None)
         rooms = [Room(w, active) for w in state.workers.values() if w.connected and not w.draining]
-        standing = {job.user: state.accounts.standing(job.user, state.now) for job in jobs}
+        standing = {job.user: self.standing(job.user, active) for job in jobs}
         starts, guards, going = [], Counter(), list(active)
+        self.quota_kept, self.first_under = {}, {}
         for choice in range(2):
-            line, seen = [job for job in jobs if job not in going], set()
+            line, seen = [job for job in jobs if job.id not in {one.id for one in going}], set()
             while line:
                 job = min(
                     line, key=lambda j: (-j.priority, round(standing[j.user] * 1000), j.rank, j.id)
                 )
                 line.remove(job)
                 near = [room for room in rooms if _choice_of(state, room.worker, job) == choice]
-                if not _is_ready(state, job, going):
+                if not _is_ready(state, job, going) or not _has_route(state, job, choice):
                     continue
-                if fitting := [room for room in near if room.fits(job.request)]:
+                full = self._full_quota(state, job, going)
+                if fitting := [room for room in near if room.fits(job.request) and not full]:
                     room = min(
                         fitting,
                         key=lambda r: (
@@ -41,14 +58,51 @@ class NaiveScheduler:
                     )
                     starts.append((job.id, room.worker.name, *room.take(job.request)))
                     going.append(job)
+                    for kept in self.quota_kept.values():
+                        kept.pop(job.id, None)
                     standing[job.user] += 600 * (job.request.gpus or 0.05)
                 elif _kind(job) not in seen:
                     seen.add(_kind(job))
-                    if guards[job.queue_id] < 8:
+                    if guards[job.queue_id] < 8 and not full:
                         guards[job.queue_id] += self._guard(
                             state, job, near, active, not guards[job.queue_id]
                         )
+                    self._guard_quota(state, job, near, active, full)
         return starts
+
+    def _full_quota(self, state, job, going):
+        for scope, most in _quotas(state, job):
+            kept = self.quota_kept.get(scope, {})
+            taken = _gpus_under(scope, going) + sum(n for i, n in kept.items() if i != job.id)
+            if taken + job.request.gpus > most:
+                return scope
+        return None
+
+    def _keep_quota(self, job, quotas):
+        for scope, _ in quotas:
+            self.quota_kept.setdefault(scope, {})[job.id] = job.request.gpus
+
+    def _guard_quota(self, state, job, rooms, active, full):
+        gpus, quotas = job.request.gpus, _quotas(state, job)
+        quotas = quotas[:1] if quotas and quotas[0][0] == full else quotas
+        if gpus < 2 or not quotas or any(gpus > most for _, most in quotas):
+            return
+        if any(self.first_under.get(scope, job.id) != job.id for scope, _ in quotas):
+            return
+
+        def could_start(still):
+            return any(Room(room.worker, still).fits(job.request) for room in rooms) and all(
+                _gpus_under(scope, still) + gpus <= most for scope, most in quotas
+            )
+
+        if (cost := _first_moment(active, state.now, could_start)) is None:
+            return
+        self.first_under |= {scope: job.id for scope, _ in quotas}
+        claim = self.claims.setdefault((job.id, job.attempts), {"since": state.now, "gpus": []})
+        is_overdue = state.now - claim["since"] >= (self.reserve_after_s or 1e99)
+        as_first = state.now - claim.setdefault("first", state.now)
+        if is_overdue or as_first > cost * min(3 + cost / 3600, 8):
+            self._keep_quota(job, quotas)
 
     def _guard(self, state, job, rooms, active, is_first):
         """How many of its queue's eight guards it uses up."""
@@ -69,19 +123,20 @@ class NaiveScheduler:
         if not is_worth(cost) and waited < (self.reserve_after_s or 1e99):
             return 1
         claim["on"] = room.worker
+        self._keep_quota(job, _quotas(state, job))
         claim["gpus"] = room.reserve(job.request, active, state.now, claim["gpus"], is_worth)
         return 8
 
 
 class Room:
     def __init__(self, worker, active):
-        here = [job for job in active if job.attempt.worker == worker.name]
+        here = [job for job in active if job.attempt.first.worker == worker.name]
         self.worker = worker
         self.cards = [g for g in worker.machine.gpus if g.uuid not in worker.drained_gpus]
         self.tenants = {gpu.uuid: [] for gpu in worker.machine.gpus}  # each one's share, or None
         for job in here:
-            for uuid in job.attempt.gpu_uuids:
-                self.tenants[uuid].append(job.attempt.vram_bytes)
+            for uuid in job.attempt.first.gpu_uuids:
+                self.tenants[uuid].append(job.attempt.first.vram_bytes)
         self.cpus = worker.machine.cpus - sum(cpus_of(job.request) for job in here)
         self.memory = worker.machine.memory_bytes - sum(j.request.memory_bytes or 0 for j in here)
 
@@ -171,16 +226,35 @@ def cpus_of(request):
     return request.cpus or (0 if request.gpus else 1)
 
 
+def _has_route(state, job, choice):
+    return any(_choice_of(state, worker, job) == choice for worker in state.workers.values())
+
+
+def _quotas(state, job):
+    queue = state.queues[job.queue_id]
+    both = [((queue.id, job.user), queue.max_gpus_per_user), ((queue.id, None), queue.max_gpus)]
+    return [(scope, most) for scope, most in both if most and job.request.gpus]
+
+
+def _gpus_under(scope, jobs):
+    return sum(j.request.gpus for j in jobs if scope in ((j.queue_id, j.user), (j.queue_id, None)))
+
+
+def _gpus_held(user, active):
+    def part(attempt):
+        share = (
+            attempt.first.vram_bytes / attempt.first.card_bytes if attempt.first.vram_bytes else 1
+        )
+        return round(len(attempt.first.gpu_uuids) * share, 3) or 0.05
+
+    return sum(part(job.attempt) for job in active if job.user == user)
+
+
 def _is_ready(state, job, going):
-    parents = [state.jobs.get(parent) for parent in job.spec.after + job.spec.after_any]
+    parents = [state.jobs.get(parent) for parent in job.spec.after | job.spec.after_any]
     siblings = sum(other.submission.id == job.submission.id for other in going)
-    queue, gpus = state.queues[job.queue_id], job.request.gpus
-    beside = [other for other in going if other.queue_id == queue.id and gpus]
-    own = sum(other.request.gpus for other in beside if other.user == job.user)
     return (
         job.state == "queued"
-        and gpus + sum(other.request.gpus for other in beside) <= (queue.max_gpus or 1e99)
-        and gpus + own <= (queue.max_gpus_per_user or 1e99)
         and not state.queues[job.queue_id].paused
         and all(parent is None or parent.ended_at is not None for parent in parents)
         and siblings < (job.spec.array_limit or 1e99)

@@ -10,9 +10,8 @@ import pytest
 
 from stoker.engine import attempts, workers
 from stoker.engine.waits import Explainer
-from stoker.model.jobs import Outcome
-from stoker.scaling import money
-from stoker.scaling import provider_calls as calls
+from stoker.model.attempts import Outcome
+from stoker.scaling import money, provider_calls
 from stoker.scheduling.capacity import Capacity
 from stoker.store.reading import Reader
 from stoker.store.store import Store
@@ -55,7 +54,7 @@ def take_any_end_for_success(real):
 @pytest.mark.parametrize(
     ("owner", "name", "plant", "broken"),
     [
-        (Reader, "snapshot", forget_the_queue_at_a_restart, "never lost"),
+        (Reader, "stored_state", forget_the_queue_at_a_restart, "never lost"),
         (workers, "connect", overlook_reboots, "started at most once"),
         (attempts, "mark_ended", take_any_end_for_success, "one result"),
         (Capacity, "_book", lambda _: lambda *_: None, "never promised twice"),
@@ -72,11 +71,11 @@ def test_a_planted_bug_is_noticed(tmp_path, monkeypatch, owner, name, plant, bro
 @pytest.mark.parametrize(
     ("owner", "name", "bug", "broken"),
     [
-        (money.Purse, "_promised", lambda *_: 0.0, "budget"),
+        (money.Budget, "_promised", lambda *_: 0.0, "budget"),
         (
-            calls,
+            provider_calls,
             "unanswered",
-            lambda s, lease, *_: calls.leases.close(s, s.lease(lease), s.now),
+            lambda s, lease, *_: provider_calls.leases.close(s, s.lease(lease), s.now),
             "limit|budget|left",
         ),
     ],

@@ -17,7 +17,7 @@ from stoker.model.units import GIB
 from stoker.store import rows
 from stoker.store.reading import Reader
 from stoker.store.store import Store
-from tests.support.world import World, gpu, machine
+from tests.support.world import World, finished_jobs, gpu, machine
 from tests.unit.engine.reference import NaiveScheduler, cpus_of
 
 
@@ -29,6 +29,10 @@ class CheckedWorld(World):
         machines = [self._machine(host) for host in "abc"[: chance.randint(1, 3)]]
         super().__init__(*machines, reserve_after_s=self.reserve_after_s, store=store)
         self.do(queues.create_queue, "other")
+
+    def do(self, command, *arguments):
+        self.naive.keep_accounts(list(map(self.job, self.active())), self.state.now)
+        return super().do(command, *arguments)
 
     def plan(self):
         expected = self.naive.starts(self.state)
@@ -45,6 +49,7 @@ class CheckedWorld(World):
             self._report: 8,
             self._control: 2,
             self._move: 1,
+            self._update: 1,
             self._disturb: 2,
             lambda: self.pass_time(self.chance.choice([1, 30, 200])): 4,
         }
@@ -73,7 +78,7 @@ class CheckedWorld(World):
             worker=pick([None] * 6 + ["a", "b"]),
             priority=pick([0, 0, 0, 1, -1]),
             queue=pick(["default", "default", "other"]),
-            array=pick([None, None, range(4)]),
+            array=pick([None, None, None, range(4), [9, 6, 3, 0, 1, 1]]),
             array_limit=pick([None, None, 2]),
             time_limit_s=pick([None, None, 100.0]),
             retries=pick([0, 0, 1]),
@@ -101,9 +106,14 @@ class CheckedWorld(World):
 
     def _control(self):
         verbs = [control.cancel, control.hold, control.release, control.release, control.retry]
-        self.do(
-            self.chance.choice(verbs), [self._any_job() for _ in range(self.chance.randint(1, 2))]
-        )
+        verbs.append(control.requeue)
+        first = self._any_job()
+        ids = self.chance.choice([[first], [first, self._any_job()], range(first, first + 3)])
+        self.do(self.chance.choice(verbs), ids)
+
+    def _update(self):
+        changes = [{"time_limit_s": 50.0}, {"time_limit_s": None}, {"cpus": 2.0, "retries": 1}]
+        self.do(control.update, [self._any_job()], self.chance.choice(changes))
 
     def _move(self):
         verb, *where = self.chance.choice(
@@ -128,6 +138,7 @@ class CheckedWorld(World):
             quotas = {
                 q: self.chance.choice([None, 2, 5]) for q in ("max_gpus", "max_gpus_per_user")
             }
+            quotas["default_time_s"] = self.chance.choice([None, 400.0])
             self.do(queues.update_queue, replace(self.state.queues[2], paused=trouble, **quotas))
         elif kind == 2 and trouble:
             self.do(workers.disconnect, worker.name)
@@ -147,20 +158,26 @@ class CheckedWorld(World):
 def check_nothing_is_overbooked(world):
     active = [job for job in world.state.jobs.values() if job.attempt]
     assert sorted(job.id for job in active) == world.active()
-    assert all(len(job.attempt.gpu_uuids) == job.request.gpus for job in active)
+    assert all(len(job.attempt.first.gpu_uuids) == job.request.gpus for job in active)
     for name, worker in world.state.workers.items():
         for card in worker.machine.gpus:
             shares = [
-                job.attempt.vram_bytes for job in active if card.uuid in job.attempt.gpu_uuids
+                job.attempt.first.vram_bytes
+                for job in active
+                if card.uuid in job.attempt.first.gpu_uuids
             ]
             assert shares == [None] or sum(shares) <= card.vram_bookable_bytes
-        requests = [job.request for job in active if job.attempt.worker == name]
+        requests = [job.request for job in active if job.attempt.first.worker == name]
         assert sum(map(cpus_of, requests)) <= worker.machine.cpus
         assert sum(r.memory_bytes or 0 for r in requests) <= worker.machine.memory_bytes
 
 
+def finished(world):
+    return {job.id: job for record in world.archive.values() for job in record.members()}
+
+
 def check_every_job_is_accounted_for(world):
-    ids = sorted([*world.state.jobs, *world.archive])
+    ids = sorted([*world.state.jobs, *finished(world)])
     assert ids == list(range(1, world.state.last_job_id + 1))
     for job in world.state.jobs.values():
         if job.state in ("queued", "held"):
@@ -176,15 +193,18 @@ def test_the_scheduler_agrees_with_a_naive_one_and_never_overbooks(seed):
         check_nothing_is_overbooked(world)
         if step % 5 == 0:
             check_every_job_is_accounted_for(world)
+    for name in list(world.state.workers):  # Or one drained at the first step would start nothing.
+        world.do(workers.set_drained, name, None, False)
     assert world.started
 
 
 def summary(state):
     return (
-        {job.id: (rows.job_row(job), job.spec, job.attempt) for job in state.jobs.values()},
+        {job.id: (rows.job_row(job), job.spec, job.attempt) for job in state.jobs.records()},
         {queue_id: [job.id for job in line] for queue_id, line in state.lines.items()},
         sorted(job.id for job in state.backlog),
         state.queues,
+        [state.holdings[user] for user in ("ada", "bo", "cy")],
         [state.accounts.of(user) for user in ("ada", "bo", "cy")],
         {name: (w.draining, w.drained_gpus, set(w.jobs)) for name, w in state.workers.items()},
         (state.last_job_id, state.quotas, state.mix, sum(state.tallies.values(), Tally())),
@@ -197,8 +217,8 @@ def test_a_restart_at_any_step_finds_the_same_state(seed, database):
     world = CheckedWorld(random.Random(seed), store)
     for _ in range(150):
         world.step()
-        assert summary(State(store.read(Reader.snapshot), 0)) == summary(world.state)
-    finished = store.read(lambda reader: reader.finished_jobs(None, None, None))
-    assert {job.id: rows.job_row(job) for job in finished} == {
-        job.id: rows.job_row(job) for job in world.archive.values()
+        assert summary(State(store.read(Reader.stored_state), 0)) == summary(world.state)
+    stored = finished_jobs(store)
+    assert {job.id: rows.job_row(job) for job in stored} == {
+        job.id: rows.job_row(job) for job in finished(world).values()
     }

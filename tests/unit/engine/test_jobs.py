@@ -6,7 +6,7 @@ import pytest
 
 from stoker.engine import control, ordering, queues, workers
 from stoker.errors import Refused
-from stoker.model.jobs import Outcome
+from stoker.model.attempts import Outcome
 from stoker.model.reasons import Code
 from stoker.model.reports import AttemptReport, Phase
 from tests.support.world import World, gpu, machine
@@ -121,7 +121,7 @@ def test_moving_into_one_gap_again_and_again_keeps_the_order(world):
 
 
 def test_a_move_usually_writes_one_row(world):
-    first = world.submit(held=True, array=range(50))
+    first, *_ = (world.submit(held=True) for _ in range(50))
     ordering.move_before(world.state, first + 40, first + 10)
     assert list(world.state.changes.jobs) == [first + 40]
 

@@ -7,7 +7,7 @@ import pytest
 from stoker.engine import control, ordering, queues, workers
 from stoker.engine.estimates import estimate_start
 from stoker.errors import Forbidden, Refused
-from stoker.model.jobs import Outcome
+from stoker.model.attempts import Outcome
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
 from tests.support.world import World, machine
@@ -140,7 +140,7 @@ def test_a_worker_that_is_set_aside_is_tried_again_later():
         world.end(job)
     assert not world.state.workers["a"].accepts_jobs
     world.pass_time(601)
-    world.do(workers.keep_time, 120)
+    world.do(workers.check_timeouts, 120)
     assert world.state.workers["a"].accepts_jobs
 
 
@@ -160,7 +160,7 @@ def test_silence_counts_from_the_servers_start_and_a_cancel_does_not_wait_for_ev
     world.state.loaded_at = world.state.now
     for expected in (["starting", "starting", "stopping"], ["queued", "starting", "cancelled"]):
         world.pass_time(100)
-        world.do(workers.keep_time, 120)
+        world.do(workers.check_timeouts, 120)
         assert world.states(*jobs) == expected
 
 
@@ -171,7 +171,7 @@ def test_a_job_with_nowhere_else_left_to_try_goes_back_to_fail():
         fail_to_start(world, typo := world.submit())
     assert "could not start on a" in world.why(typo).message
     world.do(workers.set_drained, "b", None, True)
-    world.do(workers.keep_time, 120)
+    world.do(workers.check_timeouts, 120)
     fail_to_start(world, typo)
     assert world.states(typo) == ["failed"]
 
@@ -182,3 +182,15 @@ def test_after_a_restore_a_run_of_a_job_that_waits_is_stopped_and_its_id_is_not_
     running = [AttemptReport(id=name, phase=Phase.RUNNING) for name in ("1.1", "7.1")]
     assert world.do(workers.connect, "a", machine(1), running) == ["1.1"]
     assert (world.job(job).attempt.id, world.submit()) == ("1.2", 8)
+
+
+@pytest.mark.parametrize("quota", ["max_gpus", "max_gpus_per_user"])
+def test_a_job_that_a_lowered_quota_shuts_out_is_told_so(quota):
+    world = World(machine(4))
+    job = world.submit(gpus=3, held=True)
+    world.do(queues.update_queue, replace(world.state.queues[1], **{quota: 2}))
+    world.do(control.release, [job])
+    assert (
+        "it asks for 3 GPUs, and the queue default now has a quota of 2" in world.why(job).message
+    )
+    assert estimate_start(world.state, world.job(job)).wait_s is None

@@ -1,7 +1,8 @@
 """Deleting old jobs."""
 
-from sqlalchemy import Connection, delete, exists, func, select, update
+from sqlalchemy import Connection, delete, exists, select, update
 
+from stoker.store.job_queries import LAST_JOB_ID
 from stoker.store.schema import (
     attempts,
     dependencies,
@@ -11,12 +12,13 @@ from stoker.store.schema import (
     jobs,
     submissions,
 )
+from stoker.store.usage import delete_usage
 
 _SUBMISSIONS_AT_ONCE = 500  # Scheduling waits for each batch.
 
 
 def delete_old_jobs(connection: Connection, ended_before: float) -> int:
-    """Whole submissions, and only those that no job which is kept had to wait for."""
+    """Deletes a batch of whole submissions, but none that a job which is kept depended on."""
     own = jobs.c.submission_id == submissions.c.id
     is_recent = exists().where(own, jobs.c.ended_at.is_(None) | (jobs.c.ended_at > ended_before))
     is_a_parent = exists().where(own, dependencies.c.parent_id == jobs.c.id)
@@ -24,13 +26,14 @@ def delete_old_jobs(connection: Connection, ended_before: float) -> int:
     old = list(connection.scalars(candidates.limit(_SUBMISSIONS_AT_ONCE)))
     if not old:
         return 0
-    last = select(func.max(jobs.c.id)).scalar_subquery()
+    last = LAST_JOB_ID.scalar_subquery()
     connection.execute(
         update(deployment)
         .where(deployment.c.last_expired_job_id < last)
         .values(last_expired_job_id=last)
     )
     their_jobs = select(jobs.c.id).where(jobs.c.submission_id.in_(old))
+    delete_usage(connection, their_jobs)
     unused = environments.c.digest.not_in(select(submissions.c.environment_digest))
     for statement in (
         delete(events).where(events.c.job_id.in_(their_jobs)),

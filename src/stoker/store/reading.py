@@ -2,29 +2,43 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from itertools import chain
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Connection, Select, bindparam, func, select
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Select,
+    Table,
+    bindparam,
+    func,
+    select,
+    true,
+)
 
-from stoker.engine.changes import Event, Snapshot
-from stoker.model.access import AuditEntry, Secret
+from stoker.engine.changes import Event, StoredState
+from stoker.model.access import Secret
+from stoker.model.attempts import Attempt
 from stoker.model.codec import decode
-from stoker.model.jobs import Attempt, Job, Submission
+from stoker.model.ids import Ids
+from stoker.model.jobs import Job, Submission
 from stoker.model.notices import Notice
 from stoker.model.pools import Lease, Pool
 from stoker.model.reasons import Code
+from stoker.model.specs import Environment
 from stoker.scheduling.fairness import Account
-from stoker.store import rows
+from stoker.store import job_queries, rows
 from stoker.store.schema import (
     accounts,
     attempts,
     audit,
     console,
-    dependencies,
     deployment,
     environments,
-    events,
     jobs,
     leases,
     notices,
@@ -37,25 +51,33 @@ from stoker.store.schema import (
     vram_peaks,
     workers,
 )
+from stoker.store.usage import UsageReader
 
 _LARGEST = 2**31 - 1  # PostgreSQL refuses to compare an id with more
+_POSSIBLE_IDS = Ids([range(_LARGEST + 1)])
 _LONGEST_CYCLE_S = 32 * 86400
 _VALUES_PER_QUERY = 10_000  # SQLite takes at most 32,766
+_LONGEST_LISTED = 32  # A longer run of ids is asked for by its ends.
 _SUBMISSION_WITH_KEY = select(submissions.c.id).where(submissions.c.key == bindparam("key"))
+
+
+class FinishedRow(NamedTuple):
+    ids: range
+    sweep_id: int | None
 
 
 class Reader:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot(
+    def stored_state(self) -> StoredState:
+        return StoredState(
             queues=[rows.to_queue(row) for row in self._rows(select(queues).order_by("id"))],
             workers=[
                 rows.to_worker(row)
                 for row in self._rows(select(workers).where(~workers.c.forgotten).order_by("name"))
             ],
-            unfinished_jobs=self._build(self._rows(select(jobs).where(jobs.c.ended_at.is_(None)))),
+            unfinished_jobs=self._unfinished_jobs(),
             last_job_id=self._last_job_id(),
             vram_peaks={
                 (row["user"], row["name"]): tuple(json.loads(row["peaks_json"]))
@@ -76,96 +98,100 @@ class Reader:
                 decode(Notice, row["notice_json"])
                 for row in self._rows(select(notices).order_by("id"))
             ],
-            leases=self.leases_since(self._last_lease_end() - _LONGEST_CYCLE_S),
+            leases=sorted(
+                self.leases_since(self._last_lease_end() - _LONGEST_CYCLE_S),
+                key=attrgetter("launched_at"),
+            ),
         )
 
-    def leases_since(self, moment: float) -> list[Lease]:
+    def leases_since(self, moment: float, after: str = "", most: int | None = None) -> list[Lease]:
+        """In order of id. To go on from a page, pass its last id as `after`."""
         recent = leases.c.ended_at.is_(None) | (leases.c.ended_at > moment)
-        return [
-            decode(Lease, row["lease_json"]) for row in self._rows(select(leases).where(recent))
-        ]
+        query = select(leases).where(recent, leases.c.id > after).order_by(leases.c.id).limit(most)
+        return [decode(Lease, row["lease_json"]) for row in self._rows(query)]
 
-    def console_lines(self, pool_id: int, after: int, limit: int) -> list[rows.Values]:
-        """The latest with an id above `after`, oldest first."""
-        query = select(console).where(console.c.pool_id == pool_id, console.c.id > after)
-        return list(reversed(self._rows(query.order_by(console.c.id.desc()).limit(limit))))
+    def latest_console_ids(self, pool_id: int, after: int, limit: int) -> range:
+        """The span that holds the pool's latest lines with an id above `after`."""
+        return self._latest_ids(console, limit, console.c.pool_id == pool_id, console.c.id > after)
+
+    def console_lines(self, pool_id: int, ids: range, most: int) -> Sequence[rows.Values]:
+        return self._first_rows(console, ids, most, console.c.pool_id == pool_id)
 
     def deployment_id(self) -> str:
         return str(self._connection.scalar(select(deployment.c.id)))
 
-    def audit_trail(self, user: str | None, limit: int) -> list[AuditEntry]:
-        """The latest entries, oldest first."""
-        query = select(*(column for column in audit.c if column.name != "id"))
-        if user is not None:
-            query = query.where(audit.c.user == user)
-        found = self._rows(query.order_by(audit.c.id.desc()).limit(limit))
-        return [AuditEntry(**row) for row in reversed(found)]
+    def latest_audit_ids(self, user: str | None, limit: int) -> range:
+        """The span that holds the latest entries."""
+        return self._latest_ids(audit, limit, _by_user(user))
+
+    def audit_entries(self, user: str | None, ids: range, most: int) -> Sequence[rows.Values]:
+        return self._first_rows(audit, ids, most, _by_user(user))
 
     def needed_after(self, job_ids: Iterable[int], moment: float) -> set[int]:
         """Those of the jobs that had not ended by then."""
-        found = self._rows_with(jobs.c.id, job_ids)
-        return {row["id"] for row in found if (row["ended_at"] or math.inf) > moment}
+        found = self._rows_by_member(job_ids)
+        return {job_id for job_id, row in found if (row["ended_at"] or math.inf) > moment}
 
-    def jobs(self, ids: Iterable[int]) -> list[Job]:
-        """Those that exist."""
-        return self._build(list(self._rows_with(jobs.c.id, (n for n in ids if n <= _LARGEST))))
+    def jobs(self, ids: Iterable[int], environments: bool = True) -> list[Job]:
+        """Those that exist, one by one and in order of id. To show a job takes no environment."""
+        wanted = Ids.of(ids)
+        return [
+            record.member(job_id)
+            for record in self._build(self._job_rows(wanted), environments)
+            for span in wanted.within(record.ids)
+            for job_id in span
+        ]
+
+    def records(self, ids: Iterable[int]) -> list[Job]:
+        """The whole records that have any of these jobs, as the engine must be lent them."""
+        return self._build(self._job_rows(Ids.of(ids)))
 
     def jobs_for_submit(self, key: str, parent_ids: Iterable[int]) -> list[Job]:
         earlier = self._connection.scalars(_SUBMISSION_WITH_KEY, {"key": key})
-        return self.jobs([*earlier, *parent_ids])
+        return self.records(Ids(earlier) | Ids.of(parent_ids))
 
     def jobs_for_retry(self, ids: Iterable[int]) -> list[Job]:
         """The jobs, the dependants that failed with them at any depth, and everyone's parents."""
-        found: dict[int, Job] = {}
-        generation = self.jobs(ids)
-        while generation:
-            found |= {job.id: job for job in generation}
-            generation = [job for job in self._doomed_by(generation) if job.id not in found]
-        specs = {job.submission.id: job.spec for job in found.values()}.values()
-        parents = {parent for spec in specs for parent in spec.after}
-        return [*found.values(), *self.jobs(parents - found.keys())]
+        named = self.records(ids)
+        found = {job.id: job for job in (*named, *self._doomed_by(named))}
+        owners = {job.submission for job in found.values()}
+        parents = Ids(span for submission in owners for span in submission.spec.after.ranges)
+        return [*found.values(), *self.records(parents - Ids(job.ids for job in found.values()))]
 
     def states(self, ids: Iterable[int]) -> dict[int, str]:
-        found = self._rows_with(jobs.c.id, (n for n in ids if n <= _LARGEST))
-        return {row["id"]: row["state"] for row in found}
+        return {job_id: row["state"] for job_id, row in self._rows_by_member(ids)}
 
     def count_states(self, submission_id: int) -> dict[str, int]:
-        query = select(jobs.c.state, func.count()).where(jobs.c.submission_id == submission_id)
-        return dict(self._connection.execute(query.group_by(jobs.c.state)).tuples().all())
+        query = select(jobs.c.state, func.sum(jobs.c.size).label("jobs"))
+        query = query.where(jobs.c.submission_id == submission_id).group_by(jobs.c.state)
+        return {row.state: row.jobs for row in self._connection.execute(query)}
 
-    def finished_jobs(
-        self, queue_id: int | None, user: str | None, limit: int | None, below: int = _LARGEST
-    ) -> list[Job]:
-        """The newest first."""
-        query = select(jobs).where(jobs.c.ended_at.is_not(None), jobs.c.id < below)
-        if queue_id is not None:
-            query = query.where(jobs.c.queue_id == queue_id)
-        if user is not None:
-            query = query.join(submissions).where(submissions.c.user == user)
-        return self._build(
-            self._rows(query.order_by(jobs.c.id.desc()).limit(min(limit or _LARGEST, _LARGEST)))
-        )
+    def newest_finished(
+        self, queue_id: int | None, user: str | None, below: int, most: int
+    ) -> list[FinishedRow]:
+        """At most so many rows that start below an id, the newest first."""
+        found = self._rows(job_queries.newest_finished(queue_id, user, min(below, _LARGEST), most))
+        several = (row["submission_id"] for row in found if row["submitted"] > 1)
+        sweeps = {key for key, one in self._submissions(several, False).items() if one.is_sweep}
+        return [
+            FinishedRow(
+                _ids_of(row), row["submission_id"] if row["submission_id"] in sweeps else None
+            )
+            for row in found
+        ]
 
     def search(
         self, text: str, states: Sequence[str], queue_id: int | None, user: str | None, page: slice
     ) -> tuple[int, list[int]]:
         """How many jobs match, and the ids of one page of them, newest first."""
-        query = select(jobs.c.id).join(submissions)
-        for word in text.lower().split():
-            matches = submissions.c.words.contains(word, autoescape=True)
-            is_id = word.isascii() and word.isdigit() and len(word) < 10
-            query = query.where(matches | (jobs.c.id == int(word)) if is_id else matches)
-        if states:
-            query = query.where(jobs.c.state.in_(states))
-        if queue_id is not None:
-            query = query.where(jobs.c.queue_id == queue_id)
-        if user is not None:
-            query = query.where(submissions.c.user == user)
-        total = self._connection.scalar(select(func.count()).select_from(query.subquery()))
-        found = self._connection.scalars(
-            query.order_by(jobs.c.id.desc()).slice(page.start, page.stop)
-        )
-        return total or 0, list(found)
+        matches = job_queries.search(text, states, queue_id, user)
+        total = self._connection.scalar(select(func.sum(matches.subquery().c.size)))
+        ids: list[int] = []
+        for row in self._rows(job_queries.page_of(matches, page)):
+            newer = row["through"] - row["size"]
+            newest_first = range(row["first"], row["first"] + row["size"])[::-1]
+            ids += newest_first[max(0, page.start - newer) : max(0, page.stop - newer)]
+        return total or 0, ids
 
     def latest_job_id(self, user: str) -> int | None:
         last_job = submissions.c.id + submissions.c.size - 1
@@ -181,60 +207,122 @@ class Reader:
         found = self._rows_with(attempts.c.id, (name for name in ids if name.isprintable()))
         return tuple(row["id"] for row in found if row["ended_at"] is not None)
 
-    def attempts_since(self, since: float) -> list[tuple[Job, Attempt]]:
-        """Those that started, and had not ended by then."""
-        ran = attempts.c.started_at.is_not(None)
-        recent = attempts.c.ended_at.is_(None) | (attempts.c.ended_at > since)
-        query = select(attempts).where(ran & recent).order_by(attempts.c.job_id, attempts.c.number)
-        found = [rows.to_attempt(row) for row in self._rows(query)]
-        owners = {job.id: job for job in self.jobs(attempt.job_id for attempt in found)}
-        return [(owners[attempt.job_id], attempt) for attempt in found]
+    def usage_since(self, since: float) -> UsageReader:
+        return UsageReader(self._connection, since)
 
     def events(self, job_id: int) -> list[Event]:
-        query = select(events).where(events.c.job_id == job_id).order_by(events.c.id)
-        return [Event(row["at"], job_id, row["text"]) for row in self._rows(query)]
+        found = self._rows(job_queries.events_of(job_id))
+        return [Event(row["at"], job_id, row["text"]) for row in found]
+
+    def _latest_ids(self, table: Table, limit: int, *wanted: ColumnElement[bool]) -> range:
+        ids = select(table.c.id).where(*wanted).order_by(table.c.id.desc()).limit(limit).subquery()
+        first, last = self._connection.execute(select(func.min(ids.c.id), func.max(ids.c.id))).one()
+        return range(0) if first is None else range(first, last + 1)
+
+    def _first_rows(
+        self, table: Table, ids: range, most: int, wanted: ColumnElement[bool]
+    ) -> Sequence[rows.Values]:
+        query = select(table).where(wanted, table.c.id.between(ids[0], ids[-1]))
+        return self._rows(query.order_by(table.c.id).limit(most))
 
     def _last_lease_end(self) -> float:
         return self._connection.scalar(select(func.max(leases.c.ended_at))) or 0.0
 
     def _last_job_id(self) -> int:
-        queries = (select(func.max(jobs.c.id)), select(deployment.c.last_expired_job_id))
+        queries = (job_queries.LAST_JOB_ID, select(deployment.c.last_expired_job_id))
         return max(self._connection.scalar(query) or 0 for query in queries)
 
     def _doomed_by(self, parents: list[Job]) -> list[Job]:
-        edges = self._rows_with(dependencies.c.parent_id, (job.id for job in parents))
-        children = self._rows_with(jobs.c.submission_id, (edge["submission_id"] for edge in edges))
-        return [
-            job
-            for job in self._build(list(children))
-            if job.reason and job.reason.code is Code.DEPENDENCY_FAILED
-        ]
+        """The jobs that failed with these parents, and perhaps with others of their submissions."""
+        owners = list({job.submission.id for job in parents})
+        found: list[rows.Values] = []
+        for start in range(0, len(owners), _VALUES_PER_QUERY):
+            some = owners[start : start + _VALUES_PER_QUERY]
+            found += self._rows(job_queries.failed_descendants(some))
+        failed = self._build(found)
+        return [job for job in failed if job.reason and job.reason.code is Code.DEPENDENCY_FAILED]
 
-    def _build(self, job_rows: Sequence[rows.Values]) -> list[Job]:
-        owners = self._submissions(row["submission_id"] for row in job_rows)
-        attempt_ids = (row["attempt_id"] for row in job_rows if row["attempt_id"])
-        runs = {r["id"]: rows.to_attempt(r) for r in self._rows_with(attempts.c.id, attempt_ids)}
+    def _job_rows(self, ids: Ids) -> list[rows.Values]:
+        """Those that have any of the ids, in order."""
+        ids &= _POSSIBLE_IDS
+        found = list(self._rows_in(jobs.c.id, ids))
+        if inside := ids - Ids(map(_ids_of, found)):
+            query = job_queries.ranges_between(inside.ranges[0].start, inside.ranges[-1][-1])
+            holders = (row["id"] for row in self._rows(query) if any(inside.within(_ids_of(row))))
+            found += self._rows_with(jobs.c.id, holders)
+        return sorted(found, key=itemgetter("id"))
+
+    def _rows_by_member(self, ids: Iterable[int]) -> Iterator[tuple[int, rows.Values]]:
+        wanted = Ids.of(ids)
+        for row in self._job_rows(wanted):
+            for span in wanted.within(_ids_of(row)):
+                yield from ((job_id, row) for job_id in span)
+
+    def _rows_in(self, column: Column[int], ids: Ids) -> Iterator[rows.Values]:
+        listed = [n for span in ids.ranges if len(span) <= _LONGEST_LISTED for n in span]
+        yield from self._rows_with(column, listed)
+        for span in ids.ranges:
+            if len(span) > _LONGEST_LISTED:
+                yield from self._rows(select(column.table).where(column.between(span[0], span[-1])))
+
+    def _unfinished_jobs(self) -> list[Job]:
+        """Row by row: the memory of all rows at once would never go back to the system."""
+        query = select(jobs).where(jobs.c.ended_at.is_(None))
+        owners = self._connection.scalars(query.with_only_columns(jobs.c.submission_id)).all()
+        runs = self._connection.scalars(query.with_only_columns(jobs.c.attempt_id)).all()
+        return self._to_jobs(self._each_row(query), self._submissions(owners, True), runs)
+
+    def _build(self, job_rows: Sequence[rows.Values], environments: bool = True) -> list[Job]:
+        owners = self._submissions((row["submission_id"] for row in job_rows), environments)
+        return self._to_jobs(job_rows, owners, (row["attempt_id"] for row in job_rows))
+
+    def _to_jobs(
+        self,
+        job_rows: Iterable[rows.Values],
+        owners: dict[int, Submission],
+        attempt_ids: Iterable[str | None],
+    ) -> list[Job]:
+        found = self._rows_with(attempts.c.id, filter(None, attempt_ids))
+        runs = {row["id"]: rows.to_attempt(row) for row in found}
         return [
             rows.to_job(row, owners[row["submission_id"]], runs.get(row["attempt_id"]))
             for row in job_rows
         ]
 
-    def _submissions(self, ids: Iterable[int]) -> dict[int, Submission]:
-        found = list(self._rows_with(submissions.c.id, ids))
-        digests = (row["environment_digest"] for row in found)
-        by_digest = {
-            row["digest"]: rows.to_environment(row)
-            for row in self._rows_with(environments.c.digest, digests)
-        }
-        return {r["id"]: rows.to_submission(r, by_digest[r["environment_digest"]]) for r in found}
+    def _submissions(self, ids: Iterable[int], with_environments: bool) -> dict[int, Submission]:
+        found, by_digest = dict[int, Submission](), defaultdict[str, Environment](Environment)
+        for page in self._pages_with(submissions.c.id, ids):
+            digests = {row["environment_digest"] for row in page if with_environments}
+            for row in self._rows_with(environments.c.digest, digests.difference(by_digest)):
+                by_digest[row["digest"]] = rows.to_environment(row)
+            for row in page:
+                found[row["id"]] = rows.to_submission(row, by_digest[row["environment_digest"]])
+        return found
 
     def _rows_with(self, column: Column[Any], values: Iterable[object]) -> Iterator[rows.Values]:
+        return chain.from_iterable(self._pages_with(column, values))
+
+    def _pages_with(
+        self, column: Column[Any], values: Iterable[object]
+    ) -> Iterator[Sequence[rows.Values]]:
         distinct = list(set(values))
         for start in range(0, len(distinct), _VALUES_PER_QUERY):
             some = distinct[start : start + _VALUES_PER_QUERY]
-            yield from self._rows(select(column.table).where(column.in_(some)))
+            yield self._rows(select(column.table).where(column.in_(some)))
 
     def _rows(self, query: Select[Any]) -> Sequence[rows.Values]:
+        return list(self._each_row(query))
+
+    def _each_row(self, query: Select[Any]) -> Iterator[rows.Values]:
         result = self._connection.execute(query)
         names = list(result.keys())
-        return [dict(zip(names, row, strict=True)) for row in result.all()]
+        for page in result.partitions(_VALUES_PER_QUERY):
+            yield from [dict(zip(names, row, strict=True)) for row in page]
+
+
+def _ids_of(job_row: rows.Values) -> range:
+    return range(job_row["id"], job_row["id"] + job_row["size"])
+
+
+def _by_user(user: str | None) -> ColumnElement[bool]:
+    return true() if user is None else audit.c.user == user

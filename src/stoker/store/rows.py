@@ -1,13 +1,19 @@
 """The model as rows, and back."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
+from stoker.engine.changes import Event
 from stoker.model.access import Role, Token, Use
+from stoker.model.accounting import UsageRecord
+from stoker.model.attempts import Attempt, Outcome
 from stoker.model.codec import decode, encode
-from stoker.model.jobs import Attempt, Job, JobState, Outcome, Submission
+from stoker.model.jobs import NO_DEFAULTS, Defaults, Job, JobState, Overrides, Submission
 from stoker.model.machines import Machine
+from stoker.model.overrides import with_defaults, with_overrides
+from stoker.model.placements import Placement, Stop
 from stoker.model.pools import Lease, Stage
 from stoker.model.queues import Queue
 from stoker.model.reasons import Reason
@@ -21,11 +27,13 @@ Values = dict[str, Any]
 _SEARCHED_LENGTH = 2000
 _PLAIN_JOB_FIELDS = (
     "id", "queue_id", "priority", "rank", "array_index", "attempts", "offers", "retries_used",
-    "requeues_used", "cancel_requested", "ended_at", "outgrew_guess", "last_worker", "cost",
+    "requeues_used", "ended_at", "outgrew_guess", "last_worker", "cost",
+    "size", "index_step", "revision",
 )  # fmt: skip
-_PLAIN_ATTEMPT_FIELDS = (
-    "id", "job_id", "number", "worker", "assigned_at", "started_at", "ended_at", "pid",
-    "enforcement", "vram_bytes", "card_bytes", "pool_id", "hourly_cost",
+_PLAIN_ATTEMPT_FIELDS = ("id", "job_id", "number", "assigned_at", "started_at", "ended_at")
+_PLAIN_PLACEMENT_FIELDS = (
+    "id", "worker", "pid", "enforcement", "vram_bytes", "card_bytes", "pool_id", "hourly_cost",
+    "millicpus", "memory_bytes",
 )  # fmt: skip
 _PLAIN_SUBMISSION_FIELDS = ("id", "size", "key", "user", "submitted_at")
 
@@ -112,8 +120,11 @@ def job_row(job: Job) -> Values:
     return {name: getattr(job, name) for name in _PLAIN_JOB_FIELDS} | {
         "submission_id": job.submission.id,
         "state": job.state.value,
+        "cancel_requested": job.cancel_requested,
         "attempt_id": job.attempt.id if job.attempt else None,
         "request_json": None if is_as_asked else encode(job.request),
+        "overrides_json": _encode_optional(job.overrides),
+        "defaults_json": None if job.defaults == NO_DEFAULTS else encode(job.defaults),
         "parameters_json": _encode_optional(job.parameters),
         "queued_at": job.queued_at,
         "reason_json": _encode_optional(job.reason),
@@ -121,11 +132,17 @@ def job_row(job: Job) -> Values:
 
 
 def to_job(row: Values, submission: Submission, attempt: Attempt | None) -> Job:
+    spec, overrides, defaults = submission.spec, None, NO_DEFAULTS
+    if row["overrides_json"] or row["defaults_json"]:
+        spec, overrides, defaults = _own_spec(spec, row["overrides_json"], row["defaults_json"])
     return Job(
         **{name: row[name] for name in _PLAIN_JOB_FIELDS},
         submission=submission,
+        spec=spec,
+        overrides=overrides,
+        defaults=defaults,
         state=JobState(row["state"]),
-        request=_decode_optional(Request, row["request_json"]) or submission.spec.request,
+        request=_decode_optional(Request, row["request_json"]) or spec.request,
         queued_at=submission.submitted_at if row["queued_at"] is None else row["queued_at"],
         attempt=attempt,
         parameters=row["parameters_json"] and json.loads(row["parameters_json"]),
@@ -133,20 +150,48 @@ def to_job(row: Values, submission: Submission, attempt: Attempt | None) -> Job:
     )
 
 
+@lru_cache(maxsize=16)  # The jobs of a sweep then share one.
+def _own_spec(
+    asked: Spec, overrides_json: str | None, defaults_json: str | None
+) -> tuple[Spec, Overrides | None, Defaults]:
+    overrides = json.loads(overrides_json or "null")
+    defaults = _decode_optional(Defaults, defaults_json) or NO_DEFAULTS
+    return with_defaults(with_overrides(asked, overrides), defaults), overrides, defaults
+
+
+def event_row(event: Event) -> Values:
+    return {"at": event.at, "job_id": event.job_id, "text": event.text, "size": event.size}
+
+
+def usage_row(record: UsageRecord) -> Values:
+    return {name: getattr(record, name) for name in record.__slots__}
+
+
 def attempt_row(attempt: Attempt) -> Values:
-    return {name: getattr(attempt, name) for name in _PLAIN_ATTEMPT_FIELDS} | {
-        "gpu_uuids_json": encode(attempt.gpu_uuids),
-        "gpu_indices_json": encode(attempt.gpu_indices),
+    first, others = attempt.first, [replace(one, load=None) for one in attempt.placements[1:]]
+    return {
+        **{name: getattr(first, name) for name in _PLAIN_PLACEMENT_FIELDS},
+        **{name: getattr(attempt, name) for name in _PLAIN_ATTEMPT_FIELDS},
+        "gpu_uuids_json": encode(first.gpu_uuids),
+        "gpu_indices_json": encode(first.gpu_indices),
+        "stop_json": _encode_optional(first.stop),
+        "other_placements_json": _encode_optional(others or None),
         "outcome_json": _encode_optional(attempt.outcome),
         "usage_json": encode(attempt.usage),
     }
 
 
 def to_attempt(row: Values) -> Attempt:
-    return Attempt(
-        **{name: row[name] for name in _PLAIN_ATTEMPT_FIELDS},
+    first = Placement(
+        **{name: row[name] for name in _PLAIN_PLACEMENT_FIELDS},
         gpu_uuids=tuple(json.loads(row["gpu_uuids_json"])),
         gpu_indices=tuple(json.loads(row["gpu_indices_json"])),
+        stop=_decode_optional(Stop, row["stop_json"]),
+    )
+    others = _decode_optional(list[Placement], row["other_placements_json"]) or ()
+    return Attempt(
+        **{name: row[name] for name in _PLAIN_ATTEMPT_FIELDS},
+        placements=(first, *others),
         outcome=_decode_optional(Outcome, row["outcome_json"]),
         usage=decode(Usage, row["usage_json"]),
     )

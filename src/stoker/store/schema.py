@@ -3,6 +3,7 @@
 from sqlalchemy import (
     BigInteger,
     Boolean,
+    CheckConstraint,
     Column,
     Double,
     ForeignKey,
@@ -15,10 +16,12 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0005"
+REVISION = "0008"
 
 metadata = MetaData()
 _LIVE = text("ended_at IS NULL")
+_RANGES = text("size > 1")
+_REPEATS = text("number > 1")
 
 # Times are seconds since 1970. Columns whose names end in _json hold what `model.codec` writes.
 
@@ -72,7 +75,8 @@ submissions = Table(
     Index("one_submission_per_key", "key", unique=True),
 )
 
-# Each `--after`, so that a retry can find the jobs that failed with their parent.
+# Each `--after`, so that a retry can find the jobs that failed with their parent. A parent that was
+# a range may have been split since.
 dependencies = Table(
     "dependencies",
     metadata,
@@ -80,6 +84,7 @@ dependencies = Table(
     Column("submission_id", Integer, ForeignKey("submissions.id"), primary_key=True),
 )
 
+# A row is one job, or a range of `size` jobs that are alike.
 jobs = Table(
     "jobs",
     metadata,
@@ -104,10 +109,28 @@ jobs = Table(
     Column("last_worker", Text),
     Column("cost", Double),
     Column("parameters_json", Text),
+    Column("size", Integer, nullable=False, server_default="1"),
+    Column("index_step", BigInteger, nullable=False, server_default="1"),
+    Column("overrides_json", Text),
+    Column("defaults_json", Text),
+    Column("revision", Integer, nullable=False, server_default="0"),
+    CheckConstraint(
+        "state IN ('queued', 'held') AND attempt_id IS NULL AND ended_at IS NULL"
+        " OR state IN ('starting', 'running', 'stopping')"
+        " AND attempt_id IS NOT NULL AND ended_at IS NULL"
+        " OR state IN ('succeeded', 'failed', 'cancelled') AND ended_at IS NOT NULL",
+        name="state_is_valid",
+    ),
+    CheckConstraint(
+        "(reason_json IS NOT NULL) = (state IN ('failed', 'cancelled'))", name="failure_has_reason"
+    ),
+    CheckConstraint("size = 1 OR size > 1 AND offers = 0", name="range_was_never_offered"),
+    Index("job_ranges", "id", "size", sqlite_where=_RANGES, postgresql_where=_RANGES),
     Index("jobs_by_submission", "submission_id"),
     Index("unfinished_jobs", "id", sqlite_where=_LIVE, postgresql_where=_LIVE),
 )
 
+# An attempt, with its placement of rank 0.
 attempts = Table(
     "attempts",
     metadata,
@@ -128,6 +151,10 @@ attempts = Table(
     Column("card_bytes", BigInteger),
     Column("pool_id", Integer),
     Column("hourly_cost", Double),
+    Column("millicpus", BigInteger, nullable=False, server_default="0"),
+    Column("memory_bytes", BigInteger, nullable=False, server_default="0"),
+    Column("stop_json", Text),
+    Column("other_placements_json", Text),
     Index("one_attempt_per_number", "job_id", "number", unique=True),
     Index(
         "one_live_attempt_per_job",
@@ -136,6 +163,43 @@ attempts = Table(
         sqlite_where=_LIVE,
         postgresql_where=_LIVE,
     ),
+)
+
+# A `UsageRecord` for each attempt that ran and has ended.
+usage_records = Table(
+    "usage_records",
+    metadata,
+    Column("job_id", Integer, ForeignKey("jobs.id"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("user", Text, nullable=False),
+    Column("queue_id", Integer, nullable=False),
+    Column("pool_id", Integer, nullable=False),
+    Column("assigned_at", Double, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("ended_at", Double, nullable=False),
+    Column("held_gpus", Double, nullable=False),
+    Column("measured_gpus", Double, nullable=False),
+    Column("busy_gpus", Double, nullable=False),
+    Column("hourly_cost", Double),
+    Index("usage_by_end", "ended_at", "assigned_at"),
+    Index("usage_of_repeats", "job_id", sqlite_where=_REPEATS, postgresql_where=_REPEATS),
+)
+
+# The `Totals` of the records that ended in each hour since 1970. `jobs` counts first attempts.
+usage_hours = Table(
+    "usage_hours",
+    metadata,
+    Column("hour", Integer, primary_key=True, autoincrement=False),
+    Column("user", Text, primary_key=True),
+    Column("queue_id", Integer, primary_key=True, autoincrement=False),
+    Column("pool_id", Integer, primary_key=True, autoincrement=False),
+    Column("records", Integer, nullable=False),
+    Column("jobs", Integer, nullable=False),
+    Column("held_s", Double, nullable=False),
+    Column("measured_s", Double, nullable=False),
+    Column("busy_s", Double, nullable=False),
+    Column("cost", Double, nullable=False),
+    Column("priced", Integer, nullable=False),
 )
 
 # The latest VRAM peaks of each user's jobs by name, for `--vram auto`.
@@ -154,7 +218,9 @@ events = Table(
     Column("at", Double, nullable=False),
     Column("job_id", Integer, ForeignKey("jobs.id"), nullable=False),
     Column("text", Text, nullable=False),
+    Column("size", Integer, nullable=False, server_default="1"),  # how many jobs it is about
     Index("events_by_job", "job_id"),
+    Index("events_of_ranges", "job_id", "size", sqlite_where=_RANGES, postgresql_where=_RANGES),
 )
 
 # One row.

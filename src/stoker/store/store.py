@@ -1,8 +1,9 @@
 """Committing the engine's changes."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from typing import Any, TypeVar
 
@@ -20,19 +21,23 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 
-from stoker.engine.changes import Changes
+from stoker.engine.changes import Changes, StoredState
 from stoker.errors import StokerError
 from stoker.home import is_on_network
+from stoker.logs.disks import is_full
 from stoker.model.codec import encode
-from stoker.store import rows, schema
+from stoker.store import rows, schema, usage
 from stoker.store.database import cause_of, describe, is_postgres, open_database
 from stoker.store.expiry import delete_old_jobs
+from stoker.store.ids import LastId
 from stoker.store.leader import SILENCE
 from stoker.store.reading import Reader
-from stoker.store.sqlite_writer import DirectWriter
+from stoker.store.sqlite_writer import SqliteWriter
 
 T = TypeVar("T")
 Write = tuple[Executable, Sequence[rows.Values]]
+
+_JOBS_TAKEN_WHILE_FULL = 5  # The rest of the reserve is for cancels, and for the ends of jobs.
 
 _WITHDRAW_ATTEMPTS = delete(schema.attempts).where(schema.attempts.c.id == bindparam("withdrawn"))
 _DELETE_NOTICES = delete(schema.notices).where(schema.notices.c.id == bindparam("sent"))
@@ -52,14 +57,15 @@ class StoreFailed(StokerError):
 
 
 class Store:
-    """Safe to read from any thread while one thread commits."""
+    """The database. Any thread may read while one thread commits."""
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, last_id: LastId | None = None) -> None:
         """Opening a PostgreSQL database shuts out whoever had it open before."""
         self._engine = open_database(location)
         self._name, self._is_postgres = describe(location), is_postgres(location)
         self.epoch: int | None = None
-        self._sqlite = None if self._is_postgres else DirectWriter(self._engine)
+        self._sqlite = None if self._is_postgres else SqliteWriter(self._engine, location)
+        self._last_id, self._last_stored_id, self._taken_while_full = last_id, 0, 0
         self.is_on_this_machine = not (self._is_postgres or is_on_network(location))
         if self._is_postgres:
             epoch = schema.deployment.c.epoch
@@ -72,7 +78,34 @@ class Store:
             self._sqlite.close()
         self._engine.dispose()
 
+    @property
+    def is_disturbed(self) -> bool:
+        """Whether another program may have touched its files. `check_files` then sees to it."""
+        return bool(self._sqlite and self._sqlite.is_disturbed)
+
+    def check_files(self) -> None:
+        """Raises if the database's files are lost. Call it on the thread that commits."""
+        if self._sqlite:
+            with self._explaining_failure():
+                self._sqlite.see_to_files(self._last_stored_id)
+            self._require_database()
+
+    def keep_reserve(self) -> None:
+        """Sets disk space aside, so that jobs can still be cancelled and can end on a full disk."""
+        if self._sqlite:
+            self._sqlite.keep_reserve()
+
+    def load(self) -> StoredState:
+        self.check_files()
+        stored = self.read(Reader.stored_state)
+        self._last_stored_id = stored.last_job_id
+        if self._last_id is None:
+            return stored
+        self._last_id.raise_to(stored.last_job_id)
+        return replace(stored, last_job_id=self._last_id.value)
+
     def read(self, query: Callable[[Reader], T]) -> T:
+        self._require_database()  # A new connection would make an empty one.
         try:
             with self._engine.connect() as connection:
                 return query(Reader(connection))
@@ -84,8 +117,15 @@ class Store:
     def commit(self, changes: Changes) -> None:
         """Returns once all of the changes are on disk."""
         writes = [*self._job_writes(changes), *self._other_writes(changes)]
+        self.check_files()
+        if new_jobs := sum(submission.size for submission in changes.submissions):
+            self._require_room(new_jobs)
         with self._explaining_failure():
             self._write([(statement, values) for statement, values in writes if values])
+        if new_jobs:
+            self._last_stored_id = changes.submissions[-1].job_ids[-1]
+            if self._last_id:
+                self._last_id.raise_to(self._last_stored_id)
 
     def expire_jobs(self, ended_before: float) -> int:
         """Deletes one batch, and says how many submissions that was."""
@@ -95,6 +135,21 @@ class Store:
     def expire_console(self, before: float) -> None:
         with self._transaction() as connection:
             connection.execute(delete(schema.console).where(schema.console.c.at < before))
+
+    def _require_database(self) -> None:
+        if self._sqlite and (loss := self._sqlite.loss):
+            raise StoreFailed(loss)
+
+    def _require_room(self, new_jobs: int) -> None:
+        if not (self._sqlite and is_full(self._name)):
+            self._taken_while_full = 0
+        elif self._taken_while_full + new_jobs <= _JOBS_TAKEN_WHILE_FULL:
+            self._taken_while_full += new_jobs
+        else:
+            raise StoreFailed(
+                f"The disk of {os.path.dirname(self._name)} is full, so nothing was changed. "
+                "Make room there. Jobs can still be cancelled."
+            )
 
     def _write(self, writes: list[Write]) -> None:
         if self._sqlite:
@@ -106,6 +161,7 @@ class Store:
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
+        self.check_files()
         with self._explaining_failure(), self._engine.begin() as connection:
             if self.epoch is not None and connection.scalar(_FENCE) != self.epoch:
                 raise StoreFailed("Another server has taken over, so nothing was changed.")
@@ -126,12 +182,11 @@ class Store:
             ) from None
 
     def _job_writes(self, changes: Changes) -> list[Write]:
-        """In an order that keeps every constraint true after each row."""
+        """The writes for jobs, in an order that keeps every constraint true after each row."""
         new = changes.submissions
         edges = [
-            {"parent_id": parent_id, "submission_id": submission.id}
-            for submission in new
-            for parent_id in set(submission.spec.after)
+            {"parent_id": parent_id, "submission_id": submission_id}
+            for parent_id, submission_id in changes.dependencies
         ]
         return [
             self._save(schema.queues, [rows.queue_row(q) for q in changes.queues.values()]),
@@ -145,9 +200,11 @@ class Store:
             (_insert(schema.dependencies), edges),
             (_WITHDRAW_ATTEMPTS, [{"withdrawn": name} for name in changes.withdrawn_attempts]),
             self._save(schema.attempts, [rows.attempt_row(a) for a in changes.attempts.values()]),
+            (_insert(schema.usage_records), [rows.usage_row(record) for record in changes.usage]),
+            (usage.add_to_hours(self._is_postgres), list(map(usage.hour_row, changes.usage))),
             (
                 _insert(schema.events),
-                [{"at": e.at, "job_id": e.job_id, "text": e.text} for e in changes.events],
+                [rows.event_row(event) for event in changes.events],
             ),
         ]
 

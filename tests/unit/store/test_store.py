@@ -17,7 +17,7 @@ from stoker.store.copying import copy_database
 from stoker.store.database import connect, migrate, open_database
 from stoker.store.reading import Reader
 from stoker.store.store import Store, StoreFailed
-from tests.support.world import World, draft, machine
+from tests.support.world import World, draft, finished_jobs, machine
 
 
 @pytest.fixture
@@ -44,12 +44,12 @@ def test_a_leader_that_was_superseded_commits_nothing(postgres):
     world, successor = World(machine(1), store=Store(url)), Store(url)
     with pytest.raises(StoreFailed, match="taken over"):
         world.submit()
-    assert successor.read(Reader.snapshot).last_job_id == 0
+    assert successor.read(Reader.stored_state).last_job_id == 0
 
 
 def test_ids_and_limits_of_any_size_find_nothing_rather_than_fail(world):
     assert world.store.read(lambda reader: reader.jobs([2**53])) == []
-    assert world.store.read(lambda reader: reader.finished_jobs(None, "x", 2**53)) == []
+    assert world.store.read(lambda reader: reader.newest_finished(None, "x", 2**53, 9)) == []
 
 
 def test_old_jobs_expire_but_not_the_parents_of_kept_ones_and_no_id_comes_again(world):
@@ -67,7 +67,7 @@ def test_old_jobs_expire_but_not_the_parents_of_kept_ones_and_no_id_comes_again(
     assert kept_after_expiry(1) == [parent, child]
     world.do(control.cancel, [child])
     assert kept_after_expiry(1) == []
-    assert world.store.read(Reader.snapshot).last_job_id == last
+    assert world.store.read(Reader.stored_state).last_job_id == last
 
 
 def test_a_copy_goes_to_sqlite_and_back_whole_and_can_be_written_to(
@@ -84,7 +84,7 @@ def test_a_copy_goes_to_sqlite_and_back_whole_and_can_be_written_to(
     before, world.store = world.store.read(lambda reader: reader.events(1)), Store(target)
     world.do(control.cancel, [2])
     assert world.store.read(lambda reader: reader.events(1)) == before != []
-    assert len(world.store.read(lambda reader: reader.finished_jobs(None, None, None))) == 2
+    assert len(finished_jobs(world.store)) == 2
 
 
 def test_a_second_live_attempt_is_rejected_with_the_rest_of_its_transaction(world):
@@ -92,7 +92,7 @@ def test_a_second_live_attempt_is_rejected_with_the_rest_of_its_transaction(worl
     twin = replace(job.attempt, id="twin", number=2)
     with pytest.raises(StoreFailed):
         world.store.commit(Changes(jobs={1: replace(job, priority=9)}, attempts={"twin": twin}))
-    assert world.store.read(Reader.snapshot).unfinished_jobs[0].priority == 0
+    assert world.store.read(Reader.stored_state).unfinished_jobs[0].priority == 0
 
 
 def test_an_environment_is_stored_once_and_keeps_bytes_that_are_not_utf8(world):
@@ -100,7 +100,7 @@ def test_an_environment_is_stored_once_and_keeps_bytes_that_are_not_utf8(world):
         odd = Environment(inherited={"\udcff": "\udcfe"})
         world.do(submit, replace(draft(), environment=odd))
     loaded = [
-        job.submission.environment for job in world.store.read(Reader.snapshot).unfinished_jobs
+        job.submission.environment for job in world.store.read(Reader.stored_state).unfinished_jobs
     ]
     assert loaded[0] == odd
     assert loaded[0] is loaded[1] is loaded[2]
@@ -122,11 +122,11 @@ def test_a_database_of_the_first_format_opens_whole(tmp_path):
         database.executescript(Path(__file__).with_name("format_0001.sql").read_text())
     store = Store(str(path))
 
-    [held] = store.read(Reader.snapshot).unfinished_jobs
+    [held] = store.read(Reader.stored_state).unfinished_jobs
     assert (held.state, held.request.gpus, held.queued_at) == (
         "held",
         2,
         held.submission.submitted_at,
     )
-    [failed] = store.read(lambda reader: reader.finished_jobs(None, None, None))
-    assert (failed.attempt.outcome.exit_code, failed.attempt.vram_bytes) == (3, None)
+    [failed] = finished_jobs(store)
+    assert (failed.attempt.outcome.exit_code, failed.attempt.first.vram_bytes) == (3, None)

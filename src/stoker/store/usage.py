@@ -1,0 +1,150 @@
+"""Adding up usage in SQL.
+
+A period's totals are those of the whole hours in it, plus the records that ended in its first,
+partial hour, less whatever any record used before the period began.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    Select,
+    case,
+    delete,
+    exists,
+    func,
+    literal_column,
+    select,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+
+from stoker.model.accounting import Dimension, Totals, UsageRecord
+from stoker.store.rows import Values
+from stoker.store.schema import usage_hours, usage_records
+
+_HOUR_S = 3600
+_IDS_PER_QUERY = 10_000
+_SUMS = ("records", *Totals.__slots__)
+_record = usage_records.c
+_IS_REPEAT = _record.number > literal_column("1")  # Not bound, so that the partial index applies.
+
+
+@cache
+def add_to_hours(on_postgres: bool) -> Executable:
+    """Takes the rows that `hour_row` makes."""
+    statement = postgresql.insert(usage_hours) if on_postgres else sqlite.insert(usage_hours)
+    sums = {name: usage_hours.c[name] + statement.excluded[name] for name in _SUMS}
+    return statement.on_conflict_do_update(index_elements=usage_hours.primary_key, set_=sums)
+
+
+def hour_row(record: UsageRecord, sign: int = 1) -> Values:
+    totals = record.totals(0)
+    totals.jobs = int(record.number == 1)
+    return {name: sign * getattr(totals, name) for name in Totals.__slots__} | {
+        "records": sign,
+        "hour": int(record.ended_at // _HOUR_S),
+        "user": record.user,
+        "queue_id": record.queue_id,
+        "pool_id": record.pool_id,
+    }
+
+
+def delete_usage(connection: Connection, job_ids: Select[Any]) -> None:
+    theirs = _record.job_id.in_(job_ids)
+    found = connection.execute(select(usage_records).where(theirs)).mappings()
+    if rows := [hour_row(UsageRecord(**row), -1) for row in found]:
+        connection.execute(add_to_hours(connection.dialect.name == "postgresql"), rows)
+        last = max(row["hour"] for row in rows)
+        emptied = (usage_hours.c.hour <= last) & (usage_hours.c.records == 0)
+        connection.execute(delete(usage_hours).where(emptied))
+        connection.execute(delete(usage_records).where(theirs))
+
+
+class UsageReader:
+    """Of the attempts that ended after `since`."""
+
+    def __init__(self, connection: Connection, since: float) -> None:
+        self._connection, self._since = connection, since
+        self._is_in_period = _record.ended_at > since
+
+    def totals(self, by: Dimension) -> dict[Any, Totals]:
+        totals: defaultdict[Any, Totals] = defaultdict(Totals)
+        for part in (self._whole_hours, self._first_hour, self._less_before, self._repeats):
+            for row in self._connection.execute(part(by)):
+                totals[row[0]].add(Totals(*row[1:]))
+        return totals
+
+    def records(self, job_ids: Sequence[int]) -> list[UsageRecord]:
+        found = []
+        for start in range(0, len(job_ids), _IDS_PER_QUERY):
+            query = select(usage_records).where(
+                _record.job_id.in_(job_ids[start : start + _IDS_PER_QUERY])
+            )
+            found += [UsageRecord(**row) for row in self._connection.execute(query).mappings()]
+        return [record for record in found if record.ended_at > self._since]
+
+    def job_ids(self, above: int, most: int) -> list[int]:
+        """In order. One that ran twice comes twice."""
+        # The sum keeps the planner from sorting the whole period for each page.
+        query = select(_record.job_id).where(
+            _record.ended_at + 0 > self._since, _record.job_id > above
+        )
+        return list(self._connection.scalars(query.order_by(_record.job_id).limit(most)))
+
+    def most_wasteful(self, most: int) -> Iterable[int]:
+        """Some jobs, among which are the `most` with the most time measured as not busy."""
+        since = self._since
+        began = case((_record.started_at > since, _record.started_at), else_=since)
+        waste = (_record.measured_gpus - _record.busy_gpus) * (_record.ended_at - began)
+        jobs = select(_record.job_id).where(_record.ended_at + 0 > since).limit(most)
+        repeated = jobs.where(_record.job_id.in_(select(_record.job_id).where(_IS_REPEAT)))
+        queries = (
+            jobs.where(_record.measured_gpus > _record.busy_gpus).order_by(waste.desc()),
+            repeated.group_by(_record.job_id).order_by(func.sum(waste).desc()),
+        )
+        return [job_id for query in queries for job_id in self._connection.scalars(query)]
+
+    def _whole_hours(self, by: Dimension) -> Executable:
+        hours = usage_hours.c
+        query = select(hours[by], *(func.sum(hours[name]) for name in Totals.__slots__))
+        return query.where(hours.hour > int(self._since // _HOUR_S)).group_by(hours[by])
+
+    def _first_hour(self, by: Dimension) -> Executable:
+        next_hour = (self._since // _HOUR_S + 1) * _HOUR_S
+        query = select(
+            _record[by],
+            func.count(case((_record.number == 1, 1))),
+            *_sums(_record.ended_at - _record.started_at, _record.ended_at - _record.assigned_at),
+            func.count(_record.hourly_cost),
+        )
+        return query.where(self._is_in_period, _record.ended_at < next_hour).group_by(_record[by])
+
+    def _less_before(self, by: Dimension) -> Executable:
+        since = self._since
+        ran_s = case((_record.started_at < since, _record.started_at - since), else_=0.0)
+        query = select(_record[by], literal_column("0"), *_sums(ran_s, _record.assigned_at - since))
+        return query.where(self._is_in_period, _record.assigned_at < since).group_by(_record[by])
+
+    def _repeats(self, by: Dimension) -> Executable:
+        """Counts the jobs whose first attempt is not there to count them."""
+        first = usage_records.alias().c
+        is_counted = exists().where(
+            first.job_id == _record.job_id,
+            first.number == 1,
+            first[by] == _record[by],
+            first.ended_at > self._since,
+        )
+        query = select(_record[by], func.count(_record.job_id.distinct()))
+        in_period = _record.ended_at + 0 > self._since
+        return query.where(_IS_REPEAT, in_period, ~is_counted).group_by(_record[by])
+
+
+def _sums(ran_s: ColumnElement[float], paid_s: ColumnElement[float]) -> list[ColumnElement[float]]:
+    gpus = (_record.held_gpus, _record.measured_gpus, _record.busy_gpus)
+    cost = func.coalesce(_record.hourly_cost, 0.0) * paid_s / _HOUR_S
+    return [*(func.sum(one * ran_s) for one in gpus), func.sum(cost)]

@@ -57,7 +57,7 @@ def keep(box, folder):
         "queues": box.json("queue", "list"),
     }
     folder.mkdir(exist_ok=True)
-    for name, content in (("said", said), ("openapi", json.loads(box.api.text("/openapi.json")))):
+    for name, content in (("said", said), ("openapi", json.loads(box.page("/openapi.json")))):
         (folder / f"{name}.json").write_text(json.dumps(content) + "\n")
     (folder / "pool.toml").write_text(box.stoker("pool", "export", "p").stdout)
     box.stoker("daemon", "stop")

@@ -7,22 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.releases import missing
+
 RELEASES = sorted(path.parent for path in Path(__file__).parents[1].glob("releases/*/said.json"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-_ONLY_WORDS = {"title", "description", "summary", "operationId", "version", "tags"}
-
-
-def missing(old, new, path=""):
-    """Where `new` has less than `old`. In a request, a field that has become required counts."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        is_request = path.startswith("/components/") and path.endswith("Body")
-        added = set(new.get("required", ())) - set(old.get("required", ())) if is_request else ()
-        kept = (key for key in old if key not in _ONLY_WORDS or isinstance(old[key], dict))
-        gaps = [gap for key in kept for gap in missing(old[key], new.get(key), f"{path}/{key}")]
-        return [*gaps, *(f"{path}/required/{name}" for name in added)]
-    if isinstance(old, list) and isinstance(new, list):
-        return [path for item in old if all(missing(item, other) for other in new)]
-    return [] if old == new else [path]
 
 
 @each_release
@@ -51,7 +39,7 @@ def test_its_home_opens_whole_and_its_jobs_carry_on(make_box, release):
 @each_release
 def test_its_routes_and_fields_are_all_there(shared_box, release):
     old = json.loads((release / "openapi.json").read_text())
-    assert missing(old, json.loads(shared_box.api.text("/openapi.json"))) == []
+    assert missing(old, json.loads(shared_box.page("/openapi.json"))) == []
 
     broken = copy.deepcopy(old)
     del (

@@ -97,8 +97,14 @@ class Pilot:
         self.worker.send_signal(NOTICE)
 
     def watch(self) -> None:
-        deadline = self.ticket["join_by"]
-        while time.time() < deadline:
+        """Each new deadline is counted down on a clock that cannot be set."""
+        deadline, known, due = self.ticket["join_by"], None, 0.0
+        while True:
+            now = time.clock_gettime(time.CLOCK_BOOTTIME)
+            if deadline != known:
+                known, due = deadline, now + deadline - time.time()
+            if now >= due:
+                break
             time.sleep(0.25)
             with contextlib.suppress(OSError, ValueError), open(f"{self.home}/deadline") as file:
                 deadline = float(file.read())

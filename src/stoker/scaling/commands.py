@@ -35,7 +35,7 @@ def store(
     sealed: Mapping[str, Mapping[str, str]],
     is_new: bool,
 ) -> Fleet:
-    """A table of secrets that is given replaces the stored one. The others stay as they are."""
+    """Creates or updates a pool. Each table of secrets that is given replaces the stored one."""
     review(state, settings, is_new)
     queue_id = state.queue(settings.queue).id
     if is_new:
@@ -51,7 +51,7 @@ def store(
             lease.paid_until = None
             leases.save(state, lease)
         if worker := state.workers.get(lease.id):
-            state.tune_in(worker)
+            state.subscribe_queues(worker)
     for table, secrets in sealed.items():
         _replace_secrets(state, pool.secrets_owner, table, secrets)
     leases.save_pool(state, pool)
@@ -77,7 +77,10 @@ def set_debugging(state: State, fleet: Fleet, is_debugging: bool) -> None:
 
 
 def delete(state: State, fleet: Fleet) -> None:
-    """It stays, as `deleting`, until its provider confirms that all of its machines are gone."""
+    """Starts to delete a pool.
+
+    It stays until its provider confirms that all its machines are gone.
+    """
     fleet.pool.deleting, fleet.listed_at = True, None
     leases.save_pool(state, fleet.pool)
     leases.say(state, fleet.pool, "Being deleted.")

@@ -4,25 +4,24 @@ from stoker.engine.state import State
 from stoker.model.jobs import Job
 from stoker.model.pools import STARTING, Fleet, Lease, Offer, Stage, dollars
 from stoker.model.reasons import Code, Reason
-from stoker.model.specs import Request
 from stoker.model.units import format_duration
 from stoker.model.words import count
 from stoker.model.workers import Worker
 from stoker.scaling import leases
-from stoker.scaling.money import Purse
-from stoker.scheduling.capacity import Capacity
+from stoker.scaling.money import Budget
 from stoker.scheduling.planner import plan_ahead
-from stoker.scheduling.virtual_workers import imagine
+from stoker.scheduling.rules import could_ever_fit
+from stoker.scheduling.virtual_workers import virtual_worker
 
 _RECONNECT_S = 15  # for workers to come back after the server's start
 
 
-def launch_for_demand(state: State, purses: dict[int, Purse]) -> None:
+def launch_for_demand(state: State, budgets: dict[int, Budget]) -> None:
     def launch(fleet: Fleet, offer: Offer, why: str) -> Lease:
-        return leases.begin(state, fleet, offer, purses.get(fleet.pool.id), why)
+        return leases.begin(state, fleet, offer, budgets.get(fleet.pool.id), why)
 
     def offers(fleet: Fleet) -> list[Offer]:
-        found = _open_offers(state, fleet, purses.get(fleet.pool.id))
+        found = _open_offers(state, fleet, budgets.get(fleet.pool.id))
         fleet.obstacle = found if isinstance(found, Reason) else None
         return [] if isinstance(found, Reason) else found
 
@@ -30,8 +29,8 @@ def launch_for_demand(state: State, purses: dict[int, Purse]) -> None:
         fleets = [state.fleets[pool.id] for pool in state.pools_of(job.queue_id)]
         choices = [(fleet, offer) for fleet in fleets for offer in offers(fleet)]
         for fleet, offer in sorted(choices, key=lambda choice: choice[1].hourly_price):
-            if _fits(fleet, offer, job.request):
-                return imagine(fleet.pool, offer, launch(fleet, offer, f"for job {job.id}"))
+            if could_ever_fit(virtual_worker(fleet.pool, offer), job.request):
+                return virtual_worker(fleet.pool, offer, launch(fleet, offer, f"for job {job.id}"))
         return None
 
     for fleet in state.fleets.values():
@@ -40,13 +39,9 @@ def launch_for_demand(state: State, purses: dict[int, Purse]) -> None:
     state.awaited = {}
     if state.backlog:
         queues = [queue for queue in state.open_queues() if state.pools_of(queue.id)]
-        plan = plan_ahead(state.demand(queues), _expected(state), one_more)
+        plan = plan_ahead(state.demand(queues), state.plan, _expected(state), one_more)
         started = ((start.job.id, start.worker.lease) for start in plan.starts)
         state.awaited = {job: lease for job, lease in started if lease and lease.stage in STARTING}
-
-
-def _fits(fleet: Fleet, offer: Offer, request: Request) -> bool:
-    return Capacity.of(imagine(fleet.pool, offer)).fits(request)
 
 
 def _in_service(fleet: Fleet) -> int:
@@ -54,9 +49,9 @@ def _in_service(fleet: Fleet) -> int:
 
 
 def _expected(state: State) -> list[Worker]:
-    """Machines that boot, and workers that are out of touch for now. The rest are full."""
+    """The workers that will soon have room: machines that boot, and those briefly out of touch."""
     booting = [
-        imagine(fleet.pool, lease.offer, lease)
+        virtual_worker(fleet.pool, lease.offer, lease)
         for fleet in state.fleets.values()
         for lease in fleet.leases.values()
         if lease.stage in STARTING
@@ -68,7 +63,7 @@ def _expected(state: State) -> list[Worker]:
     ]
 
 
-def _open_offers(state: State, fleet: Fleet, purse: Purse | None) -> list[Offer] | Reason:
+def _open_offers(state: State, fleet: Fleet, budget: Budget | None) -> list[Offer] | Reason:
     """What the pool may launch now, or else why nothing."""
     pool, head = fleet.pool, f"Waits for the pool {fleet.pool.name}"
     error = f"\n  {pool.last_error}" if pool.last_error else ""
@@ -89,10 +84,10 @@ def _open_offers(state: State, fleet: Fleet, purse: Purse | None) -> list[Offer]
     in_stock = [offer for offer in pool.offers if pool.sold_out.get(offer.name, 0) <= state.now]
     if not in_stock:
         return Reason(Code.POOL_ERROR, f"{head}, whose provider has no machine for it now.{error}")
-    if purse and not (in_stock := list(filter(purse.can_launch, in_stock))):
+    if budget and not (in_stock := list(filter(budget.can_launch, in_stock))):
         return Reason(
             Code.BUDGET,
-            f"{head}, whose budget pays for no more machines.\n  {dollars(purse.spent)} of "
+            f"{head}, whose budget pays for no more machines.\n  {dollars(budget.spent)} of "
             f"{dollars(pool.settings.budget or 0)} is spent. Raise it, or wait for the next cycle.",
         )
     return in_stock

@@ -2,7 +2,7 @@
 
 from stoker.engine.access import live_tokens, revoke
 from stoker.engine.state import State
-from stoker.engine.workers import bury
+from stoker.engine.workers import remove_worker
 from stoker.model.pools import ConsoleLine, Fleet, Lease, Level, Offer, Pool, Stage, dollars
 from stoker.model.units import format_duration
 from stoker.scaling import money
@@ -10,6 +10,7 @@ from stoker.scaling import money
 FAILURES_TO_PAUSE = 5
 _FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 5, 300
 _SOLD_OUT_S = 180
+_LONGEST_CYCLE_S = 31 * 86400
 
 
 def say(state: State, pool: Pool, text: str, level: Level = "info") -> None:
@@ -30,7 +31,7 @@ def save_pool(state: State, pool: Pool) -> None:
     state.changes.pools[pool.id] = pool
 
 
-def begin(state: State, fleet: Fleet, offer: Offer, purse: money.Purse | None, why: str) -> Lease:
+def begin(state: State, fleet: Fleet, offer: Offer, budget: money.Budget | None, why: str) -> Lease:
     pool = fleet.pool
     pool.launches += 1
     # The time keeps an id from coming again after a restore, and the count within a second.
@@ -42,7 +43,7 @@ def begin(state: State, fleet: Fleet, offer: Offer, purse: money.Purse | None, w
         launched_at=state.now,
         join_by=state.now + pool.settings.start_limit_s,
     )
-    if purse and purse.top_up(lease, pool.settings.start_limit_s + offer.timing.shutdown_s):
+    if budget and budget.top_up(lease, pool.settings.start_limit_s + offer.timing.shutdown_s):
         lease.join_by = min(lease.join_by, lease.ends_by or 0)
     fleet.leases[lease.id] = lease
     save(state, lease)
@@ -72,13 +73,14 @@ def end(state: State, lease: Lease, cause: str, failed: bool = False) -> None:
 
 
 def close(state: State, lease: Lease, at: float) -> None:
-    """Only on proof that it is gone, or never was."""
+    """Ends a lease. Call it only on proof that the machine is gone, or never existed."""
     fleet = state.fleets[lease.pool_id]
     lease.stage, lease.ended_at = Stage.GONE, max(at, lease.launched_at)
     fleet.past.append(fleet.leases.pop(lease.id))
+    fleet.past_cost.clear()
     save(state, lease)
     if worker := state.workers.get(lease.id):
-        bury(state, worker, f"is gone ({lease.cause})")
+        remove_worker(state, worker, f"is gone ({lease.cause})")
     for token in live_tokens(state) if state.tokens else ():
         if token.name == lease.id:
             revoke(state, token)
@@ -86,6 +88,15 @@ def close(state: State, lease: Lease, at: float) -> None:
         lived = format_duration(lease.ended_at - lease.launched_at)
         price = dollars(money.cost(lease, 0, lease.ended_at))
         say(state, fleet.pool, f"{lease.id} is gone, after {lived} and {price}.")
+
+
+def trim_past(fleet: Fleet, now: float) -> None:
+    """Drops from memory, once a cycle, the leases that ended before the last cycle."""
+    start = money.cycle_of(now, fleet.pool.settings.cycle_day)[0]
+    if fleet.past_trimmed_in != start:
+        oldest = start - _LONGEST_CYCLE_S
+        fleet.past = [lease for lease in fleet.past if (lease.ended_at or 0) > oldest]
+        fleet.past_trimmed_in, fleet.past_cost = start, {}
 
 
 def back_off(state: State, pool: Pool, error: str) -> None:
@@ -99,7 +110,7 @@ def back_off(state: State, pool: Pool, error: str) -> None:
 
 
 def pass_over(state: State, pool: Pool, offer: Offer, error: str) -> None:
-    """A shortage is no failure: it passes by itself, and another zone or type may do."""
+    """Skips a sold-out offer for a while. That is no failure, and another zone or type may do."""
     pool.sold_out[offer.name], pool.last_error = state.now + _SOLD_OUT_S, error
     save_pool(state, pool)
 

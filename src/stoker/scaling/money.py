@@ -8,6 +8,7 @@ given a slice at a time and is not taken back, since a machine may be out of rea
 import bisect
 import calendar
 import math
+from collections.abc import Iterable
 from functools import cache
 
 from stoker.model.pools import Fleet, Lease, Offer, Stage
@@ -16,7 +17,10 @@ _YEAR_S = 31_556_952
 
 
 def cycle_of(now: float, first_day: int) -> tuple[float, float]:
-    """Its start and its end, at midnight in UTC. A short month's cycle starts on its last day."""
+    """The billing cycle's start and end, at midnight UTC.
+
+    In a short month it starts on the last day.
+    """
     starts = _cycle_starts(1970 + int(now // _YEAR_S), first_day)
     place = bisect.bisect_right(starts, now)
     return starts[place - 1], starts[place]
@@ -30,7 +34,7 @@ def _cycle_starts(near_year: int, first_day: int) -> list[int]:
 
 
 def billed_until(lease: Lease, now: float) -> float:
-    """It has ended itself once its time is up, unless it has been seen alive since."""
+    """When its billing stopped. A machine ends itself at its deadline, unless seen alive since."""
     if lease.ended_at is not None:
         return lease.ended_at
     return max(min(now, lease.paid_until or math.inf), lease.seen_at or 0)
@@ -44,15 +48,19 @@ def cost(lease: Lease, since: float, until: float) -> float:
 
 
 def spent(fleet: Fleet, now: float) -> float:
-    """In this billing cycle."""
+    """What the pool's machines have cost in this billing cycle."""
     since = cycle_of(now, fleet.pool.settings.cycle_day)[0]
-    return sum(
-        cost(one, since, billed_until(one, now)) for one in (*fleet.past, *fleet.leases.values())
-    )
+
+    def total(leases: Iterable[Lease]) -> float:
+        return sum(cost(lease, since, billed_until(lease, now)) for lease in leases)
+
+    if since not in fleet.past_cost:  # Every turn asks, and the past may hold thousands.
+        fleet.past_cost[since] = total(fleet.past)
+    return fleet.past_cost[since] + total(fleet.leases.values())
 
 
 def forecast(fleet: Fleet, now: float) -> float:
-    """For the cycle's end, at the mean rate so far."""
+    """What the pool will have spent by the cycle's end, at its mean rate so far."""
     start, end = cycle_of(now, fleet.pool.settings.cycle_day)
     so_far, watched_s = spent(fleet, now), max(now - max(start, fleet.pool.created_at), 86400)
     return min(
@@ -61,12 +69,12 @@ def forecast(fleet: Fleet, now: float) -> float:
 
 
 def least_time_s(offer: Offer) -> float:
-    """Enough to boot, to be of some use, and to end in good order."""
+    """The shortest lease worth paying for: time to boot, do some work and end in good order."""
     timing = offer.timing
     return max(timing.boot_s + 2 * timing.wind_down_s + timing.shutdown_s, timing.least_billed_s)
 
 
-class Purse:
+class Budget:
     """What is left of one pool's budget at one moment."""
 
     def __init__(self, fleet: Fleet, budget: float, now: float) -> None:
@@ -81,7 +89,10 @@ class Purse:
         return least_time_s(offer) * offer.hourly_price / 3600 <= self.free
 
     def top_up(self, lease: Lease, least_s: float = 0) -> bool:
-        """Whether it got more time. That waits until half a slice is used, to save commits."""
+        """Buys a machine more time, and says whether it did.
+
+        To save commits, it waits for half a slice.
+        """
         per_s, until = lease.offer.hourly_price / 3600, max(lease.paid_until or 0, self._now)
         if not per_s or lease.is_running_out(self._now):  # It may have ended itself since.
             return False
@@ -96,7 +107,7 @@ class Purse:
         return True
 
     def cut_back(self) -> list[Lease]:
-        """For a budget that is new or was lowered. Returns the machines that have less time now."""
+        """Shortens leases to fit a new or lower budget, and returns those that it shortened."""
         if self.free >= -1e-6 or not self._leases:
             return []
         share_s = (

@@ -8,14 +8,14 @@ from stoker.model.units import format_duration
 from stoker.model.workers import Worker
 from stoker.scaling import leases
 from stoker.scaling.demand import launch_for_demand
-from stoker.scaling.money import Purse, cycle_of
+from stoker.scaling.money import Budget, cycle_of
 from stoker.scheduling.virtual_workers import shape_seen
 
 WARN_AT = 0.8
 
 
 def schedule_and_scale(state: State) -> bool:
-    """In this order a new machine gets jobs at once, and one at its idle deadline a chance."""
+    """Welcomes new machines, schedules, then scales, so each can get a job before it is idle."""
     for fleet in state.fleets.values():
         for lease in fleet.leases.values():
             if (
@@ -25,32 +25,32 @@ def schedule_and_scale(state: State) -> bool:
             ):
                 _welcome(state, fleet, lease, worker)
     has_planned = schedule(state)
-    purses = {}
+    budgets = {}
     for pool_id, fleet in list(state.fleets.items()):
-        if (budget := fleet.pool.settings.budget) is not None:
-            purses[pool_id] = _mind_budget(state, fleet, budget)
+        leases.trim_past(fleet, state.now)
+        if (limit := fleet.pool.settings.budget) is not None:
+            budgets[pool_id] = _mind_budget(state, fleet, limit)
         for lease in list(fleet.leases.values()):
             _tend(state, fleet, lease)
     if state.fleets and (has_planned or state.changes):
-        launch_for_demand(state, purses)
+        launch_for_demand(state, budgets)
     return has_planned
 
 
-def _mind_budget(state: State, fleet: Fleet, budget: float) -> Purse:
-    pool, purse = fleet.pool, Purse(fleet, budget, state.now)
+def _mind_budget(state: State, fleet: Fleet, limit: float) -> Budget:
+    pool, budget = fleet.pool, Budget(fleet, limit, state.now)
     in_service = [one for one in fleet.leases.values() if one.stage in (*STARTING, Stage.RUNNING)]
-    for lease in [*purse.cut_back(), *filter(purse.top_up, in_service)]:
+    for lease in [*budget.cut_back(), *filter(budget.top_up, in_service)]:
         leases.save(state, lease)
     cycle = cycle_of(state.now, pool.settings.cycle_day)[0]
-    if purse.spent >= WARN_AT * budget > 0 and pool.warned_in != cycle:
+    if budget.spent >= WARN_AT * limit > 0 and pool.warned_in != cycle:
         pool.warned_in = cycle
         leases.save_pool(state, pool)
-        text = f"{dollars(purse.spent)} of the budget of {dollars(budget)} is spent."
+        text = f"{dollars(budget.spent)} of the budget of {dollars(limit)} is spent."
         leases.say(state, pool, text, "warning")
-        text, spent = f"The pool {pool.name}: {text}", round(purse.spent, 2)
-        announce(state, "budget_warning", text, pool=pool.name, spent=spent, budget=budget)
-        fleet.past = [lease for lease in fleet.past if (lease.ended_at or 0) > cycle - 31 * 86400]
-    return purse
+        text, spent = f"The pool {pool.name}: {text}", round(budget.spent, 2)
+        announce(state, "budget_warning", text, pool=pool.name, spent=spent, budget=limit)
+    return budget
 
 
 def _tend(state: State, fleet: Fleet, lease: Lease) -> None:

@@ -21,7 +21,7 @@ _CALM = 6  # times less often are lists asked for when no machine is starting or
 
 
 def due(fleet: Fleet, now: float) -> Call | None:
-    """Changes nothing."""
+    """Finds the next call that the provider needs, without changing anything."""
     poll_s, listed_at = fleet.pool.offers[0].timing.poll_s, fleet.listed_at
     if listed_at is None:
         return "list", None
@@ -45,7 +45,7 @@ def due(fleet: Fleet, now: float) -> Call | None:
 
 
 def prepare(state: State, pool_id: int) -> Call | None:
-    """Make the call only once this is committed."""
+    """Records that a call is about to be made. Make it only once this is committed."""
     fleet = state.fleets.get(pool_id)
     call = due(fleet, state.now) if fleet else None
     if call is None or call[1] is None:
@@ -171,7 +171,7 @@ def _ended_by_itself(state: State, lease: Lease, note: str | None) -> None:
 
 
 def _adopt_stray(state: State, fleet: Fleet, sighting: Sighting) -> None:
-    """A machine with our tags and no record, as after a restore. It goes into the ledger too."""
+    """Puts a machine with our tags and no record, as after a restore, into the ledger."""
     earlier = next((lease for lease in fleet.past if lease.id == sighting.launch_id), None)
     if (
         earlier
@@ -181,6 +181,7 @@ def _adopt_stray(state: State, fleet: Fleet, sighting: Sighting) -> None:
         return  # The list is behind.
     if earlier:
         fleet.past.remove(earlier)
+        fleet.past_cost.clear()
     fleet.leases[sighting.launch_id] = lease = Lease(
         id=sighting.launch_id,
         pool_id=fleet.pool.id,

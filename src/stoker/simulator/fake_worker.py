@@ -16,8 +16,8 @@ from websockets.asyncio.client import ClientConnection
 from stoker.aio import race
 from stoker.devices.nvml import Nvidia
 from stoker.logs.reader import Piece
+from stoker.model.attempts import Outcome
 from stoker.model.codec import decode, encode
-from stoker.model.jobs import Outcome
 from stoker.model.machines import Gpu, Machine, OutsideUse
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
@@ -121,7 +121,7 @@ class Act:
         return min(_STEPS, round(_STEPS * part))
 
 
-class Puppet:
+class FakeWorker:
     def __init__(self, name: str, machine: Machine) -> None:
         self.name, self.machine = name, machine
         self.acts: dict[str, Act] = {}

@@ -16,7 +16,7 @@ from stoker.model.units import GIB, MIB
 from stoker.protocol.requests import SubmitBody, WorkspaceBody
 from stoker.server.monitoring.figures import samples
 from stoker.server.submit.validation import to_draft
-from stoker.simulator.fake_worker import Act, Puppet, pretend_machine
+from stoker.simulator.fake_worker import Act, FakeWorker, pretend_machine
 from stoker.store.reading import Reader
 from stoker.store.store import Store
 
@@ -33,9 +33,9 @@ _HABITS = (
 )
 
 
-def machines() -> list[Puppet]:
+def machines() -> list[FakeWorker]:
     lab = [
-        Puppet(name, pretend_machine(name, model, gpus, gib, its_queues))
+        FakeWorker(name, pretend_machine(name, model, gpus, gib, its_queues))
         for name, model, gpus, gib, its_queues in (
             ("sim-h100", "NVIDIA H100 80GB", 8, 80, ("long", "default")),
             ("sim-a100", "NVIDIA A100 40GB", 8, 40, ("default",)),
@@ -70,13 +70,13 @@ def invent_job(chance: random.Random, seconds: int | None = None) -> tuple[str, 
     )
 
 
-def play_the_past(home: Home, lab: list[Puppet], chance: random.Random, now: float) -> None:
+def play_the_past(home: Home, lab: list[FakeWorker], chance: random.Random, now: float) -> None:
     """Runs the real engine on a fast clock, so that the charts and the usage have a history."""
     with closing(Store(home.database)) as store:
-        state, batch = State(store.read(Reader.snapshot), now - _PAST_S), Batch()
+        state, batch = State(store.read(Reader.stored_state), now - _PAST_S), Batch()
         queues.create_queue(state, "long")
-        for puppet in lab:
-            workers.connect(state, puppet.name, puppet.machine, ())
+        for fake in lab:
+            workers.connect(state, fake.name, fake.machine, ())
         idler = invent_job(chance)[1].model_copy(update=_FORGOTTEN)
         for minute in range(_PAST_S // _STEP_S):
             state.now += _STEP_S
@@ -103,27 +103,27 @@ _FORGOTTEN = {
 }
 
 
-def _alter(puppet: Puppet, index: int, **changes: object) -> None:
-    gpus = list(puppet.machine.gpus)
+def _alter(fake: FakeWorker, index: int, **changes: object) -> None:
+    gpus = list(fake.machine.gpus)
     gpus[index] = replace(gpus[index], **changes)  # type: ignore[arg-type]
-    puppet.machine = replace(puppet.machine, gpus=tuple(gpus))
+    fake.machine = replace(fake.machine, gpus=tuple(gpus))
 
 
 def _submit(state: State, user: str, body: SubmitBody) -> None:
     submitting.submit(state, to_draft(body, user, Workspace(path=body.workspace.path)))
 
 
-def _take_turn(state: State, lab: list[Puppet], logs: Path) -> None:
-    for puppet in lab:
-        report = puppet.report(state.now)
-        workers.report(state, puppet.name, report.machine, report.attempts)
+def _take_turn(state: State, lab: list[FakeWorker], logs: Path) -> None:
+    for fake in lab:
+        report = fake.report(state.now)
+        workers.report(state, fake.name, report.machine, report.attempts)
         for ended in (one for one in report.attempts if one.outcome):
             with closing(LogWriter(str(logs / str(ended.job_id) / "1"), MIB)) as log:
-                log.write(puppet.acts.pop(ended.id).log(state.now), stderr=False)
+                log.write(fake.acts.pop(ended.id).log(state.now), stderr=False)
     attempts.schedule(state)
     for start in state.plan.starts:
-        attempt, puppet = (
+        attempt, fake = (
             start.job.live_attempt,
             next(p for p in lab if p.name == start.worker.name),
         )
-        puppet.acts[attempt.id] = Act(attempt.id, start.job.spec, attempt.gpu_uuids, state.now)
+        fake.acts[attempt.id] = Act(attempt.id, start.job.spec, attempt.first.gpu_uuids, state.now)

@@ -9,16 +9,16 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from stoker.engine import attempts, control, submitting, workers
-from stoker.engine.changes import Snapshot
+from stoker.engine.changes import StoredState
 from stoker.engine.state import State
 from stoker.errors import Refused
-from stoker.model.jobs import Job, JobState, Outcome
+from stoker.model.attempts import Outcome
+from stoker.model.jobs import Job, JobState
 from stoker.model.machines import Machine
 from stoker.model.pools import Lease, Offer, PoolSettings, Stage
 from stoker.model.queues import DEFAULT_QUEUE, Queue
 from stoker.model.specs import Environment, Request, Spec, Workspace
-from stoker.scaling import commands, leases
-from stoker.scaling import provider_calls as calls
+from stoker.scaling import commands, leases, provider_calls
 from stoker.scaling.policy import schedule_and_scale
 from stoker.scheduling.admission import describe_shortfall
 from stoker.simulator.traces import TracedJob, machine_of
@@ -29,7 +29,7 @@ _END, _JOIN, _SUBMIT, _IDLE = range(4)  # the order of events at one moment
 _SLACK_S = 1e-6  # so that rounding cannot leave a machine just short of its idle limit
 
 
-class Placement(NamedTuple):
+class ReplayedRun(NamedTuple):
     row: int
     start_s: float
     end_s: float
@@ -48,7 +48,7 @@ class Life(NamedTuple):
 
 @dataclass(slots=True)
 class Record:
-    placements: list[Placement] = field(default_factory=list)
+    placements: list[ReplayedRun] = field(default_factory=list)
     lives: list[Life] = field(default_factory=list)
     shortfalls: dict[int, str] = field(default_factory=dict)  # by row: why it could never start
 
@@ -58,7 +58,7 @@ class Replay:
         self._jobs, self._no_queue = jobs, no_queue
         self._origin = min(job.submit_s for job in jobs)
         self._state = State(
-            Snapshot(queues=[Queue(id=_QUEUE_ID, name=DEFAULT_QUEUE)]), self._origin
+            StoredState(queues=[Queue(id=_QUEUE_ID, name=DEFAULT_QUEUE)]), self._origin
         )
         self._events: list[tuple[float, int, int, Callable[[], object]]] = []
         self._numbers, self._rows = itertools.count(), dict[int, int]()
@@ -82,16 +82,18 @@ class Replay:
         )
         self._bring_up_least_machines()
         self._run(show)
-        for lease in (*fleet.past, *fleet.leases.values()):
-            end_s = self._state.now if lease.ended_at is None else lease.ended_at
-            self._record.lives.append(Life(lease.launched_at, end_s, offer.shape.gpus))
+        for lease in fleet.leases.values():
+            self._record_life(lease)
         return self._record
+
+    def _record_life(self, lease: Lease) -> None:
+        self._record.lives.append(Life(lease.launched_at, self._state.now, lease.offer.shape.gpus))
 
     def _bring_up_least_machines(self) -> None:
         """They would have been running long before the first job, so it waits for no boot."""
         schedule_and_scale(self._state)
         for lease in self._state.end_turn().leases.values():
-            calls.launched(self._state, lease.id, lease.id)
+            provider_calls.launched(self._state, lease.id, lease.id)
             self._join(lease)
         self._take_turn()
 
@@ -145,24 +147,25 @@ class Replay:
     def _start(self, job: Job) -> None:
         row, attempt, now = self._rows.pop(job.id), job.live_attempt, self._state.now
         end_s = now + min(self._jobs[row].duration_s, job.spec.time_limit_s or math.inf)
-        cards = len(attempt.gpu_indices) * attempt.gpu_share
+        cards = len(attempt.first.gpu_indices) * attempt.first.gpu_share
         self._record.placements.append(
-            Placement(row, now, end_s, attempt.worker, attempt.gpu_indices, cards)
+            ReplayedRun(row, now, end_s, attempt.first.worker, attempt.first.gpu_indices, cards)
         )
         self._at(end_s, _END, partial(self._end, job))
 
     def _end(self, job: Job) -> None:
         self._unfinished -= 1
-        self._expect_idleness(self._state.workers[job.live_attempt.worker].lease)
+        self._expect_idleness(self._state.workers[job.live_attempt.first.worker].lease)
         attempts.mark_ended(self._state, job, _SUCCESS, self._state.now)
 
     def _provide(self, lease: Lease) -> None:
         """A provider that never fails, and whose machines end the moment that they are told to."""
         state = self._state
         if lease.stage is Stage.LAUNCHING:
-            calls.launched(state, lease.id, lease.id)
+            provider_calls.launched(state, lease.id, lease.id)
             self._at(state.now + lease.offer.timing.boot_s, _JOIN, partial(self._join, lease))
         elif lease.stage is Stage.TERMINATING:
+            self._record_life(lease)
             leases.close(state, lease, state.now)
             self._at(state.now, _IDLE, lambda: None)
 

@@ -23,7 +23,7 @@ from stoker.errors import Refused, StokerError, Unreachable
 from stoker.home import Home
 from stoker.protocol.worker import PATH
 from stoker.simulator import lab
-from stoker.simulator.fake_worker import Puppet
+from stoker.simulator.fake_worker import FakeWorker
 
 _SUBMIT_S = 3
 _LONGEST_LINE = 12
@@ -33,18 +33,18 @@ def run_show(invite: Callable[[Connection], None]) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="stoker-demo-") as folder:
-        home, puppets, chance = Home(folder), lab.machines(), random.Random(7)
+        home, fakes, chance = Home(folder), lab.machines(), random.Random(7)
         home.create()
-        lab.play_the_past(home, puppets, chance, time.time())
+        lab.play_the_past(home, fakes, chance, time.time())
         with _server(home):
             try:
-                asyncio.run(_show(home, puppets, chance, invite))
+                asyncio.run(_show(home, fakes, chance, invite))
             except (ConnectionClosed, Unreachable):
                 raise StokerError("The demo's server has stopped.") from None
     return 0
 
 
-async def attend(home: Home, puppet: Puppet, every_s: float, with_logs: bool) -> None:
+async def attend(home: Home, fake: FakeWorker, every_s: float, with_logs: bool) -> None:
     link = unix_connect(
         home.socket_address(),
         f"ws://stoker{PATH}",
@@ -54,7 +54,7 @@ async def attend(home: Home, puppet: Puppet, every_s: float, with_logs: bool) ->
         proxy=None,
     )
     async with link as opened:
-        await puppet.perform(opened, every_s, with_logs)
+        await fake.perform(opened, every_s, with_logs)
 
 
 @contextmanager
@@ -80,11 +80,11 @@ def _server(home: Home) -> Iterator[None]:
 
 
 async def _show(
-    home: Home, puppets: list[Puppet], chance: random.Random, invite: Callable[[Connection], None]
+    home: Home, fakes: list[FakeWorker], chance: random.Random, invite: Callable[[Connection], None]
 ) -> None:
     await race(
         _keep_submitting(home, chance, invite),
-        *(attend(home, p, 1, with_logs=True) for p in puppets),
+        *(attend(home, p, 1, with_logs=True) for p in fakes),
     )
 
 
@@ -102,4 +102,5 @@ async def _keep_submitting(
         user, body = lab.invent_job(chance, seconds=chance.randint(15, 60))
         if (await asyncio.to_thread(admin.get, "/overview"))["queued"] < _LONGEST_LINE:
             with suppress(Refused):  # A visitor may have changed the queues.
-                await asyncio.to_thread(users[user].request, "POST", "/jobs", body.model_dump())
+                fields = body.model_dump(exclude_unset=True)
+                await asyncio.to_thread(users[user].request, "POST", "/jobs", fields)

@@ -1,12 +1,12 @@
 """The files of `stoker simulate`: jobs, machines and a pool."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from stoker.client.tables import read_sheet
+from stoker.client.tables import Sheet, plain, read_sheet
 from stoker.errors import Refused
 from stoker.model.limits import MAX_SECONDS
 from stoker.model.machines import Gpu, Machine
@@ -21,6 +21,18 @@ from stoker.textfiles import read_user_text
 
 _MOST_MIB = 200
 _SUMS = ("total", "totals", "grand total", "sum")
+_TEXTS = ("name", "user", "gpu_model")
+# How the name of an optional column starts when it is misspelt, or has another unit.
+_STEMS = {
+    "vram_mib": ("vram", "gpu_mem"),
+    "memory_mib": ("mem", "ram"),
+    "cpus": ("cpu", "vcpu", "cores"),
+    "gpu_model": ("model", "gpu_type", "gpu_name"),
+    "time_limit_s": ("time_limit", "timelimit"),
+    "user": ("user", "owner"),
+}
+
+Note = Callable[[str], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +48,7 @@ class _Row:
         self._path, self._line, self._cells = path, line, cells
 
     def text(self, name: str) -> str | None:
-        return self._cells.get(name) or None
+        return " ".join(self._cells.get(name, "").split()) or None  # with only plain spaces
 
     def number(self, name: str, most: float, whole: bool = False) -> float:
         try:
@@ -59,10 +71,10 @@ class _Row:
         return Refused(printable(f"Line {self._line} of {self._path} {what}."))
 
 
-def read_jobs(path: str) -> list[TracedJob]:
+def read_jobs(path: str, note: Note | None = None) -> list[TracedJob]:
     optional = ("vram_mib", "cpus", "memory_mib", "gpu_model", "user", "time_limit_s")
     request, jobs = cache(Request), []  # Equal requests are then one object.
-    for row in _rows(path, ("submit_s", "duration_s", "gpus"), optional):
+    for row in _rows(path, ("submit_s", "duration_s", "gpus"), optional, note):
         gpus = int(row.number("gpus", 10**6, whole=True))
         asked = request(
             gpus=gpus,
@@ -82,9 +94,10 @@ def on_whole_cards(jobs: Iterable[TracedJob]) -> list[TracedJob]:
     return [replace(job, request=whole(job.request)) for job in jobs]
 
 
-def read_machines(path: str) -> dict[str, Machine]:
+def read_machines(path: str, note: Note | None = None) -> dict[str, Machine]:
     machines: dict[str, Machine] = {}
-    for row in _rows(path, ("name", "gpus"), ("gpu_model", "vram_mib", "cpus", "memory_mib")):
+    optional = ("gpu_model", "vram_mib", "cpus", "memory_mib")
+    for row in _rows(path, ("name", "gpus"), optional, note):
         name, cpus, memory = row.text("name"), row.optional("cpus"), row.size("memory_mib")
         if not name or name in machines:
             raise row.refusal("needs a name of its own")
@@ -146,11 +159,33 @@ def machine_of(name: str, shape: Shape) -> Machine:
     )
 
 
-def _rows(path: str, needed: tuple[str, ...], optional: tuple[str, ...]) -> Iterator[_Row]:
-    header, rows = read_sheet(path, (*needed, *optional), _MOST_MIB)
+def _rows(
+    path: str, needed: tuple[str, ...], optional: tuple[str, ...], note: Note | None
+) -> Iterator[_Row]:
+    sheet = read_sheet(path, (*needed, *optional), _MOST_MIB)
     for name in needed:
-        if name not in header:
+        if name not in sheet.header:
             raise Refused(f"{path} has no column named {name}. It needs {', '.join(needed)}.")
-    if not rows:
+    if not sheet.rows:
         raise Refused(f"{path} has a header, and nothing below it.")
-    return (_Row(path, line, cells) for line, cells in rows)
+    if sheet.line_of_total:
+        raise Refused(f"Line {sheet.line_of_total} of {path} looks like a sum. Remove it.")
+    _check_points(sheet, [name for name in (*needed, *optional) if name not in _TEXTS], path)
+    for name in (name for name in optional if name not in sheet.header):
+        near = [other for other in sheet.header if plain(other).startswith(_STEMS[name])]
+        if near and note:
+            note(f"Warning: the column {near[0]} of {path} is not read. Did you mean {name}?")
+    return (_Row(path, line, cells) for line, cells in sheet.rows)
+
+
+def _check_points(sheet: Sheet, names: list[str], path: str) -> None:
+    """Between commas, 1.250 is a likely number of seconds or CPUs, but not of MiB."""
+    for name in names:
+        is_checked = name.endswith("_mib") or not sheet.has_commas
+        if is_checked and (found := sheet.find_unclear_point(name)):
+            line, text = found
+            fraction = f"{text}0".removesuffix(".0000")
+            raise Refused(
+                f"Line {line} of {path} has {text} for {name}, which is ambiguous: the point may "
+                f"be for thousands. Write {text.replace('.', '')} or {fraction}."
+            )

@@ -7,9 +7,13 @@ import pytest
 
 from stoker.engine import queues
 from stoker.errors import Refused
+from stoker.model.pools import PoolSettings
 from stoker.model.reasons import Code
+from stoker.model.specs import Request
 from stoker.model.units import GIB
 from stoker.scaling import commands, money
+from stoker.simulator.replay import Replay
+from stoker.simulator.traces import TracedJob
 from stoker.store.store import Store
 from tests.support.cloud import DECEMBER, CloudWorld, Instance, offer
 from tests.support.world import machine
@@ -32,7 +36,7 @@ def spent(world):
 
 def console(world):
     return "\n".join(
-        line["text"] for line in world.store.read(lambda r: r.console_lines(1, 0, 9999))
+        line["text"] for line in world.store.read(lambda r: r.console_lines(1, range(10**6), 9999))
     )
 
 
@@ -287,3 +291,25 @@ def play_a_pools_history(folder, seed):
     assert world.bill() <= budget, "budget"
     assert {world.job(job).state for job in world.durations} <= {"queued", "succeeded", "failed"}
     return world
+
+
+@pytest.mark.parametrize("budget", [None, 1000.0])
+def test_leases_from_before_the_last_cycle_leave_memory(world, budget):
+    fleet = world.add_pool(budget=budget, idle_limit_s=10)
+    world.run_job(60)
+    world.live(600)
+    assert len(fleet.past) == 1
+    assert spent(world) == pytest.approx(world.bill(), abs=0.1)
+    world.pass_time(40 * 24 * HOUR)
+    assert (len(fleet.past), spent(world)) == (1, 0)
+    world.pass_time(30 * 24 * HOUR)
+    assert fleet.past == []
+
+
+def test_a_replay_counts_the_machines_of_every_month():
+    jobs = [
+        TracedJob(submit_s=month * 31 * 24 * HOUR, duration_s=HOUR, request=Request(gpus=1))
+        for month in range(5)
+    ]
+    settings = PoolSettings(name="p", provider="fake", max_machines=1)
+    assert len(Replay(jobs).on_pool(settings, offer(), lambda _: None).lives) == 5

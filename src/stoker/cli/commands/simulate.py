@@ -39,7 +39,7 @@ class Scenario(NamedTuple):
 def simulate(args: Namespace) -> int:
     _check(args)
     ease_the_collector()
-    jobs = traces.read_jobs(args.jobs)
+    jobs = traces.read_jobs(args.jobs, note)
     scenarios = [
         *(_on_machines(path, jobs, args) for path in args.machines),
         *(_on_pool(path, jobs, args) for path in args.pool),
@@ -81,7 +81,7 @@ def _is_same_file(one: str, other: str) -> bool:
 
 
 def _on_machines(path: str, jobs: Sequence[traces.TracedJob], args: Namespace) -> Scenario:
-    machines = traces.read_machines(path)
+    machines = traces.read_machines(path, note)
     return Scenario(path, lambda show: Replay(jobs, args.no_queue).on_machines(machines, show))
 
 

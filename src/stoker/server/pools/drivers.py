@@ -16,10 +16,9 @@ from stoker.model.pools import Lease, Offer, Pool, PoolSettings
 from stoker.model.words import printable
 from stoker.protocol.pools import checked
 from stoker.providers.base import Context, Launch, LaunchRefused, Provider, find_provider
-from stoker.scaling import leases
-from stoker.scaling import provider_calls as calls
+from stoker.scaling import leases, provider_calls
 from stoker.server.auth.vault import Vault
-from stoker.server.listeners import Doors
+from stoker.server.listeners import Listeners
 from stoker.server.writer import Writer
 
 T = TypeVar("T")
@@ -38,10 +37,10 @@ def pool_secrets(state: State, pool: Pool, table: str, vault: Vault) -> dict[str
 
 
 @dataclass(slots=True)
-class Fleets:
+class PoolDrivers:
     writer: Writer
     vault: Vault
-    doors: Doors
+    listeners: Listeners
     public_url: str | None
     deployment: str
     folder: Path
@@ -50,7 +49,7 @@ class Fleets:
         drivers: dict[int, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
-                async with self.writer.whatever_is_settled() as state:
+                async with self.writer.last_known_state() as state:
                     turn_ended = self.writer.turn_ended
                     drivers = {key: task for key, task in drivers.items() if not task.done()}
                     for pool_id in state.fleets.keys() - drivers.keys():
@@ -68,7 +67,10 @@ class Fleets:
         )
 
     def find_offers(self, settings: PoolSettings, credentials: Mapping[str, str]) -> list[Offer]:
-        """Blocks. It is how a pool's settings and credentials are checked."""
+        """Asks the provider what it can launch, which also checks settings and credentials.
+
+        It blocks.
+        """
         try:
             with closing(self.open(settings, credentials, 0)) as provider:
                 return _priced(provider.offers(), settings)
@@ -84,20 +86,20 @@ class Fleets:
 
 
 class _Driver:
-    def __init__(self, fleets: Fleets, pool_id: int) -> None:
-        self._fleets, self._writer, self._pool_id = fleets, fleets.writer, pool_id
+    def __init__(self, drivers: PoolDrivers, pool_id: int) -> None:
+        self._drivers, self._writer, self._pool_id = drivers, drivers.writer, pool_id
         self._thread = ThreadPoolExecutor(1, f"pool-{pool_id}")
         self._provider: Provider[Any] | None = None
         self._priced_at = time.monotonic()
 
     async def run(self) -> None:
         while (
-            fleet := self._writer.glimpse.fleets.get(self._pool_id)
+            fleet := self._writer.uncommitted_state.fleets.get(self._pool_id)
         ) or await self._is_still_on_record():
-            if fleet and calls.due(fleet, time.time()):
+            if fleet and provider_calls.due(fleet, time.time()):
                 with suppress(StokerError):  # The database is down. The call will be due again.
                     if call := await self._writer.apply(
-                        partial(calls.prepare, pool_id=self._pool_id)
+                        partial(provider_calls.prepare, pool_id=self._pool_id)
                     ):
                         await self._writer.apply(await self._make(fleet.pool, call))
                         continue
@@ -107,50 +109,55 @@ class _Driver:
         self._thread.shutdown()
 
     async def _is_still_on_record(self) -> bool:
-        """Its deletion may have been undone with a commit that failed."""
-        async with self._writer.whatever_is_settled() as state:
+        """Whether the pool exists once the turn is over.
+
+        A failed commit may have undone its deletion.
+        """
+        async with self._writer.last_known_state() as state:
             return self._pool_id in state.fleets
 
-    async def _make(self, pool: Pool, call: calls.Call) -> Callable[[State], None]:
-        """Returns what to do with the answer."""
+    async def _make(self, pool: Pool, call: provider_calls.Call) -> Callable[[State], None]:
+        """Makes the call, and returns the command that applies its answer."""
         verb, lease = call
         try:
             provider = await self._open(pool)
             if lease is None:
                 await self._reprice(provider)
                 return partial(
-                    calls.listed,
+                    provider_calls.listed,
                     pool_id=pool.id,
                     sightings=await self._on_thread(provider.machines),
                 )
             if verb == "terminate":
                 return partial(
-                    calls.terminated,
+                    provider_calls.terminated,
                     lease_id=lease.id,
                     output=await self._on_thread(partial(_terminate, provider, lease)),
                 )
             provider_id = await self._on_thread(
                 partial(provider.launch, self._order(provider, lease))
             )
-            return partial(calls.launched, lease_id=lease.id, provider_id=provider_id)
+            return partial(provider_calls.launched, lease_id=lease.id, provider_id=provider_id)
         except Exception as error:  # noqa: BLE001 - a provider's own kinds are not known here
             words = _in_words(error)
             if lease is None:
-                return partial(calls.list_failed, pool_id=pool.id, error=words)
+                return partial(provider_calls.list_failed, pool_id=pool.id, error=words)
             if verb == "launch" and isinstance(error, LaunchRefused | Refused):
                 is_shortage = isinstance(error, LaunchRefused) and error.is_shortage
                 return partial(
-                    calls.refused, lease_id=lease.id, error=words, is_shortage=is_shortage
+                    provider_calls.refused, lease_id=lease.id, error=words, is_shortage=is_shortage
                 )
-            return partial(calls.unanswered, lease_id=lease.id, verb=verb, error=words)
+            return partial(provider_calls.unanswered, lease_id=lease.id, verb=verb, error=words)
 
     async def _open(self, pool: Pool) -> Provider[Any]:
         if self._provider is None or self._provider.settings is not pool.settings:
             if old := self._provider:
                 await self._on_thread(old.close)
-            keys = pool_secrets(self._writer.glimpse, pool, "credentials", self._fleets.vault)
+            keys = pool_secrets(
+                self._writer.uncommitted_state, pool, "credentials", self._drivers.vault
+            )
             self._provider = await self._on_thread(
-                partial(self._fleets.open, pool.settings, keys, pool.id)
+                partial(self._drivers.open, pool.settings, keys, pool.id)
             )
         return self._provider
 
@@ -169,12 +176,12 @@ class _Driver:
             leases.save_pool(state, pool)
 
     def _order(self, provider: Provider[Any], lease: Lease) -> Launch:
-        fleets = self._fleets
+        drivers = self._drivers
         join = {
             "id": lease.id,
-            "code": fleets.code_for(lease.id),
-            "url": fleets.public_url if provider.is_remote else fleets.doors.web_address(),
-            "certificate": fleets.doors.own_certificate,
+            "code": drivers.code_for(lease.id),
+            "url": drivers.public_url if provider.is_remote else drivers.listeners.web_address(),
+            "certificate": drivers.listeners.own_certificate,
             "join_by": lease.join_by,
         }
         return Launch(id=lease.id, offer=lease.offer, join=join)

@@ -40,11 +40,24 @@ _OF_A_RESOURCE = {
 }
 
 
+class _Loader(yaml.SafeLoader):
+    """Reads YAML without turning a password such as 012345, 1_000 or 12:30 into a number."""
+
+    def construct_number(self, node: yaml.ScalarNode) -> object:
+        number = yaml.SafeLoader.yaml_constructors[node.tag](self, node)
+        return number if str(number) == node.value else node.value
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
+
+
 def read_pools(text: str) -> ImportedView:
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     if _CLEARML.search(text):
         return _read_clearml(text)
     try:
-        table = tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))
+        table = tomllib.loads(text)
         json.dumps(table, allow_nan=False)
     except (ValueError, TypeError, RecursionError) as error:
         raise Refused(
@@ -54,7 +67,10 @@ def read_pools(text: str) -> ImportedView:
 
 
 def parse_pool(table: dict[str, object]) -> tuple[PoolFile, PoolSettings]:
-    """The tables of other providers may stay in a file, and are left out."""
+    """Checks a pool's settings.
+
+    The tables of other providers may stay in a file, and are left out.
+    """
     common = {key: value for key, value in table.items() if key not in provider_names()}
     file = checked(PoolFile, common)
     find_provider(file.provider)
@@ -66,7 +82,7 @@ def parse_pool(table: dict[str, object]) -> tuple[PoolFile, PoolSettings]:
 
 
 def as_file(settings: PoolSettings, queue: str) -> Table:
-    """It holds no secret."""
+    """A pool's settings as its file would have them, without any secret."""
     plain = (
         "gpu",
         "gpus",
@@ -112,7 +128,7 @@ def _exact_duration(seconds: float) -> str:
 
 def _read_clearml(text: str) -> ImportedView:
     try:
-        file = yaml.safe_load(text)
+        file = yaml.load(text, _Loader)
         shared = {**file.pop("hyper_params", {}), **file.pop("configurations"), **file}
         resources, queues = shared.pop("resource_configurations"), shared.pop("queues")
         left_out: set[str] = set()
@@ -169,7 +185,12 @@ def _translate(shared: Table, resource: Table, left_out: set[str]) -> Iterator[t
     for key, ours in (("availability_zone", "ec2.zones"), ("subnet_id", "ec2.subnets")):
         yield ours, (one := resource.pop(key, None)) and [one]
     yield "disk", (size := resource.pop("ebs_volume_size", None)) and f"{size}G"
-    yield "gpus", int(has_gpus and not resource.pop("cpu_only", False))
+    is_cpu_only = str(resource.pop("cpu_only", "")).lower() in (
+        "true",
+        "yes",
+        "1",
+    )  # It may be text.
+    yield "gpus", int(has_gpus and not is_cpu_only)
     image, _, arguments = (shared.pop("default_docker_image", None) or "").strip().partition(" ")
     left_out |= {"the arguments in default_docker_image"} if arguments else set()
     yield "image", image

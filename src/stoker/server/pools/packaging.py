@@ -2,16 +2,17 @@
 
 import io
 import os
+import re
 import sysconfig
+from collections.abc import Iterable
 from functools import cache
-from importlib.metadata import distribution, version
+from importlib.metadata import Distribution, distributions, version
 from pathlib import Path
 
 from stoker import archives
 
-# All that a worker imports, and then what those do.
-_NEEDED = ("cloudpickle", "nvidia-ml-py", "psutil", "pydantic", "uvloop", "websockets")
-_THEIRS = ("annotated-types", "pydantic-core", "typing-extensions", "typing-inspection")
+# All that a worker imports.
+_NEEDED = ("cloudpickle", "httpx", "nvidia-ml-py", "psutil", "pydantic", "uvloop", "websockets")
 
 
 def requirements() -> list[str]:
@@ -19,17 +20,17 @@ def requirements() -> list[str]:
 
 
 def package(abi: str) -> bytes:
-    """With the libraries too, for a machine with the same Python and processor."""
+    """Packs this Stoker, with its libraries for a machine with the same Python and processor."""
     return _package(abi == sysconfig.get_config_var("SOABI"))
 
 
 @cache
 def _package(with_libraries: bool) -> bytes:
-    root, out = Path(__file__).parents[2], io.BytesIO()
+    root, out = Path(__file__).parents[3], io.BytesIO()
     files = {
         name: root / name for name in archives.walk(str(root), "stoker") if name.endswith(".py")
     }
-    for library in map(distribution, (*_NEEDED, *_THEIRS) if with_libraries else ()):
+    for library in _libraries(_NEEDED).values() if with_libraries else ():
         inside = (file for file in library.files or () if not str(file).startswith(".."))
         files |= {
             str(f): Path(str(f.locate())) for f in inside if f.suffix not in (".pyc", ".c", ".pyx")
@@ -38,3 +39,14 @@ def _package(with_libraries: bool) -> bytes:
         for name, path in files.items():
             archives.add(archive, os.path.realpath(path), name)
     return out.getvalue()
+
+
+def _libraries(names: Iterable[str]) -> dict[str, Distribution]:
+    """Those named, and what they require. What only another Python requires is not installed."""
+    found = {}
+    for name in names:
+        if library := next(iter(distributions(name=name)), None):
+            required = (line for line in library.requires or () if "extra ==" not in line)
+            found[library.name] = library
+            found |= _libraries(re.split(r"[^\w.-]", line)[0] for line in required)
+    return found

@@ -5,13 +5,15 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from stoker.errors import Refused
-from stoker.server.auth.identity import PeerProtocol
+from stoker.server.connections import ServerProtocol
+from stoker.settings import Settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +30,8 @@ class Listener:
         return f"http{'s' * bool(self.certificate)}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-class Doors:
-    """The personal daemon has no TCP port until someone asks for its dashboard."""
+class Listeners:
+    """The sockets that the server serves. A personal daemon opens a port only for its dashboard."""
 
     def __init__(self, listeners: list[Listener], port_file: Path) -> None:
         self._listeners, self._port_file = listeners, port_file
@@ -53,37 +55,38 @@ class Doors:
 
     @property
     def own_certificate(self) -> str | None:
-        """In PEM form, if it is one that only those who are given it will trust."""
+        """The server's certificate in PEM form, if it is self-signed."""
         own = (one.certificate for one in self._listeners if one.is_self_signed)
         return next((Path(path).read_text() for path in own if path), None)
 
     def reopen(self) -> None:
-        """The same port as before a restart, so that open pages find the daemon again."""
+        """Opens the same port as before a restart, so that open pages find the daemon again."""
         with suppress(OSError, ValueError, OverflowError, Refused):
             self.web_address(int(self._port_file.read_text()))
 
-    async def serve(self, app: ASGIApp) -> None:
+    async def serve(self, app: ASGIApp, settings: Settings) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
-                tasks.create_task(_serve(app, await self._unserved.get()))
+                tasks.create_task(_serve(app, await self._unserved.get(), settings))
 
 
 class _CrashOnlyServer(uvicorn.Server):
-    """With no graceful shutdown, every stop exercises the recovery that a crash needs."""
+    """Ignores signals, so that every stop is a crash and recovery is always exercised."""
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
 
 
-async def _serve(app: ASGIApp, listener: Listener) -> None:
+async def _serve(app: ASGIApp, listener: Listener, settings: Settings) -> None:
     config = uvicorn.Config(
         app,
-        http=PeerProtocol if listener.socket.family == socket.AF_UNIX else "httptools",
+        http=partial(ServerProtocol, header_limit=settings.header_limit),  # type: ignore[arg-type]
         interface="asgi3",
         ssl_certfile=listener.certificate,
         ssl_keyfile=listener.key,
         ws="websockets-sansio",
+        ws_max_size=settings.body_limit,
         ws_ping_interval=None,  # Workers report often enough.
         ws_per_message_deflate=False,
         workers=1,

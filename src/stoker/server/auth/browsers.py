@@ -56,7 +56,10 @@ class Browsers:
         return caller
 
     def _is_our_name(self, name: str) -> bool:
-        """Another site can point a name of its own at this address, but not an address."""
+        """Whether a Host header is ours.
+
+        Another site can point its own name here, but not an IP address.
+        """
         try:
             ipaddress.ip_address(name)
         except ValueError:

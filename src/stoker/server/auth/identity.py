@@ -1,57 +1,53 @@
 """Who each request is from. This is settled before any of its body is read."""
 
-import asyncio
 import os
 import pwd
 import secrets
-import socket
-import struct
 import time
 from collections.abc import Mapping
 
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from stoker.errors import Forbidden, Unauthorised
+from stoker.errors import Forbidden, TooMany, Unauthorised
 from stoker.model.access import Caller, Role, Token, Use, digest_of
 from stoker.server.auth.browsers import Browsers, is_page
+from stoker.server.limits.rates import Rates
+from stoker.server.refusals import reply_to
 from stoker.server.writer import Writer
 
 SIGN_IN_PATH = "/api/v1/session"
-_CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
-
-
-class PeerProtocol(HttpToolsProtocol):
-    """For a Unix socket, where the kernel vouches for the caller's uid."""
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        link = transport.get_extra_info("socket")
-        answer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        self.app_state = {**self.app_state, "peer_uid": _CREDENTIALS.unpack(answer)[1]}
 
 
 class Identify:
-    def __init__(self, app: ASGIApp, writer: Writer, browsers: Browsers) -> None:
-        self._app, self._writer, self._browsers = app, writer, browsers
+    """Puts the caller in each request's state, and refuses unknown callers and hasty ones."""
+
+    def __init__(self, app: ASGIApp, writer: Writer, browsers: Browsers, rates: Rates) -> None:
+        self._app, self._writer, self._browsers, self._rates = app, writer, browsers, rates
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = HTTPConnection(scope)
         try:
-            scope["state"]["caller"] = self._identify(HTTPConnection(scope))
-        except (Unauthorised, Forbidden) as error:
-            if scope["type"] == "websocket":
-                return await send({"type": "websocket.close"})
-            status = 401 if isinstance(error, Unauthorised) else 403
-            refusal = JSONResponse({"detail": str(error)}, status, {"WWW-Authenticate": "Bearer"})
-            return await refusal(scope, receive, send)
-        return await self._app(scope, receive, send)
+            caller = scope["state"]["caller"] = self._identify(request)
+            self._rates.count_request(caller)
+        except Unauthorised as error:
+            refusal = reply_to(self._rates.count_bad_token(request, error), is_about_token=True)
+        except (Forbidden, TooMany) as error:
+            refusal = reply_to(error)
+        else:
+            return await self._app(scope, receive, send)
+        if scope["type"] == "websocket":
+            return await send({"type": "websocket.close"})
+        return await refusal(scope, receive, send)
 
     def _identify(self, request: HTTPConnection) -> Caller | None:
-        """None for the few paths that hold nothing, or that check a token of their own."""
+        """Finds the caller.
+
+        None for the few paths that hold nothing, or check a token of their own.
+        """
         path, method = request.scope["path"], request.scope.get("method")
-        uid, tokens = request.scope["state"].get("peer_uid"), self._writer.glimpse.tokens
+        uid, tokens = request.scope["state"].get("peer_uid"), self._writer.uncommitted_state.tokens
+        pid = request.scope["state"].get("peer_pid")
         if path in ("/healthz", "/api/v1/join"):
             return None
         if (method == "GET" and is_page(path)) or (method, path) == ("POST", SIGN_IN_PATH):
@@ -60,7 +56,7 @@ class Identify:
         scheme, _, text = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             token = find_token(tokens, text, Use.BEARER)
-            return Caller(token.name, token.role, token, on_this_host=uid is not None)
+            return Caller(token.name, token.role, token, on_this_host=uid is not None, pid=pid)
         if method and (cookie := request.cookies.get(self._browsers.cookie_name)):
             self._browsers.check(request, may_come_from_elsewhere=False)
             token = find_token(tokens, cookie, Use.SESSION)
@@ -71,7 +67,7 @@ class Identify:
                 "`stoker login URL` or set STOKER_TOKEN."
             )
         role = Role.ADMIN if uid in (0, os.geteuid()) else Role.USER
-        return Caller(account_name(uid), role, on_this_host=True)
+        return Caller(account_name(uid), role, on_this_host=True, pid=pid)
 
 
 def new_token_text() -> str:

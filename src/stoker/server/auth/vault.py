@@ -13,13 +13,16 @@ if TYPE_CHECKING:
 
 
 class Vault:
-    """Loads its library on first use, as most personal daemons never need it."""
+    """Encrypts secrets.
+
+    It loads its library on first use, as most personal daemons never need it.
+    """
 
     def __init__(self, key_file: Path) -> None:
         self._key_file = key_file
 
     def sign(self, text: str) -> str:
-        """The same each time, and not to be had without the key."""
+        """A signature that is the same each time, and that no one can make without the key."""
         self._make_key()
         return hmac.new(self._key_file.read_bytes(), text.encode(), "sha256").hexdigest()
 

@@ -2,15 +2,29 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any, TypeVar
 
 from stoker.engine.submitting import Draft
 from stoker.errors import Refused
 from stoker.model import limits, sweeps
 from stoker.model.machines import VISIBLE_DEVICES
-from stoker.model.specs import Call, Environment, Request, Runtime, Spec, Workspace
+from stoker.model.options import Option
+from stoker.model.specs import (
+    REQUEST_OPTIONS,
+    SPEC_OPTIONS,
+    Call,
+    Environment,
+    Request,
+    Runtime,
+    Spec,
+    Workspace,
+)
 from stoker.model.words import printable
 from stoker.protocol.requests import CallBody, SubmitBody, SweepBody
+
+T = TypeVar("T")
 
 _LAUNCHERS = re.compile(
     r"python[0-9.]*|(ba|z)?sh|torchrun|accelerate|launch|deepspeed|uv|poetry|run|env|julia|Rscript"
@@ -27,39 +41,31 @@ def to_draft(body: SubmitBody, user: str, workspace: Workspace) -> Draft:
         )
     environment = Environment(inherited=body.inherited_env, chosen=body.env)
     _check(body, environment)
+    key = f"{user}/{body.key or os.urandom(16).hex()}"
+    request, options = _request(body), _given(body, SPEC_OPTIONS)
+    options["keep"] = _distinct(map(_path_to_keep, body.keep))
     spec = Spec(
         name=printable(body.name or name_for(body.command)),
         command=tuple(body.command),
-        request=_request(body),
+        request=request,
         workspace=workspace,
         runtime=Runtime(image=body.runtime.image),
-        secrets=tuple(dict.fromkeys(body.secrets)),
-        setup=body.setup,
-        keep=tuple(dict.fromkeys(map(_path_to_keep, body.keep))),
-        on_lost=body.on_lost,
-        time_limit_s=body.time_limit_s,
-        idle_limit_s=body.idle_limit_s,
-        vram_auto=body.vram_auto,
-        grace_s=body.grace_s,
-        retries=body.retries,
-        after=tuple(dict.fromkeys(body.parents)),
-        after_any=tuple(dict.fromkeys(body.after_any)),
-        array_limit=body.array_limit,
-        limit_group=body.limit_group,
-        split_streams=body.split_streams,
+        rebuild=_rebuild_token(key, body) if body.rebuild else None,
+        after=body.parents,
+        after_any=body.after_any,
         sweep=("values" if body.sweep.names else "lines") if body.sweep else None,
         call=_call(body.call) if body.call else None,
-        notify=body.notify,
+        **options,
     )
     return Draft(
-        key=f"{user}/{body.key or os.urandom(16).hex()}",
+        key=key,
         user=user,
         spec=spec,
         environment=environment,
         queue=body.queue,
         priority=body.priority,
         held=body.hold,
-        array=range(len(body.sweep.rows)) if body.sweep else body.array,
+        array=[range(len(body.sweep.rows))] if body.sweep else body.array,
         parameters=_parameters(body, body.sweep) if body.sweep else None,
     )
 
@@ -88,13 +94,19 @@ def _check(body: SubmitBody, environment: Environment) -> None:
     if not folder.startswith("/") or limits.byte_length(folder) > 4096:
         raise Refused("The job's folder must be an absolute path of at most 4,096 bytes.")
     limits.byte_length(body.setup or "")
+    if body.rebuild and not body.setup:
+        raise Refused("--rebuild runs a set-up afresh, and this job has none. Add --setup.")
     if body.runtime.kind == "container" and not body.runtime.image:
         raise Refused("A container needs an image.")
 
 
+def _rebuild_token(key: str, body: SubmitBody) -> str:
+    """The submits of one `map` or executor are a group, and share a rebuild as an array does."""
+    return body.limit_group if body.call and body.limit_group else key
+
+
 def _call(call: CallBody) -> Call:
-    inputs = tuple(dict.fromkeys(call.inputs))
-    return Call(digest=call.digest, pythons=tuple(call.pythons), inputs=inputs)
+    return Call(digest=call.digest, pythons=tuple(call.pythons), inputs=_distinct(call.inputs))
 
 
 def _parameters(body: SubmitBody, sweep: SweepBody) -> list[dict[str, str]]:
@@ -132,15 +144,22 @@ def _request(body: SubmitBody) -> Request:
         raise Refused(
             "A job with no GPU cannot ask for a GPU's model or VRAM. Drop one of the two."
         )
-    visible = body.visible_devices
+    visible, options = body.visible_devices, _given(body, REQUEST_OPTIONS)
+    if body.vram_auto:
+        options["vram_bytes"] = None
     return Request(
         gpus=gpus,
-        gpu_model=body.gpu_model,
-        min_vram_bytes=body.min_vram_bytes,
-        vram_bytes=None if body.vram_auto else body.vram_bytes,
-        cpus=body.cpus,
-        memory_bytes=body.memory_bytes,
-        worker=body.worker,
         labels=tuple(sorted(body.labels.items())),
         visible_devices=tuple(visible) if gpus and visible is not None else None,
+        **options,
     )
+
+
+def _given(body: SubmitBody, options: Iterable[Option]) -> dict[str, Any]:
+    """The body's values for these options. A list loses its repeats."""
+    values = {option.name: getattr(body, option.name) for option in options}
+    return {name: _distinct(v) if isinstance(v, list) else v for name, v in values.items()}
+
+
+def _distinct(items: Iterable[T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(items))

@@ -16,32 +16,33 @@ from stoker.model.jobs import Job
 from stoker.model.specs import Environment, Request, Workspace
 from stoker.model.workers import Worker
 from stoker.protocol.requests import SubmitBody
-from stoker.scheduling.matching import could_ever_fit, is_allowed
+from stoker.scheduling.rules import could_ever_fit, is_allowed
 from stoker.server.routes.context import Services
+from stoker.server.submit.submitter import with_settings_of
 from stoker.server.submit.validation import to_draft
 from stoker.server.workers.assignments import git_login
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
-async def find_source(body: SubmitBody, caller: Caller, served: Services) -> Workspace:
-    """`auto` comes back as a path, for `settle` to decide."""
+async def find_source(body: SubmitBody, caller: Caller, services: Services) -> Workspace:
+    """Finds where the job's code is. `auto` comes back as a path, for `settle` to decide."""
     asked = body.workspace
     in_place = Workspace(path=asked.path, umask=asked.umask)
     if asked.kind == "git":
         if not asked.git_url:
             raise Refused("A git workspace needs a git_url.")
-        commit = await _pin(asked.git_url, asked.git_ref, body.queue, caller, served)
+        commit = await _pin(asked.git_url, asked.git_ref, body.queue, caller, services)
         return replace(in_place, kind="git", git_url=asked.git_url, git_commit=commit)
     if asked.kind != "snapshot":
         return in_place
-    if asked.digest and not served.files.touch_snapshot(caller.name, asked.digest):
+    if asked.digest and not services.files.touch_snapshot(caller.name, asked.digest):
         raise Refused(f"The snapshot {asked.digest} has not been sent. PUT it first.")
     return replace(in_place, kind="snapshot", digest=asked.digest)
 
 
-def copy(original: Job, body: SubmitBody, caller: Caller, served: Services) -> Draft:
-    workspace, files = original.spec.workspace, served.files
+def copy(original: Job, body: SubmitBody, caller: Caller, services: Services) -> Draft:
+    workspace, files = original.spec.workspace, services.files
     if original.spec.call:
         raise Refused(f"Job {original.id} is a Python function. Retry it, or call it again.")
     if workspace.digest and not files.touch_snapshot(caller.name, workspace.digest):
@@ -58,7 +59,9 @@ def copy(original: Job, body: SubmitBody, caller: Caller, served: Services) -> D
     return replace(draft, spec=replace(draft.spec, request=request), environment=environment)
 
 
-def settle(state: State, draft: Draft, body: SubmitBody, caller: Caller, served: Services) -> Draft:
+def settle(
+    state: State, draft: Draft, body: SubmitBody, caller: Caller, services: Services
+) -> Draft:
     if body.copy_of is not None:
         return draft
     spec = draft.spec
@@ -69,22 +72,26 @@ def settle(state: State, draft: Draft, body: SubmitBody, caller: Caller, served:
         verdicts = map(condition, _candidates(state, queue_id, spec.request))
         return next(verdicts, False) and all(verdicts)
 
-    if served.personal and not any(w.lease for w in _candidates(state, queue_id, spec.request)):
+    if services.personal and not any(w.lease for w in _candidates(state, queue_id, spec.request)):
         own = tuple(worker.name for worker in state.workers.values() if not worker.lease)
-        return _kept_to(draft, own)
+        return _kept_to(with_settings_of(caller.pid, draft), own)
     if draft.user == "root" and all_are(lambda worker: worker.machine.account is None):
         raise Refused(
             "Jobs here run as their submitter, and never as root. Use an ordinary account."
         )
     if caller.on_this_host and all_are(lambda worker: _is_at_home(worker, draft.user)):
         # A machine that joins later has neither its folder nor a right to its environment.
-        return _kept_to(draft, sorted(w.name for w in _candidates(state, queue_id, spec.request)))
+        here = sorted(worker.name for worker in _candidates(state, queue_id, spec.request))
+        return _kept_to(with_settings_of(caller.pid, draft), here)
     workspace, environment = spec.workspace, draft.environment
     if body.workspace.kind == "auto" and not _is_shared(
-        workspace.path, served.settings.shared_paths
+        workspace.path, services.settings.shared_paths
     ):
         workspace = replace(workspace, kind="snapshot")
-    if caller.on_this_host and not body.copy_env:
+    is_copied = workspace.kind == "path" and _is_shared(
+        workspace.path, services.settings.copy_env_paths
+    )
+    if caller.on_this_host and not (body.copy_env or is_copied):
         environment = Environment(chosen=environment.chosen)
     spec = replace(spec, workspace=workspace, request=replace(spec.request, visible_devices=None))
     return replace(draft, spec=spec, environment=environment)
@@ -110,12 +117,12 @@ def _is_shared(folder: str, shared_paths: tuple[str, ...]) -> bool:
     return any(PurePath(os.path.normpath(folder)).is_relative_to(path) for path in shared_paths)
 
 
-async def _pin(url: str, ref: str | None, queue: str, caller: Caller, served: Services) -> str:
-    """The server looks only with a stored login. Otherwise that is for the submitter to do."""
+async def _pin(url: str, ref: str | None, queue: str, caller: Caller, services: Services) -> str:
+    """Turns a git ref into a commit. The server does so only with a stored login."""
     git.check_url(url)
-    state = served.writer.glimpse
+    state = services.writer.uncommitted_state
     pools = state.pools_of(state.queue(queue).id)
-    stored = git_login(state, caller.name, pools, url, served.vault)
+    stored = git_login(state, caller.name, pools, url, services.vault)
     if ref and git.COMMIT.fullmatch(ref) and (len(ref) >= 40 or not stored):
         return ref
     if not stored:

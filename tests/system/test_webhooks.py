@@ -72,5 +72,5 @@ def test_a_user_can_name_only_what_is_allowed_and_no_redirect_is_followed(make_t
         assert "allowed_webhooks" in said
     hook.status = 307
     ada.stoker("cancel", ada.submit("--notify", f"{hook.url}/lab/ada", "true"))
-    team.server.wait_to_say("The webhook at 127.0.0.1 failed: HTTP Error 307")
+    team.server.wait_to_say("The webhook at 127.0.0.1 failed: HTTP 307")
     assert hook.tries == ["/lab/ada"]

@@ -4,13 +4,13 @@ import asyncio
 import logging
 import math
 import shutil
-import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from stoker.engine.workers import keep_time
+from stoker.engine.workers import check_timeouts
 from stoker.errors import StokerError
+from stoker.logs.expiry import ExpiryClock
 from stoker.server.routes.context import Services
 from stoker.store.store import Store
 
@@ -21,35 +21,37 @@ _EXPIRE_S = 3600
 _FIRST_EXPIRY_S = 60
 
 
-async def watch_workers(served: Services) -> None:
+async def watch_workers(services: Services) -> None:
     while True:
         await asyncio.sleep(_TICK_S)
-        if served.writer.glimpse.fleets or any(
-            not w.accepts_jobs for w in served.writer.glimpse.workers.values()
+        if services.writer.uncommitted_state.fleets or any(
+            not w.accepts_jobs for w in services.writer.uncommitted_state.workers.values()
         ):
             with suppress(StokerError):
-                await served.writer.apply(
-                    partial(keep_time, lost_after_s=served.settings.lost_after)
+                await services.writer.apply(
+                    partial(check_timeouts, lost_after_s=services.settings.lost_after)
                 )
 
 
-async def keep_expiring(served: Services) -> None:
-    settings = served.settings
+async def keep_expiring(services: Services) -> None:
+    settings = services.settings
     jobs_s = settings.keep_jobs or math.inf
     logs_s = min(settings.keep_logs or math.inf, jobs_s)
     files_s = settings.keep_snapshots or math.inf
-    pause = _FIRST_EXPIRY_S
+    pause, clock = _FIRST_EXPIRY_S, ExpiryClock(services.files.clock)
+    await asyncio.to_thread(clock.now)
     while True:
         await asyncio.sleep(min(pause, logs_s / 2, files_s / 2))
-        pause, now = _EXPIRE_S, time.time()
+        pause, now = _EXPIRE_S, await asyncio.to_thread(clock.now)
+        await services.recorder.expire(now)
         try:
-            await _expire_by_job(served, served.files.logs, now - logs_s)
-            await _expire_by_job(served, served.files.kept, now - min(files_s, jobs_s))
-            await _expire_by_job(served, served.files.results, now - min(files_s, jobs_s))
-            await _expire_snapshots(served, now - files_s)
-            if served.writer.glimpse.pools and logs_s < math.inf:
-                await served.writer.maintain(partial(Store.expire_console, before=now - logs_s))
-            while settings.keep_jobs and await served.writer.maintain(
+            await _expire_by_job(services, services.files.logs, now - logs_s)
+            await _expire_by_job(services, services.files.kept, now - min(files_s, jobs_s))
+            await _expire_by_job(services, services.files.results, now - min(files_s, jobs_s))
+            await _expire_snapshots(services, now - files_s)
+            if services.writer.uncommitted_state.pools and logs_s < math.inf:
+                await services.writer.maintain(partial(Store.expire_console, before=now - logs_s))
+            while settings.keep_jobs and await services.writer.maintain(
                 partial(Store.expire_jobs, ended_before=now - jobs_s)
             ):
                 pass
@@ -57,21 +59,21 @@ async def keep_expiring(served: Services) -> None:
             log.warning("Old jobs and files were not removed: %s", error)
 
 
-async def _expire_by_job(served: Services, folder: Path, ended_before: float) -> None:
+async def _expire_by_job(services: Services, folder: Path, ended_before: float) -> None:
     old = await asyncio.to_thread(_untouched_since, folder, "*", ended_before)
     by_id = {int(path.name): path for path in old if path.name.isascii() and path.name.isdigit()}
-    needed = await served.writer.query(lambda reader: reader.needed_after(by_id, ended_before))
+    needed = await services.writer.query(lambda reader: reader.needed_after(by_id, ended_before))
     drafts = [path for path in old if path.name.startswith("draft")]
     for path in [*drafts, *(path for job_id, path in by_id.items() if job_id not in needed)]:
         await asyncio.to_thread(_remove, path)
 
 
-async def _expire_snapshots(served: Services, unused_since: float) -> None:
+async def _expire_snapshots(services: Services, unused_since: float) -> None:
     if old := await asyncio.to_thread(
-        _untouched_since, served.files.snapshots, "*/*", unused_since
+        _untouched_since, services.files.snapshots, "*/*", unused_since
     ):
-        async with served.writer.settled() as state:
-            specs = [job.spec for job in state.jobs.values()]
+        async with services.writer.committed_state() as state:
+            specs = [job.spec for job in state.jobs.records()]
         needed = {s.workspace.digest for s in specs} | {s.call.digest for s in specs if s.call}
         for path in old:
             if path.name in needed:

@@ -1,111 +1,131 @@
-"""GPU-hours, held and busy."""
+"""A period's usage: what the store has of ended attempts, with the running ones so far."""
 
+import heapq
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import Literal
+from collections.abc import AsyncIterator, Iterable, Iterator
+from functools import partial
+from typing import Any, Literal
 
-from stoker.model.jobs import Attempt, Job
-from stoker.model.pools import Lease, Pool
-from stoker.model.queues import Queue
-from stoker.model.units import MIB
+from stoker.engine.state import State
+from stoker.model.accounting import Dimension, Totals, UsageRecord
+from stoker.model.ids import Ids
 from stoker.protocol.views import JobUsageRow, UsageRow
 from stoker.scaling.money import billed_until, cost
+from stoker.server.listings import find_job, find_jobs
+from stoker.server.pacing import Pacer
+from stoker.server.views.usage import job_usage_row, usage_row, waste
+from stoker.server.writer import Writer
+from stoker.store.reading import Reader
 
-Grouping = Literal["user", "queue", "job", "pool"]
-Run = tuple[Job, Attempt]
-
-
-def account(
-    runs: list[Run], by: Grouping, queues: Mapping[int, Queue], since: float, now: float
-) -> list[UsageRow]:
-    """Jobs in order of id; users and queues with the largest first."""
-    keys: dict[Grouping, Callable[[Job], object]] = {
-        "user": lambda job: job.submission.user,
-        "queue": lambda job: queues[job.queue_id].name,
-        "job": lambda job: job.id,
-    }
-    groups: defaultdict[object, list[Run]] = defaultdict(list)
-    for job, attempt in runs:
-        groups[keys[by](job)].append((job, attempt))
-    if by == "job":
-        origin = min((job.submission.submitted_at for job, _ in runs), default=0.0)
-        return [_job_row(group, queues, origin, since, now) for group in groups.values()]
-    rows = []
-    for key, group in groups.items():
-        row = _totals(group, since, now)
-        row[by] = str(key)
-        rows.append(row)
-    return sorted(rows, key=lambda row: -row["gpu_hours_held"])
+_IDS_PER_PAGE, _LEASES_PER_PAGE = 1000, 25
 
 
-def account_pools(
-    runs: list[Run], pools: Mapping[int, Pool], leases: list[Lease], since: float, now: float
-) -> list[UsageRow]:
-    """A pool's cost is its ledger's, so it includes the time in which machines booted or idled."""
-    rows = []
-    for pool_id in sorted({lease.pool_id for lease in leases}):
-        row = _totals([run for run in runs if run[1].pool_id == pool_id], since, now)
-        own = (lease for lease in leases if lease.pool_id == pool_id)
-        row["pool"] = pools[pool_id].name
-        row["cost"] = round(sum(cost(one, since, billed_until(one, now)) for one in own), 6)
-        rows.append(row)
-    return rows
+class UsageReport:
+    def __init__(self, writer: Writer, pacer: Pacer, state: State, since: float) -> None:
+        self._writer, self._pacer, self._state, self._since = writer, pacer, state, since
+        self._live: dict[int, UsageRecord] = {}  # by job
 
+    @classmethod
+    async def of_last(cls, seconds: float | None, writer: Writer, pacer: Pacer) -> "UsageReport":
+        async with writer.committed_state() as state:
+            now, workers = state.now, state.workers.values()
+            running = [(job, job.live_attempt) for one in workers for job in one.jobs.values()]
+        report = cls(writer, pacer, state, 0.0 if seconds is None else now - seconds)
+        records = await pacer.collect(UsageRecord.of(job, attempt, now) for job, attempt in running)
+        report._live = {record.job_id: record for record in records}
+        return report
 
-def waste(row: UsageRow) -> float:
-    return max(0.0, row["gpu_hours_measured"] - (row["gpu_hours_busy"] or 0))
+    async def by_group(self, by: Literal["user", "queue"]) -> list[UsageRow]:
+        """The largest first."""
+        by_name: defaultdict[str, Totals] = defaultdict(Totals)
+        for key, totals in (await self._totals("user" if by == "user" else "queue_id")).items():
+            by_name[key if by == "user" else self._state.queues[key].name].add(totals)
+        rows = []
+        for name, totals in by_name.items():
+            rows.append(row := usage_row(totals))
+            row[by] = name
+        return sorted(rows, key=lambda row: -row["gpu_hours_held"])
 
+    async def by_pool(self) -> list[UsageRow]:
+        """A pool's cost is its machines', so it includes the time in which they booted or idled."""
+        totals, rows = await self._totals("pool_id"), []
+        for pool_id, paid in sorted((await self._costs_of_pools()).items()):
+            rows.append(row := usage_row(totals.get(pool_id, Totals())))
+            row["pool"], row["cost"] = self._state.pools[pool_id].name, round(paid, 6)
+        return rows
 
-def _totals(runs: list[Run], since: float, now: float) -> UsageRow:
-    held = measured = busy = 0.0
-    costs = [paid for _, attempt in runs if (paid := attempt.cost(since, now)) is not None]
-    for _, attempt in runs:
-        gpu_hours = len(attempt.gpu_uuids) * _seconds(attempt, since, now) / 3600
-        util = attempt.usage.gpu_util_mean
-        held += gpu_hours * _share(attempt)
-        if util is not None:
-            seen_hours = gpu_hours * attempt.measured_part(now)
-            measured += seen_hours * _share(attempt)
-            busy += seen_hours * util / 100
-    return UsageRow(
-        jobs=len({job.id for job, _ in runs}),
-        gpu_hours_held=round(held, 6),
-        gpu_hours_busy=round(busy, 6) if measured or not held else None,
-        gpu_hours_measured=round(measured, 6),
-        cost=round(sum(costs), 6) if costs else None,
-    )
+    async def by_job(self) -> AsyncIterator[list[JobUsageRow]]:
+        """In pages, in order of id."""
+        spans, last = list(Ids(self._live).ranges), 0
+        while page := await self._pacer.query(partial(self._job_ids, last, _IDS_PER_PAGE)):
+            spans += Ids(page).ranges
+            last = page[-1]
+        async for rows in self._job_rows(Ids(spans)):
+            yield rows
 
+    async def most_wasteful_jobs(self, most: int) -> list[JobUsageRow]:
+        def wasted_s(record: UsageRecord) -> float:
+            return (record.measured_gpus - record.busy_gpus) * record.seconds(self._since)
 
-def _share(attempt: Attempt) -> float:
-    """A job that shares a card holds the part of its memory or of its time, whichever is more."""
-    return max(attempt.gpu_share, (attempt.usage.gpu_util_mean or 0) / 100)
+        live = heapq.nlargest(most, self._live.values(), wasted_s)
+        live += [record for record in self._live.values() if record.number > 1]
+        ended = await self._writer.query(lambda r: r.usage_since(self._since).most_wasteful(most))
+        ids = Ids([*ended, *(record.job_id for record in live)])
+        rows = [row async for page in self._job_rows(ids) for row in page]
+        return heapq.nlargest(most, filter(waste, rows), waste)
 
+    async def _totals(self, by: Dimension) -> dict[Any, Totals]:
+        def read(reader: Reader) -> tuple[dict[Any, Totals], list[UsageRecord]]:
+            usage = reader.usage_since(self._since)
+            return usage.totals(by), usage.records(list(self._live))
 
-def _seconds(attempt: Attempt, since: float, now: float) -> float:
-    return max(0.0, (attempt.ended_at or now) - max(attempt.started_at or now, since))
+        totals, stored = await self._writer.query(read)
+        await self._pacer.collect(self._add_live(totals, by, stored))
+        return totals
 
+    def _add_live(
+        self, totals: dict[Any, Totals], by: Dimension, stored: list[UsageRecord]
+    ) -> Iterator[None]:
+        counted = {(record.job_id, getattr(record, by)) for record in stored}
+        for record in self._still_live(self._live, stored):
+            group = totals.setdefault(key := getattr(record, by), Totals())
+            group.add(record.totals(self._since))
+            group.jobs += (record.job_id, key) not in counted
+            yield None
 
-def _job_row(
-    runs: list[Run], queues: Mapping[int, Queue], origin: float, since: float, now: float
-) -> JobUsageRow:
-    job, request = runs[0][0], runs[0][0].request
-    totals = _totals(runs, since, now)
-    return JobUsageRow(
-        job=job.id,
-        name=job.spec.name,
-        user=job.submission.user,
-        queue=queues[job.queue_id].name,
-        jobs=1,
-        gpu_hours_held=totals["gpu_hours_held"],
-        gpu_hours_busy=totals["gpu_hours_busy"],
-        gpu_hours_measured=totals["gpu_hours_measured"],
-        cost=totals["cost"],
-        submit_s=round(job.submission.submitted_at - origin, 3),
-        duration_s=round(sum(_seconds(attempt, since, now) for _, attempt in runs), 3),
-        gpus=request.gpus,
-        vram_mib=request.vram_bytes and request.vram_bytes // MIB,
-        cpus=request.booked_millicpus / 1000 or None,
-        memory_mib=request.memory_bytes and request.memory_bytes // MIB,
-        gpu_model=request.gpu_model,
-        time_limit_s=job.spec.time_limit_s,
-    )
+    def _still_live(self, ids: Iterable[int], stored: list[UsageRecord]) -> list[UsageRecord]:
+        """One that has ended since the report began is among the stored."""
+        ended = {(record.job_id, record.number) for record in stored}
+        live = filter(None, map(self._live.get, ids))
+        return [record for record in live if (record.job_id, record.number) not in ended]
+
+    async def _job_rows(self, ids: Ids) -> AsyncIterator[list[JobUsageRow]]:
+        if not ids:
+            return
+        first_ids = [*await self._pacer.query(partial(self._job_ids, 0, 1)), *self._live]
+        origin = (await find_job(self._writer, min(first_ids))).submission.submitted_at
+        async for jobs in find_jobs(self._writer, self._pacer, ids):
+            records = await self._pacer.query(partial(self._records, [job.id for job in jobs]))
+            queues, since = self._state.queues, self._since
+            yield [
+                job_usage_row(job, records[job.id], queues[job.queue_id].name, origin, since)
+                for job in jobs
+            ]
+
+    def _job_ids(self, above: int, most: int, reader: Reader) -> list[int]:
+        return reader.usage_since(self._since).job_ids(above, most)
+
+    def _records(self, ids: list[int], reader: Reader) -> dict[int, list[UsageRecord]]:
+        stored, by_job = reader.usage_since(self._since).records(ids), defaultdict(list)
+        for record in (*stored, *self._still_live(ids, stored)):
+            by_job[record.job_id].append(record)
+        return by_job
+
+    async def _costs_of_pools(self) -> dict[int, float]:
+        costs, after, now = defaultdict[int, float](float), "", self._state.now
+        read = partial(Reader.leases_since, moment=self._since, most=_LEASES_PER_PAGE)
+        while leases := await self._pacer.query(partial(read, after=after)):
+            for lease in leases:
+                costs[lease.pool_id] += cost(lease, self._since, billed_until(lease, now))
+            after = leases[-1].id
+        return costs

@@ -4,14 +4,12 @@ import asyncio
 import html
 import json
 import logging
+import ssl
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from http.client import HTTPException
 from itertools import islice
 from urllib.parse import unquote, urlsplit
 
@@ -33,7 +31,7 @@ _WORTH_REPEATING = (408, 425, 429)
 
 
 def check_allowed(url: str, caller: Caller, allowed: Sequence[str]) -> None:
-    """Otherwise any user could have the server call whatever it can reach."""
+    """Refuses an address that is not allowed, or a user could call anything in reach."""
     path = unquote(urlsplit(check_webhook(url)).path)
     is_under = any(url == top or url.startswith(top.rstrip("/") + "/") for top in allowed)
     if not (caller.is_admin or (is_under and not any(way in path for way in ("..", "\\", "%")))):
@@ -48,7 +46,7 @@ async def deliver(writer: Writer) -> None:
     threads = ThreadPoolExecutor(16, "webhook")
     async with asyncio.TaskGroup() as tasks:
         while True:
-            async with writer.whatever_is_settled() as state:
+            async with writer.last_known_state() as state:
                 turn_ended = writer.turn_ended
                 couriers = {url: task for url, task in couriers.items() if not task.done()}
                 for url in state.outbox.keys() - couriers.keys():
@@ -60,7 +58,7 @@ async def _empty_outbox(writer: Writer, url: str, threads: ThreadPoolExecutor) -
     pause_s = _FIRST_PAUSE_S
     while True:
         with suppress(StokerError):  # The database is down.
-            async with writer.settled() as state:
+            async with writer.committed_state() as state:
                 batch = list(islice(state.outbox.get(url, {}).values(), _BATCH))
             if not batch:
                 return
@@ -76,33 +74,39 @@ def _send_some(notices: Sequence[Notice]) -> list[int]:
     """Returns those that need no further try."""
     settled = []
     for notice in notices:
-        try:
-            if time.time() < notice.at + _GIVE_UP_S:
-                _post(notice)
-        except (OSError, HTTPException, ValueError) as error:
-            status = error.code if isinstance(error, urllib.error.HTTPError) else 500
-            log.warning("The webhook at %s failed: %s", urlsplit(notice.url).hostname, error)
-            if status >= 500 or status in _WORTH_REPEATING:
-                break
+        if time.time() < notice.at + _GIVE_UP_S and not _deliver(notice):
+            break
         settled.append(notice.id)
     return settled
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """One would lead to an address that no administrator has allowed."""
+def _deliver(notice: Notice) -> bool:
+    """False if it failed in a way that another try may mend."""
+    import httpx  # Late, since most servers have no webhook.
 
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None
-
-
-def _post(notice: Notice) -> None:
-    body = {
-        "id": notice.id,
-        "event": notice.occasion,
-        "at": timestamp(notice.at),
-        "text": html.escape(notice.text, quote=False),  # Chat programs read <!channel> as an order.
-        **notice.facts,
-    }
+    host = urlsplit(notice.url).hostname
     headers = {"Content-Type": "application/json", "User-Agent": f"stoker/{__version__}"}
-    request = urllib.request.Request(notice.url, json.dumps(body).encode(), headers)
-    urllib.request.build_opener(_NoRedirects).open(request, timeout=_ANSWER_S).close()
+    trust = ssl.create_default_context()  # The system's certificates include a lab's own.
+    try:
+        # No redirect is followed, as it would lead to an address that no administrator allowed.
+        with httpx.stream(
+            "POST",
+            notice.url,
+            content=_body(notice),
+            headers=headers,
+            timeout=_ANSWER_S,
+            verify=trust,
+        ) as answer:
+            status = answer.status_code
+    except (httpx.HTTPError, httpx.InvalidURL, ImportError, ValueError) as error:
+        log.warning("The webhook at %s failed: %s", host, error)  # A SOCKS proxy needs a module.
+        return False
+    if status >= 300:
+        log.warning("The webhook at %s failed: HTTP %d", host, status)
+    return status < 500 and status not in _WORTH_REPEATING
+
+
+def _body(notice: Notice) -> str:
+    text = html.escape(notice.text, quote=False)  # Chat programs read <!channel> as an order.
+    head = {"id": notice.id, "event": notice.occasion, "at": timestamp(notice.at), "text": text}
+    return json.dumps(head | notice.facts)

@@ -28,7 +28,7 @@ _MEMORY = Statistic("memory", "bytes")
 
 
 def samples(state: State) -> Iterator[tuple[Series, float]]:
-    """What is unknown is left out, as is all of a worker that is not connected.
+    """Every known figure of the queues, the pools and the connected workers.
 
     The state may change between one sample and the next.
     """
@@ -56,9 +56,12 @@ def host_figures(machine: Machine) -> Described:
 
 
 def job_figures(job: Job) -> Described:
-    """Its VRAM is that on the fullest of its GPUs, since a booking applies to each."""
-    if (attempt := job.attempt) and (load := attempt.load):
-        most = attempt.vram_bytes or attempt.card_bytes
+    """A running job's load.
+
+    Its VRAM is that on its fullest GPU, since a booking applies to each.
+    """
+    if (attempt := job.attempt) and (load := attempt.first.load):
+        most = attempt.first.vram_bytes or attempt.first.card_bytes
         yield _GPU_UTIL, load.gpu_util
         yield _up_to(_VRAM, most), max(_known(load.vram_bytes), default=None)
         yield _up_to(_CPUS, job.request.cpus), load.cpus

@@ -1,7 +1,8 @@
 """The state as Prometheus text. A figure that is unknown has no sample."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from copy import copy
 
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -19,6 +20,8 @@ from stoker.server.monitoring.figures import Described, gpu_figures, host_figure
 from stoker.server.views.gpus import gpu_state
 
 Labels = dict[str, str]
+
+_SAMPLES_AT_ONCE = 50
 
 # Prometheus wants base units, and their names at the end of a metric's.
 _UNITS = {
@@ -39,7 +42,8 @@ _DCGM_BY_ROLE = {
 _DCGM_BY_NAME = {"sm_clock": ("SM_CLOCK", 1), "memory_bus": ("MEM_COPY_UTIL", 1)}
 
 
-def expose(state: State) -> bytes:
+def expose(state: State) -> Iterator[str | None]:
+    """Gives the text in small steps, for `Pacer.walk`."""
     gauges = _Gauges()
     for queue in state.open_queues():
         tally, labels = state.tallies[queue.id], {"queue": queue.name}
@@ -59,22 +63,38 @@ def expose(state: State) -> bytes:
         gauges.add("stoker_pool_machines", "Not yet confirmed gone.", len(fleet.leases), labels)
         gauges.add("stoker_pool_spent_dollars", "In this cycle.", spent(fleet, state.now), labels)
         gauges.add("stoker_pool_budget_dollars", "For each cycle.", budget, labels)
-    for worker in state.workers.values():
+    for worker in list(state.workers.values()):
         _add_worker(gauges, state, worker)
-    return generate_latest(gauges)
+        yield None
+    yield from gauges.texts()
 
 
-class _Gauges(Collector):
+class _Part(Collector):
+    """Some of the samples of one gauge."""
+
+    def __init__(self, family: Metric, start: int) -> None:
+        self._family = copy(family)
+        self._family.samples = family.samples[start : start + _SAMPLES_AT_ONCE]
+
+    def collect(self) -> Iterable[Metric]:
+        return [self._family]
+
+
+class _Gauges:
     def __init__(self) -> None:
         self._families: dict[str, GaugeMetricFamily] = {}
 
-    def collect(self) -> Iterable[Metric]:
-        return self._families.values()
+    def texts(self) -> Iterator[str]:
+        for family in self._families.values():
+            for start in range(0, len(family.samples), _SAMPLES_AT_ONCE):
+                text = generate_latest(_Part(family, start)).decode()
+                yield text.split("\n", 2)[2] if start else text  # HELP and TYPE come only once.
 
     def add(self, name: str, text: str, value: float | None, labels: Labels) -> None:
         if value is not None:
-            family = self._families.setdefault(name, GaugeMetricFamily(name, text))
-            family.add_sample(name, labels, float(value))
+            if name not in self._families:
+                self._families[name] = GaugeMetricFamily(name, text)
+            self._families[name].add_sample(name, labels, float(value))
 
     def add_described(self, subject: str, figures: Described, labels: Labels) -> None:
         for statistic, value in figures:
@@ -96,9 +116,10 @@ def _add_worker(gauges: _Gauges, state: State, worker: Worker) -> None:
     gauges.add_described("worker", host_figures(machine), labels)
     for gpu in machine.gpus:
         _add_gpu(gauges, worker, gpu)
+    _add_dcgm(gauges, worker)
     for job in worker.jobs.values():
         user, queue = job.submission.user, state.queues[job.queue_id].name
-        about = {"job_id": str(job.id), "name": job.spec.name, "user": user, "queue": queue}
+        about = {"job_id": str(job.id), "name": job.name, "user": user, "queue": queue}
         gauges.add_described("job", job_figures(job), labels | about)
 
 
@@ -108,9 +129,17 @@ def _add_gpu(gauges: _Gauges, worker: Worker, gpu: Gpu) -> None:
     gauges.add("stoker_gpu_state", "1, under the state that it is in.", 1, labels | about)
     gauges.add("stoker_gpu_vram_capacity_bytes", "All of its VRAM.", gpu.vram_total_bytes, labels)
     gauges.add_described("gpu", gpu_figures(worker.machine, gpu), labels)
-    for name, value in _dcgm_fields(worker, gpu):
-        text = "As dcgm-exporter gives it."
-        gauges.add(f"DCGM_FI_DEV_{name}", text, value, _dcgm_labels(worker, gpu))
+
+
+def _add_dcgm(gauges: _Gauges, worker: Worker) -> None:
+    """Adds dcgm-exporter's gauges.
+
+    Slices of one GPU instance share its memory, so they count once.
+    """
+    distinct = {tuple(_dcgm_labels(worker, gpu).items()): gpu for gpu in worker.machine.gpus}
+    for labels, gpu in distinct.items():
+        for name, value in _dcgm_fields(worker, gpu):
+            gauges.add(f"DCGM_FI_DEV_{name}", "As dcgm-exporter gives it.", value, dict(labels))
 
 
 def _dcgm_fields(worker: Worker, gpu: Gpu) -> Iterable[tuple[str, float | None]]:
@@ -135,4 +164,15 @@ def _dcgm_labels(worker: Worker, gpu: Gpu) -> Labels:
         "modelName": gpu.model or "",
         **dict.fromkeys(("hostname", "Hostname", "instance"), worker.name),
     }
-    return labels if gpu.mig_slice is None else labels | {"GPU_I_ID": str(gpu.mig_slice)}
+    return labels if gpu.mig_slice is None else labels | _dcgm_labels_of_slice(gpu)
+
+
+def _dcgm_labels_of_slice(gpu: Gpu) -> Labels:
+    """A slice takes its card's names. NVML calls it `NVIDIA A100-SXM4-40GB MIG 1c.3g.20gb`."""
+    card_model, _, profile = (gpu.model or "").partition(" MIG ")
+    return {
+        "UUID": gpu.card_uuid or gpu.uuid,
+        "modelName": card_model,
+        "GPU_I_PROFILE": re.sub(r"^\d+c\.", "", profile),
+        "GPU_I_ID": str(gpu.mig_slice if gpu.mig_instance is None else gpu.mig_instance),
+    }

@@ -1,7 +1,6 @@
 """Samples the server's state into the history, on a thread that scheduling never waits for."""
 
 import asyncio
-import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,6 @@ T = TypeVar("T")
 
 _FLUSH_S = 30
 _SAMPLES_AT_ONCE, _PAUSE_S = 250, 0.05
-_EXPIRE_S = 3600
 
 
 class Recorder:
@@ -28,8 +26,8 @@ class Recorder:
         self._thread = ThreadPoolExecutor(1, "history")
 
     async def run(self) -> None:
-        """At a steady beat, and not at each report, or busy moments would weigh more."""
-        flushed_at, expired_at = time.monotonic(), -math.inf
+        """Samples at a steady beat. Sampling at each report would give busy moments more weight."""
+        flushed_at = time.monotonic()
         while True:
             await asyncio.sleep(self._interval_s)
             with suppress(StokerError):  # While the database is down, the history has a gap.
@@ -38,9 +36,9 @@ class Recorder:
             if now >= flushed_at + min(_FLUSH_S, 6 * self._interval_s):
                 flushed_at = now
                 await self._flush()
-                if now >= expired_at + _EXPIRE_S:
-                    expired_at = now
-                    await self._on_thread(lambda: self._history.expire(time.time()))
+
+    async def expire(self, now: float) -> None:
+        await self._on_thread(lambda: self._history.expire(now))
 
     async def read(self, scope: str, subject: str, period_s: int) -> dict[Statistic, list[Point]]:
         await self._flush()
@@ -49,8 +47,8 @@ class Recorder:
         )
 
     async def _sample(self) -> None:
-        """With pauses, so that a large fleet is sampled less often and delays no job."""
-        async with self._writer.settled() as state:
+        """Takes one sample, with pauses, so that a large fleet delays no job."""
+        async with self._writer.committed_state() as state:
             at = state.now
         for count, (series, value) in enumerate(samples(state), 1):
             add_sample(self._batch, series, at, value)

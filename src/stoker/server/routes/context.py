@@ -1,13 +1,12 @@
 """What every route is given."""
 
 import asyncio
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends, Request
 
 from stoker.engine.access import audit
 from stoker.engine.state import State
@@ -16,9 +15,11 @@ from stoker.model.access import Caller, Role
 from stoker.model.words import listing
 from stoker.server.auth.browsers import Browsers
 from stoker.server.auth.vault import Vault
-from stoker.server.listeners import Doors
+from stoker.server.limits.rates import Rates
+from stoker.server.listeners import Listeners
 from stoker.server.monitoring.recorder import Recorder
-from stoker.server.pools.drivers import Fleets
+from stoker.server.pacing import Pacer
+from stoker.server.pools.drivers import PoolDrivers
 from stoker.server.storage import Files
 from stoker.server.workers.links import Links
 from stoker.server.writer import Recall, Writer
@@ -29,15 +30,17 @@ _WORKER_START_S = 30
 
 
 @dataclass(slots=True)
-class Services:
+class ServerParts:
     writer: Writer
     links: Links
     recorder: Recorder
     files: Files
     vault: Vault
     browsers: Browsers
-    doors: Doors
-    fleets: Fleets
+    listeners: Listeners
+    drivers: PoolDrivers
+    rates: Rates
+    pacer: Pacer
     settings: Settings
     personal: bool  # It has one worker, which is on this machine.
 
@@ -59,9 +62,9 @@ class Services:
         return await self.writer.apply(audited, recall)
 
 
-async def _services(request: Request) -> Services:
-    """The first command waits for the worker, or its job could not be checked against the GPUs."""
-    services: Services = request.app.state.services
+async def _services(request: Request) -> ServerParts:
+    """Waits for a personal daemon's worker, so that a first job is checked against its GPUs."""
+    services: ServerParts = request.app.state.services
     first_worker = services.links.first_worker
     if services.personal and not first_worker.is_set():
         with suppress(TimeoutError):
@@ -82,16 +85,9 @@ def _allow(*roles: Role) -> Any:
     return Depends(caller_of)
 
 
-Served = Annotated[Services, Depends(_services)]
+Services = Annotated[ServerParts, Depends(_services)]
 Anyone = Annotated[Caller, _allow(*Role)]
 Viewer = Annotated[Caller, _allow(Role.USER, Role.READ_ONLY)]
 Member = Annotated[Caller, _allow(Role.USER)]
 Admin = Annotated[Caller, _allow()]
 Machine = Annotated[Caller, _allow(Role.WORKER)]
-
-
-def respond(content: object, status: int = 200) -> Response:
-    """Skips FastAPI's encoder, which is slow for long lists and fails on non-UTF-8 arguments."""
-    return Response(
-        json.dumps(content, separators=(",", ":")), status, media_type="application/json"
-    )

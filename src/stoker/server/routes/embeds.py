@@ -11,8 +11,9 @@ from stoker.model.access import Token, Use, digest_of
 from stoker.protocol.requests import EmbedBody, JobId
 from stoker.protocol.views import EmbeddedView, EmbedView, NewEmbedView
 from stoker.server.auth.identity import find_token, new_token_text
-from stoker.server.routes.context import Member, Served, respond
+from stoker.server.routes.context import Member, Services
 from stoker.server.routes.measures import history_view, stored_subject
+from stoker.server.routes.replies import respond
 from stoker.server.views.jobs import timestamp
 
 router = APIRouter(prefix="/embeds", tags=["embeds"])
@@ -20,15 +21,15 @@ public = APIRouter(tags=["embeds"])
 
 
 @router.get("", response_model=list[EmbedView])
-async def list_embeds(caller: Member, served: Served) -> Response:
+async def list_embeds(caller: Member, services: Services) -> Response:
     """The caller's own, or for an administrator all."""
-    async with served.writer.settled() as state:
+    async with services.writer.committed_state() as state:
         tokens = access.live_tokens(state, Use.EMBED)
     return respond([_view(token) for token in tokens if caller.speaks_for(token.name)])
 
 
 @router.post("", response_model=NewEmbedView, status_code=201)
-async def create_embed(caller: Member, body: EmbedBody, served: Served) -> Response:
+async def create_embed(caller: Member, body: EmbedBody, services: Services) -> Response:
     text = new_token_text()
 
     def create(state: State) -> Token:
@@ -37,26 +38,26 @@ async def create_embed(caller: Member, body: EmbedBody, served: Served) -> Respo
             state, caller, Use.EMBED, digest_of(text), None, json.dumps(chart)
         )
 
-    token = await served.act(caller, "embed create", body.title, create)
+    token = await services.act(caller, "embed create", body.title, create)
     return respond(NewEmbedView(**_view(token), path=f"/embed/{text}"), 201)
 
 
 @router.delete("/{embed_id}", response_model=EmbedView)
-async def revoke_embed(caller: Member, embed_id: JobId, served: Served) -> Response:
+async def revoke_embed(caller: Member, embed_id: JobId, services: Services) -> Response:
     def revoke(state: State) -> Token:
         for token in access.live_tokens(state, Use.EMBED):
             if token.id == embed_id and caller.speaks_for(token.name):
                 return access.revoke(state, token)
         raise NotFound(f"You have no embedded chart with the id {embed_id}.")
 
-    return respond(_view(await served.act(caller, "embed revoke", str(embed_id), revoke)))
+    return respond(_view(await services.act(caller, "embed revoke", str(embed_id), revoke)))
 
 
 @public.get("/embed/{token}/data", response_model=EmbeddedView)
-async def embedded_chart(token: str, served: Served) -> Response:
+async def embedded_chart(token: str, services: Services) -> Response:
     """The token in the path is the only one needed."""
-    chart = _chart(find_token(served.writer.glimpse.tokens, token, Use.EMBED))
-    history = await history_view(served, chart.scope, chart.subject, chart.period)
+    chart = _chart(find_token(services.writer.uncommitted_state.tokens, token, Use.EMBED))
+    history = await history_view(services, chart.scope, chart.subject, chart.period)
     history["series"] = [series for series in history["series"] if series["name"] in chart.names]
     return respond(EmbeddedView(title=chart.title, period=chart.period, history=history))
 

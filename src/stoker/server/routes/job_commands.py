@@ -1,7 +1,8 @@
 """Routes that change jobs."""
 
 from collections.abc import Callable, Iterable
-from operator import indexOf
+from functools import partial, update_wrapper, wraps
+from itertools import islice
 
 from fastapi import APIRouter, Response
 
@@ -11,113 +12,150 @@ from stoker.engine.state import State
 from stoker.engine.submitting import Draft
 from stoker.errors import Forbidden, NeedsSnapshot, Refused
 from stoker.model.access import Caller
-from stoker.model.jobs import Job
-from stoker.model.specs import Spec
+from stoker.model.ids import Ids
+from stoker.model.jobs import FINISHED, Job, JobState
 from stoker.model.words import numbered
-from stoker.protocol.requests import CancelBody, JobId, JobsBody, MoveBody, RetryBody, SubmitBody
+from stoker.protocol.requests import (
+    CancelBody,
+    JobId,
+    JobsBody,
+    MoveBody,
+    RequeueBody,
+    RetryBody,
+    SubmitBody,
+)
 from stoker.protocol.views import ChangedView, MovedView, SubmittedView
 from stoker.server import webhooks
-from stoker.server.routes.context import Member, Served, Services, respond
+from stoker.server.limits.users import check_queue_room
+from stoker.server.routes.context import Member, Services
 from stoker.server.routes.job_queries import own_job
-from stoker.server.submit import workspace as travel
+from stoker.server.routes.replies import respond
+from stoker.server.submit import workspace
+from stoker.server.submit.notes import notes_for
 from stoker.server.submit.validation import to_draft, without_gpus
 from stoker.server.views.jobs import request_view, workspace_view
 from stoker.server.writer import Recall
+from stoker.settings import Settings
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
+_FAIRLY_COUNTED = 2000
 _NO_GPU_NOTE = "No GPU or GPU driver was found, so this runs without one (-G 0 hides this note)."
-_SIMULATED_NOTE = "The GPUs here are simulated."
 
 
 @router.post("", response_model=SubmittedView, status_code=201)
-async def submit(caller: Member, body: SubmitBody, served: Served) -> Response:
+async def submit(caller: Member, body: SubmitBody, services: Services) -> Response:
     """Queue a job or an array. The reply comes once it is on disk."""
     if body.priority > 0 and not caller.is_admin:
         raise Forbidden("Only an administrator sets a priority above 0. Use 0 or less.")
     if body.notify is not None:
-        webhooks.check_allowed(body.notify, caller, served.settings.allowed_webhooks)
-    if body.call and not served.files.touch_snapshot(caller.name, body.call.digest):
+        webhooks.check_allowed(body.notify, caller, services.settings.allowed_webhooks)
+    if body.call and not services.files.touch_snapshot(caller.name, body.call.digest):
         raise Refused(f"The call {body.call.digest} has not been sent. PUT it first.")
     if body.copy_of is None:
-        draft = to_draft(body, caller.name, await travel.find_source(body, caller, served))
+        draft = to_draft(body, caller.name, await workspace.find_source(body, caller, services))
     else:
-        draft = travel.copy(await own_job(served, caller, body.copy_of), body, caller, served)
-    submitted = await served.writer.apply(
+        draft = workspace.copy(
+            await own_job(services, caller, body.copy_of), body, caller, services
+        )
+    submitted = await services.writer.apply(
         lambda state: _submit(
-            state, body, travel.settle(state, draft, body, caller, served), caller
+            state,
+            body,
+            workspace.settle(state, draft, body, caller, services),
+            caller,
+            services.settings,
         ),
-        lambda reader: reader.jobs_for_submit(draft.key, body.parents + body.after_any),
+        lambda reader: reader.jobs_for_submit(draft.key, body.parents | body.after_any),
     )
     return respond(submitted, 200 if body.dry_run else 201)
 
 
 @router.post("/cancel", response_model=ChangedView)
-async def cancel(caller: Member, body: CancelBody, served: Served) -> Response:
+async def cancel(caller: Member, body: CancelBody, services: Services) -> Response:
     """Running jobs get SIGTERM, and SIGKILL after their grace. Finished ones stay as they are."""
     command = control.cancel_waiting if body.only_waiting else control.cancel
-    return await _change(served, caller, command, body.ids)
+    return await _change(services, caller, command, body.ids)
+
+
+@router.post("/requeue", response_model=ChangedView)
+async def requeue(caller: Member, body: RequeueBody, services: Services) -> Response:
+    """Running jobs are stopped as by a cancel, and queued again. Others stay as they are."""
+    command = update_wrapper(partial(control.requeue, within_s=body.within_s), control.requeue)
+    return await _change(services, caller, command, body.ids)
 
 
 @router.post("/hold", response_model=ChangedView)
-async def hold(caller: Member, body: JobsBody, served: Served) -> Response:
+async def hold(caller: Member, body: JobsBody, services: Services) -> Response:
     """Keep waiting jobs from starting. They keep their places."""
-    return await _change(served, caller, control.hold, body.ids)
+    return await _change(services, caller, control.hold, body.ids)
 
 
 @router.post("/release", response_model=ChangedView)
-async def release(caller: Member, body: JobsBody, served: Served) -> Response:
+async def release(caller: Member, body: JobsBody, services: Services) -> Response:
     """Let held jobs start."""
-    return await _change(served, caller, control.release, body.ids)
+    return await _change(services, caller, control.release, body.ids)
 
 
 @router.post("/retry", response_model=ChangedView)
-async def retry(caller: Member, body: RetryBody, served: Served) -> Response:
+async def retry(caller: Member, body: RetryBody, services: Services) -> Response:
     """Queue finished jobs again, and the dependants that failed with them."""
     command = control.retry_failed if body.only_failed else control.retry
-    return await _change(served, caller, command, body.ids, lambda r: r.jobs_for_retry(body.ids))
+    states = {JobState.FAILED} if body.only_failed else FINISHED
+
+    @wraps(command)
+    def within_limit(state: State, ids: Iterable[int]) -> list[Job]:
+        jobs = sum(job.size for job in state.named(ids) if job.state in states)
+        check_queue_room(state, caller, services.settings, jobs)
+        return command(state, ids)
+
+    return await _change(
+        services, caller, within_limit, body.ids, lambda reader: reader.jobs_for_retry(body.ids)
+    )
 
 
 @router.post("/{job_id}/move", response_model=MovedView)
-async def move(caller: Member, job_id: JobId, body: MoveBody, served: Served) -> Response:
+async def move(caller: Member, job_id: JobId, body: MoveBody, services: Services) -> Response:
     """Within a queue, the job takes on the priority of the place that it is moved to.
 
     A user's job trades places only with that user's others.
     """
     named = [job_id] if body.before is None else [job_id, body.before]
-    moved = await served.act(
+    moved = await services.act(
         caller,
         "move",
         f"job {job_id}: {body.model_dump_json(exclude_defaults=True)}",
         lambda state: _move(state, caller, job_id, body),
-        lambda reader: reader.jobs(named),
+        lambda reader: reader.records(named),
     )
     return respond(moved)
 
 
-def _submit(state: State, body: SubmitBody, draft: Draft, caller: Caller) -> SubmittedView:
+def _submit(
+    state: State, body: SubmitBody, draft: Draft, caller: Caller, settings: Settings
+) -> SubmittedView:
     notes = []
     asked_for_gpus = body.gpus is not None or body.describes_gpus
     if not asked_for_gpus and not submitting.expects_gpus(state):
         draft = without_gpus(draft)
         notes.append(_NO_GPU_NOTE)
-    if draft.spec.request.gpus:
-        notes += _gpu_notes(state) + _sharing_notes(state, draft.spec)
-        notes += _idleness_notes(state, draft.spec)
+    notes += notes_for(state, draft)
     workspace, is_new = draft.spec.workspace, draft.key not in state.submissions
+    if is_new:
+        check_queue_room(state, caller, settings, draft.size, draft.text_size)
     if body.dry_run:
-        ids, spec = [], submitting.review(state, draft)
+        ids, spec = [], submitting.review(state, draft).spec
     elif is_new and workspace.kind == "snapshot" and not workspace.digest:
         submitting.review(state, draft)  # Any other refusal should come before the upload.
         raise NeedsSnapshot("This job may run on another machine. Send a snapshot of its folder.")
     else:
         submission = submitting.submit(state, draft)
-        ids, spec = list(submission.job_ids), submission.spec
+        ids, spec = list(submission.job_ids), state.job(submission.id).spec
         if is_new:
             audit(state, caller, "submit", f"{numbered('job', ids)} ({spec.name})")
     return SubmittedView(
         ids=ids,
-        jobs=len(draft.array or [0]),
+        jobs=draft.size,
         name=spec.name,
         queue=draft.queue,
         request=request_view(spec, spec.request),
@@ -127,43 +165,19 @@ def _submit(state: State, body: SubmitBody, draft: Draft, caller: Caller) -> Sub
     )
 
 
-def _gpu_notes(state: State) -> list[str]:
-    workers = () if state.fleets else state.workers.values()
-    if workers and all(worker.machine.driver_problem for worker in workers):
-        problem = next(iter(workers)).machine.driver_problem
-        return [f"The GPU driver is failing, so this will wait. {problem}"]
-    return [_SIMULATED_NOTE] if workers and all(w.machine.simulated for w in workers) else []
-
-
-def _idleness_notes(state: State, spec: Spec) -> list[str]:
-    workers = state.workers.values() if spec.idle_limit_s else ()
-    gpus = [gpu for worker in workers if worker.connected for gpu in worker.machine.gpus]
-    if gpus and not any(gpu.util is not None or gpu.problem for gpu in gpus):
-        return ["No GPU here reports its utilisation, so the idle limit may never apply."]
-    return []
-
-
-def _sharing_notes(state: State, spec: Spec) -> list[str]:
-    workers = state.workers.values() if spec.request.vram_bytes or spec.vram_auto else ()
-    obstacles = (gpu.unshareable for worker in workers for gpu in worker.machine.gpus)
-    if (first := next(obstacles, None)) and all(obstacles):
-        return [f"This job gets whole cards. No GPU here can be shared, as {first}."]
-    return []
-
-
 async def _change(
-    served: Services,
+    services: Services,
     caller: Caller,
     command: Callable[[State, Iterable[int]], list[Job]],
-    ids: list[int],
+    ids: Ids,
     recall: Recall | None = None,
 ) -> Response:
     def change(state: State) -> list[int]:
         require_owner(state, caller, ids)
-        return [job.id for job in command(state, ids)]
+        return [job_id for job in command(state, ids) for job_id in job.ids]
 
-    changed = await served.act(
-        caller, command.__name__, numbered("job", ids), change, recall or (lambda r: r.jobs(ids))
+    changed = await services.act(
+        caller, command.__name__, numbered("job", ids), change, recall or (lambda r: r.records(ids))
     )
     return respond(ChangedView(ids=changed))
 
@@ -184,7 +198,16 @@ def _move(state: State, caller: Caller, job_id: int, body: MoveBody) -> MovedVie
     return MovedView(
         id=job.id,
         queue=state.queues[job.queue_id].name,
-        position=indexOf(state.waiting_in_order(job.queue_id), job) + 1,
+        position=_position(state, job),
         priority=job.priority,
         former_priority=former_priority,
     )
+
+
+def _position(state: State, job: Job) -> int:
+    """In fair order if it is near the front. Further back, other users' turns are left out."""
+    front = islice(state.waiting_in_order(job.queue_id), _FAIRLY_COUNTED)
+    found = next((ahead for ahead, other in enumerate(front) if other.id == job.id), None)
+    if found is None:
+        found = max(state.lines[job.queue_id].ahead_of(job.place), _FAIRLY_COUNTED)
+    return found + 1

@@ -10,8 +10,9 @@ from fastapi.responses import StreamingResponse
 from stoker.engine.access import is_current
 from stoker.model.access import Caller
 from stoker.protocol.views import OverviewView
-from stoker.server.routes.context import Served, Services, Viewer, respond
-from stoker.server.views.overview import overview
+from stoker.server.routes.context import Services, Viewer
+from stoker.server.routes.replies import respond_with_object, to_json
+from stoker.server.views.overview import machine_views, summary
 
 router = APIRouter(tags=["live"])
 
@@ -19,13 +20,14 @@ _BEAT_S = 1.0
 
 
 @router.get("/overview", response_model=OverviewView)
-async def show_overview(_: Viewer, served: Served) -> Response:
-    async with served.writer.settled() as state:
-        return respond(overview(state))
+async def show_overview(_: Viewer, services: Services) -> Response:
+    async with services.writer.committed_state() as state:
+        fields, machines = summary(state), machine_views(state)
+    return await respond_with_object(fields, "workers", services.pacer.walk(map(to_json, machines)))
 
 
 @router.get("/events", response_class=StreamingResponse)
-async def stream_events(caller: Viewer, served: Served) -> StreamingResponse:
+async def stream_events(caller: Viewer, services: Services) -> StreamingResponse:
     """Server-sent events, one a second. Each has two counters that say what to ask for again.
 
     `commits` moves when a job, queue or worker changes, and `turns` with every new reading too.
@@ -33,14 +35,16 @@ async def stream_events(caller: Viewer, served: Served) -> StreamingResponse:
     """
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(
-        _beats(caller, served), media_type="text/event-stream", headers=headers
+        _beats(caller, services), media_type="text/event-stream", headers=headers
     )
 
 
-async def _beats(caller: Caller, served: Services) -> AsyncIterator[str]:
-    writer = served.writer
-    while is_current(writer.glimpse, caller):
-        simulated = any(worker.machine.simulated for worker in writer.glimpse.workers.values())
+async def _beats(caller: Caller, services: Services) -> AsyncIterator[str]:
+    writer = services.writer
+    while is_current(writer.uncommitted_state, caller):
+        simulated = any(
+            worker.machine.simulated for worker in writer.uncommitted_state.workers.values()
+        )
         beat = {"commits": writer.commits, "turns": writer.turns, "simulated": simulated}
         yield f"data: {json.dumps(beat)}\n\n"
         await asyncio.sleep(_BEAT_S)

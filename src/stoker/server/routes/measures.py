@@ -1,8 +1,8 @@
 """Routes for what has been measured: history, GPU-hours and Prometheus."""
 
-import asyncio
 import heapq
-from typing import Annotated
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 from prometheus_client import generate_latest
@@ -14,10 +14,12 @@ from stoker.model.limits import MAX_SECONDS
 from stoker.protocol.requests import Period, Scope
 from stoker.protocol.views import HistoryView, JobUsageRow, SeriesView, UsageRow
 from stoker.server.monitoring.prometheus import expose
-from stoker.server.routes.context import Served, Services, Viewer, respond
-from stoker.server.usage import Grouping, account, account_pools, waste
+from stoker.server.routes.context import Services, Viewer
+from stoker.server.routes.replies import respond, respond_with_list, respond_with_text, to_json
+from stoker.server.usage import UsageReport
 from stoker.server.views.gpus import statistic_view
 from stoker.server.views.jobs import timestamp
+from stoker.server.views.usage import waste
 
 router = APIRouter(tags=["measures"])
 prometheus = APIRouter(tags=["measures"])
@@ -27,18 +29,18 @@ prometheus = APIRouter(tags=["measures"])
 async def history(
     _: Viewer,
     scope: Scope,
-    served: Served,
+    services: Services,
     subject: str = "",
     period: Period = "3h",
 ) -> Response:
     """Every statistic of a queue, a worker, a `WORKER:GPU`, a job or the whole, described."""
-    async with served.writer.settled() as state:
+    async with services.writer.committed_state() as state:
         key = stored_subject(state, scope, subject)
-    return respond(await history_view(served, scope, key, period) | {"subject": subject})
+    return respond(await history_view(services, scope, key, period) | {"subject": subject})
 
 
-async def history_view(served: Services, scope: Scope, key: str, period: Period) -> HistoryView:
-    found = await served.recorder.read(scope, key, PERIODS[period])
+async def history_view(services: Services, scope: Scope, key: str, period: Period) -> HistoryView:
+    found = await services.recorder.read(scope, key, PERIODS[period])
     series = [
         SeriesView(
             **statistic_view(statistic),
@@ -53,8 +55,8 @@ async def history_view(served: Services, scope: Scope, key: str, period: Period)
 @router.get("/usage", response_model=list[UsageRow | JobUsageRow])
 async def usage(
     _caller: Viewer,
-    served: Served,
-    by: Grouping = "user",
+    services: Services,
+    by: Literal["user", "queue", "job", "pool"] = "user",
     since_s: Annotated[float | None, Query(ge=0, le=MAX_SECONDS)] = None,
     most_wasteful: Annotated[int | None, Query(ge=1, le=1000)] = None,
 ) -> Response:
@@ -62,29 +64,29 @@ async def usage(
 
     `most_wasteful` keeps only that many rows: those with the most hours measured as not busy.
     """
-    async with served.writer.settled() as state:
-        now, queues = state.now, dict(state.queues)
-        jobs = (job for worker in state.workers.values() for job in worker.jobs.values())
-        live = {job.live_attempt.id: job.live_attempt.usage for job in jobs}
-    since = 0.0 if since_s is None else now - since_s
-    runs = await served.writer.query(lambda reader: reader.attempts_since(since))
-    for _, attempt in runs:
-        attempt.usage = live.get(attempt.id, attempt.usage)
+    report = await UsageReport.of_last(since_s, services.writer, services.pacer)
     if by == "pool":
-        leases = await served.writer.query(lambda reader: reader.leases_since(since))
-        return respond(account_pools(runs, served.writer.glimpse.pools, leases, since, now))
-    rows = await asyncio.to_thread(account, runs, by, queues, since, now)
-    return respond(
-        heapq.nlargest(most_wasteful, filter(waste, rows), waste) if most_wasteful else rows
+        return respond(await report.by_pool())
+    if by != "job":
+        rows, most = await report.by_group(by), most_wasteful
+        return respond(heapq.nlargest(most, filter(waste, rows), waste) if most else rows)
+    if most_wasteful:
+        return respond(await report.most_wasteful_jobs(most_wasteful))
+    return await respond_with_list(
+        list(map(to_json, rows)) async for rows in report.by_job() if rows
     )
 
 
 @prometheus.get("/metrics", response_class=Response)
-async def metrics(_: Viewer, served: Served) -> Response:
+async def metrics(_: Viewer, services: Services) -> Response:
     """Prometheus text."""
-    async with served.writer.settled() as state:
-        text = expose(state) + generate_latest(served.writer.telemetry.registry)
-    return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
+
+    async def parts() -> AsyncIterator[str]:
+        async for batch in services.pacer.walk(expose(services.writer.uncommitted_state)):
+            yield "".join(batch)
+        yield generate_latest(services.writer.telemetry.registry).decode()
+
+    return await respond_with_text(parts(), "text/plain; version=0.0.4; charset=utf-8")
 
 
 def stored_subject(state: State, scope: Scope, subject: str) -> str:

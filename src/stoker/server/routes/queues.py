@@ -9,20 +9,21 @@ from stoker.engine.state import State
 from stoker.model.queues import Queue
 from stoker.protocol.requests import NewQueueBody, QueueChangesBody
 from stoker.protocol.views import QueueView
-from stoker.server.routes.context import Admin, Served, Viewer, respond
+from stoker.server.routes.context import Admin, Services, Viewer
+from stoker.server.routes.replies import respond
 
 router = APIRouter(prefix="/queues", tags=["queues"])
 
 
 @router.get("", response_model=list[QueueView])
-async def list_queues(_: Viewer, served: Served) -> Response:
-    async with served.writer.settled() as state:
+async def list_queues(_: Viewer, services: Services) -> Response:
+    async with services.writer.committed_state() as state:
         return respond([_view(state, queue) for queue in state.open_queues()])
 
 
 @router.post("", response_model=QueueView, status_code=201)
-async def create_queue(caller: Admin, body: NewQueueBody, served: Served) -> Response:
-    view = await served.act(
+async def create_queue(caller: Admin, body: NewQueueBody, services: Services) -> Response:
+    view = await services.act(
         caller, "queue create", body.name, lambda s: _view(s, queues.create_queue(s, body.name))
     )
     return respond(view, 201)
@@ -30,7 +31,7 @@ async def create_queue(caller: Admin, body: NewQueueBody, served: Served) -> Res
 
 @router.patch("/{name:path}", response_model=QueueView)
 async def change_queue(
-    caller: Admin, name: str, body: QueueChangesBody, served: Served
+    caller: Admin, name: str, body: QueueChangesBody, services: Services
 ) -> Response:
     """Rename, pause or resume it, or set its quotas, and the defaults of later submits."""
 
@@ -39,13 +40,13 @@ async def change_queue(
         return _view(state, queues.update_queue(state, changed))
 
     detail = f"{name}: {body.model_dump_json(exclude_unset=True)}"
-    return respond(await served.act(caller, "queue set", detail, change))
+    return respond(await services.act(caller, "queue set", detail, change))
 
 
 @router.delete("/{name:path}", response_model=QueueView)
-async def delete_queue(caller: Admin, name: str, served: Served) -> Response:
+async def delete_queue(caller: Admin, name: str, services: Services) -> Response:
     """Only a queue with no unfinished job can be deleted."""
-    view = await served.act(
+    view = await services.act(
         caller, "queue delete", name, lambda s: _view(s, queues.delete_queue(s, name))
     )
     return respond(view)

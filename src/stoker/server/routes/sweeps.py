@@ -1,97 +1,61 @@
-"""Routes for following many jobs at once."""
+"""The list of jobs in which a sweep is one line."""
 
-import asyncio
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
-from typing import Annotated
+from collections.abc import AsyncIterator
+from functools import partial
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
-from stoker.engine.access import require_current
-from stoker.engine.state import no_such_job
 from stoker.model.jobs import Job
-from stoker.protocol.requests import MAX_INTEGER, Name, WaitBody
-from stoker.protocol.views import EndedView, LineView
-from stoker.server.routes.context import Served, Viewer, respond
-from stoker.server.routes.job_queries import unfinished
-from stoker.server.views.jobs import job_views
+from stoker.protocol.requests import Name
+from stoker.protocol.views import LineView
+from stoker.server.listings import Listing, Selection, find_jobs
+from stoker.server.routes.context import Services, Viewer
+from stoker.server.routes.job_queries import Brief, Limit
+from stoker.server.routes.replies import Batches, respond_with_list, to_json
+from stoker.server.views.jobs import JobViews
 from stoker.store.reading import Reader
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
-
-_PAGE = 200
 
 
 @router.get("/lines", response_model=list[LineView])
 async def list_lines(
     _: Viewer,
-    served: Served,
+    services: Services,
     finished: bool = False,
     queue: str | None = None,
     user: Name | None = None,
-    limit: Annotated[int | None, Query(ge=1, le=MAX_INTEGER)] = None,
+    limit: Limit = None,
+    brief: Brief = False,
 ) -> Response:
     """As `GET /jobs`, but with one line for each sweep."""
-    shown: set[int] = set()
-    async with served.writer.settled() as state:
+    writer, pacer = services.writer, services.pacer
+    async with writer.committed_state() as state:
         queue_id = None if queue is None else state.queue(queue).id
-        mine = (job for job in unfinished(state, queue_id) if user in (None, job.user))
-        jobs = list(islice(_one_for_each_sweep(mine, shown), limit))
+        selection = Selection(
+            queue_id=queue_id, user=user, finished=finished, limit=limit, one_per_sweep=True
+        )
+        listing, views = Listing(state, selection), JobViews(state, services.files.logs, brief)
 
-        def read(reader: Reader) -> list[dict[str, int] | None]:
-            ended = _one_for_each_sweep(_newest(reader, queue_id, user) if finished else (), shown)
-            jobs[:0] = reversed(list(islice(ended, limit and limit - len(jobs))))
-            return [
-                reader.count_states(j.submission.id) if j.submission.is_sweep else None
+    async def lines_of(pages: AsyncIterator[list[Job]]) -> Batches:
+        async for jobs in pages:
+            sweeps = [job.submission.id for job in jobs if job.submission.is_sweep]
+            counts = await pacer.query(partial(_count_states, sweeps)) if sweeps else {}
+            lines = (
+                LineView(job=views.of(j), name=j.spec.name, states=counts.get(j.submission.id))
                 for j in jobs
-            ]
+            )
+            async for batch in pacer.walk(map(to_json, lines)):
+                yield batch
 
-        counts = await served.writer.query(read)
-        views = job_views(state, jobs, served.files.logs)
-    return respond(
-        [
-            LineView(job=view, name=job.spec.name, states=states)
-            for job, view, states in zip(jobs, views, counts, strict=True)
-        ]
-    )
+    async def batches() -> Batches:
+        ended = find_jobs(writer, pacer, await listing.finished_ids(pacer))
+        for pages in (ended, pacer.walk(listing.unfinished())):
+            async for batch in lines_of(pages):
+                yield batch
 
-
-@router.post("/ended", response_model=EndedView)
-async def ended(caller: Viewer, body: WaitBody, served: Served) -> Response:
-    """Those of the jobs that have finished, once any has or the time-out has run out."""
-    writer, done = served.writer, []
-    with suppress(TimeoutError):
-        async with asyncio.timeout(None) as clock:
-            while body.ids:
-                async with writer.settled() as state:
-                    require_current(state, caller)
-                    turn_ended = writer.turn_ended
-                    if done := [job_id for job_id in body.ids if job_id not in state.jobs]:
-                        break
-                if clock.when() is None and body.timeout_s is not None:
-                    clock.reschedule(asyncio.get_running_loop().time() + body.timeout_s)
-                await turn_ended.wait()
-    states = await writer.query(lambda reader: reader.states(done)) if done else {}
-    if unknown := set(done) - states.keys():
-        raise no_such_job(min(unknown))
-    ends = ("succeeded", "failed", "cancelled")
-    return respond({end: [job_id for job_id in done if states[job_id] == end] for end in ends})
+    return await respond_with_list(batches())
 
 
-def _one_for_each_sweep(jobs: Iterable[Job], shown: set[int]) -> Iterator[Job]:
-    for job in jobs:
-        if job.submission.id not in shown:
-            if job.submission.is_sweep:
-                shown.add(job.submission.id)
-            yield job
-
-
-def _newest(reader: Reader, queue_id: int | None, user: str | None) -> Iterator[Job]:
-    """Finished jobs. The rest of a sweep is passed over unread."""
-    page = reader.finished_jobs(queue_id, user, _PAGE)
-    while page:
-        yield from page
-        last = page[-1]
-        below = last.submission.id if last.submission.is_sweep else last.id
-        page = reader.finished_jobs(queue_id, user, _PAGE, below)
+def _count_states(submission_ids: list[int], reader: Reader) -> dict[int, dict[str, int]]:
+    return {one: reader.count_states(one) for one in submission_ids}

@@ -4,8 +4,8 @@ from typing import Literal
 
 from stoker.engine.state import State
 from stoker.model import statistics
-from stoker.model.jobs import Job
 from stoker.model.machines import IDLE_WORTH_SAYING_S, Gpu, OutsideProcess
+from stoker.model.placements import Placement
 from stoker.model.statistics import Statistic
 from stoker.model.words import listing
 from stoker.model.workers import Worker
@@ -104,8 +104,8 @@ def _gpu_view(state: State, worker: Worker, gpu: Gpu, room: int) -> GpuView:
         jobs=sorted([*(job.id for job in worker.jobs_on(gpu.uuid)), *gpu.strays]),
         idle_jobs=[
             job.id
-            for job in worker.jobs_on(gpu.uuid)
-            if (_job_idle_s(job) or 0) >= IDLE_WORTH_SAYING_S
+            for job, placement in worker.placements_on(gpu.uuid)
+            if (_idle_s_of(placement) or 0) >= IDLE_WORTH_SAYING_S
         ],
         stray_jobs=list(gpu.strays),
         outside=[_outside_view(process) for process in others_on(gpu)],
@@ -124,14 +124,14 @@ def _figure_views(worker: Worker, figures: Described) -> list[FigureView]:
 
 def idle_s(worker: Worker, gpu: Gpu) -> float | None:
     """For how long everyone who holds it has left it idle."""
-    times = [*map(_job_idle_s, worker.jobs_on(gpu.uuid)), *(p.idle_s for p in others_on(gpu))]
+    times = [_idle_s_of(placement) for _, placement in worker.placements_on(gpu.uuid)]
+    times += [process.idle_s for process in others_on(gpu)]
     known = [time for time in times if time is not None]
     return min(known) if known and len(known) == len(times) else None
 
 
-def _job_idle_s(job: Job) -> float | None:
-    load = job.live_attempt.load
-    return load.idle_s if load else None
+def _idle_s_of(placement: Placement) -> float | None:
+    return placement.load.idle_s if placement.load else None
 
 
 def others_on(gpu: Gpu) -> list[OutsideProcess]:

@@ -1,8 +1,10 @@
 """Jobs as the API shows them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import cast
 
 from stoker.engine.changes import Event
 from stoker.engine.estimates import estimate_start
@@ -10,15 +12,21 @@ from stoker.engine.state import State
 from stoker.engine.waits import Explainer
 from stoker.logs.signs import read_progress
 from stoker.model import advice
-from stoker.model.jobs import Attempt, Job, Outcome
+from stoker.model.attempts import Attempt, Outcome
+from stoker.model.ids import NO_IDS
+from stoker.model.jobs import ACTIVE, Job
+from stoker.model.options import Option
+from stoker.model.placements import Placement
 from stoker.model.reasons import Code, Reason
-from stoker.model.specs import Request, Spec, Workspace
+from stoker.model.specs import REQUEST_OPTIONS, SPEC_OPTIONS, Request, Spec, Workspace
 from stoker.model.usage import Load, Progress, Usage
+from stoker.protocol.options import OptionsView
 from stoker.protocol.views import (
     AttemptView,
     EventView,
     JobView,
     LoadView,
+    PlacementView,
     ProgressView,
     ReasonView,
     RequestView,
@@ -26,6 +34,7 @@ from stoker.protocol.views import (
     WorkspaceView,
 )
 
+_REQUESTS_REMEMBERED, _JOBS_PER_EXPLAINER = 8, 500
 _WAITS_FOR_ROOM = (
     Code.GPUS_BUSY,
     Code.VRAM,
@@ -33,6 +42,7 @@ _WAITS_FOR_ROOM = (
     Code.MEMORY,
     Code.RESERVED,
     Code.POOL_LIMIT,
+    Code.QUOTA,
 )
 
 
@@ -40,33 +50,69 @@ def timestamp(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
-def job_views(state: State, jobs: Iterable[Job], logs: Path) -> list[JobView]:
-    explainer = Explainer(state)
-    return [_job_view(state, job, explainer.reason(job), _progress(job, logs)) for job in jobs]
+class JobViews:
+    """Describes many jobs, and works out only once what they share."""
+
+    def __init__(self, state: State, logs: Path, brief: bool = False) -> None:
+        """A `brief` view has no `after` or `after_any`, which may each be 100,000 long."""
+        self._state, self._logs, self._brief = state, logs, brief
+        self._explainer, self._described = Explainer(state), 0
+        # By the identity of a spec, which is kept so that no other can take its place.
+        self._requests: dict[tuple[int, Request], tuple[Spec, RequestView]] = {}
+
+    def of(self, job: Job) -> JobView:
+        """Members of a submission get the same `request` object, so do not change it."""
+        self._described += 1
+        if self._described % _JOBS_PER_EXPLAINER == 0:  # Its answers pile up, and grow stale.
+            self._explainer = Explainer(self._state)
+        view = _job_view(self._state, job, self._explainer.reason(job), self._request_of(job))
+        if job.state in ACTIVE:
+            folder = self._logs / str(job.id) / str(job.attempts)
+            view["progress"] = _progress_view(read_progress(folder))
+        return view
+
+    def with_estimate(self, job: Job) -> JobView:
+        """Adds when the job may start, if it waits for room."""
+        view = self.of(job)
+        if (reason := view["reason"]) and reason["code"] in _WAITS_FOR_ROOM:
+            estimate = estimate_start(self._state, job)
+            reason["message"] += f"\n{estimate.sentence}"
+            if estimate.wait_s is not None:
+                view["estimated_start_at"] = timestamp(self._state.now + estimate.wait_s)
+        return view
+
+    def _request_of(self, job: Job) -> RequestView:
+        spec = shown = job.spec
+        if known := self._requests.get(key := (id(spec), job.request)):
+            return known[1]
+        if len(self._requests) == _REQUESTS_REMEMBERED:
+            self._requests.clear()
+        if self._brief and (spec.after or spec.after_any):
+            shown = replace(spec, after=NO_IDS, after_any=NO_IDS)
+        self._requests[key] = spec, (view := request_view(shown, job.request))
+        return view
 
 
 def request_view(spec: Spec, request: Request) -> RequestView:
-    return RequestView(
-        gpus=request.gpus,
-        gpu_model=request.gpu_model,
-        min_vram_bytes=request.min_vram_bytes,
-        vram_bytes=request.vram_bytes,
-        vram_auto=spec.vram_auto,
-        idle_limit_s=spec.idle_limit_s,
-        cpus=request.cpus,
-        memory_bytes=request.memory_bytes,
-        time_limit_s=spec.time_limit_s,
-        grace_s=spec.grace_s,
-        retries=spec.retries,
-        after=list(spec.after),
-        after_any=list(spec.after_any),
-        labels=dict(request.labels),
-        image=spec.runtime.image,
-        setup=spec.setup,
-        secrets=list(spec.secrets),
-        keep=list(spec.keep),
-        on_lost=spec.on_lost,
-    )
+    options = cast(OptionsView, _shown(request, REQUEST_OPTIONS) | _shown(spec, SPEC_OPTIONS))
+    return {
+        "gpus": request.gpus,
+        **options,
+        "after": list(spec.after),
+        "after_any": list(spec.after_any),
+        "labels": dict(request.labels),
+        "image": spec.runtime.image,
+    }
+
+
+def _shown(source: Spec | Request, options: Iterable[Option]) -> dict[str, object]:
+    return {
+        option.name: list(value)
+        if isinstance(value := getattr(source, option.name), tuple)
+        else value
+        for option in options
+        if option.shown
+    }
 
 
 def workspace_view(workspace: Workspace) -> WorkspaceView:
@@ -78,24 +124,13 @@ def workspace_view(workspace: Workspace) -> WorkspaceView:
     )
 
 
-def with_estimate(state: State, view: JobView) -> JobView:
-    """Only a job that waits for room has one."""
-    reason = view["reason"]
-    if reason and reason["code"] in _WAITS_FOR_ROOM:
-        estimate = estimate_start(state, state.job(view["id"]))
-        reason["message"] += f"\n{estimate.sentence}"
-        if estimate.wait_s is not None:
-            view["estimated_start_at"] = timestamp(state.now + estimate.wait_s)
-    return view
-
-
 def attempt_view(attempt: Attempt) -> AttemptView:
     outcome = attempt.outcome or Outcome()
     return AttemptView(
         number=attempt.number,
-        worker=attempt.worker,
-        gpus=list(attempt.gpu_indices),
-        vram_booked_bytes=attempt.vram_bytes,
+        worker=attempt.first.worker,
+        gpus=list(attempt.first.gpu_indices),
+        vram_booked_bytes=attempt.first.vram_bytes,
         started_at=_optional_timestamp(attempt.started_at),
         ended_at=_optional_timestamp(attempt.ended_at),
         exit_code=outcome.exit_code,
@@ -108,7 +143,7 @@ def event_view(event: Event) -> EventView:
     return EventView(at=timestamp(event.at), text=event.text)
 
 
-def _job_view(state: State, job: Job, reason: Reason | None, progress: Progress | None) -> JobView:
+def _job_view(state: State, job: Job, reason: Reason | None, request: RequestView) -> JobView:
     submission, attempt = job.submission, job.attempt
     outcome = (attempt and attempt.outcome) or Outcome()
     return JobView(
@@ -124,32 +159,34 @@ def _job_view(state: State, job: Job, reason: Reason | None, progress: Progress 
         array_index=job.array_index,
         array_size=None if job.array_index is None else submission.size,
         parameters=job.parameters,
-        request=request_view(job.spec, job.request),
+        request=request,
         state=job.state.value,
         reason=_reason_view(reason),
         exit_code=outcome.exit_code,
         signal=outcome.signal,
+        left_running=list(outcome.left_running or ()),
         attempts=job.attempts,
-        worker=attempt.worker if attempt else None,
-        gpus=list(attempt.gpu_indices) if attempt else [],
-        pid=attempt.pid if attempt else None,
-        enforcement=attempt.enforcement if attempt else None,
+        worker=attempt.first.worker if attempt else None,
+        gpus=list(attempt.first.gpu_indices) if attempt else [],
+        placements=list(map(_placement_view, attempt.placements)) if attempt else [],
+        pid=attempt.first.pid if attempt else None,
+        enforcement=attempt.first.enforcement if attempt else None,
         submitted_at=timestamp(submission.submitted_at),
         started_at=_optional_timestamp(attempt.started_at if attempt else None),
         ended_at=_optional_timestamp(job.ended_at),
         cost=_cost(job, state.now),
         usage=_usage_view(attempt.usage if attempt else Usage()),
-        vram_booked_bytes=attempt.vram_bytes if attempt else None,
-        load=_load_view((attempt and attempt.load) or Load()),
-        progress=ProgressView(
-            iteration=progress.iteration, total=progress.total, metrics=dict(progress.metrics or ())
-        )
-        if progress
-        else None,
+        vram_booked_bytes=attempt.first.vram_bytes if attempt else None,
+        load=_load_view((attempt and attempt.first.load) or Load()),
+        progress=_progress_view(attempt.usage.progress if attempt and attempt.outcome else None),
         report=advice.report(attempt) if attempt else None,
         advice=advice.advise(job.spec, attempt, state.now) if attempt else [],
         estimated_start_at=None,
     )
+
+
+def _placement_view(placement: Placement) -> PlacementView:
+    return {"rank": placement.rank, "worker": placement.worker, "gpus": list(placement.gpu_indices)}
 
 
 def _cost(job: Job, now: float) -> float | None:
@@ -157,12 +194,11 @@ def _cost(job: Job, now: float) -> float | None:
     return None if live is None and job.cost is None else round((live or 0) + (job.cost or 0), 6)
 
 
-def _progress(job: Job, logs: Path) -> Progress | None:
-    """A running job's is read from its log on demand, so that it costs nothing otherwise."""
-    attempt = job.attempt
-    if attempt is None or attempt.outcome:
-        return attempt.usage.progress if attempt else None
-    return read_progress(logs / str(job.id) / str(attempt.number))
+def _progress_view(progress: Progress | None) -> ProgressView | None:
+    if progress is None:
+        return None
+    metrics = dict(progress.metrics or ())
+    return ProgressView(iteration=progress.iteration, total=progress.total, metrics=metrics)
 
 
 def _load_view(load: Load) -> LoadView:

@@ -8,30 +8,32 @@ from stoker.model.machines import Gpu
 from stoker.model.units import format_duration
 from stoker.model.words import count
 from stoker.model.workers import Worker
-from stoker.protocol.views import HolderView, MachineView, OverviewView, ProblemView, TileView
+from stoker.protocol.views import HolderView, MachineView, ProblemView, TileView
 from stoker.server.views.gpus import gpu_state, idle_s, others_on, worker_problem, worker_state
 from stoker.server.views.pools import pool_problem
 
 _IDLE_S = 60  # A shorter pause is a checkpoint or an evaluation, and no news.
 
 
-def overview(state: State) -> OverviewView:
+def summary(state: State) -> dict[str, object]:
+    """All of an `OverviewView` but its workers."""
     tally = sum(state.tallies.values(), Tally())
-    machines = [_machine(worker) for _, worker in sorted(state.workers.items())]
-    return OverviewView(
-        running=tally.active,
-        queued=tally.queued,
-        held=tally.held,
-        mean_wait_s=tally.mean_wait_s(state.now),
-        problems=list(_problems(state)),
-        workers=sorted(machines, key=_is_sound),
-    )
+    return {
+        "running": tally.active,
+        "queued": tally.queued,
+        "held": tally.held,
+        "mean_wait_s": tally.mean_wait_s(state.now),
+        "problems": list(_problems(state)),
+    }
 
 
-def _is_sound(machine: MachineView) -> bool:
-    return machine["state"] != "unreachable" and all(
-        g["state"] != "faulty" for g in machine["gpus"]
-    )
+def machine_views(state: State) -> Iterator[MachineView]:
+    """By name, with those in trouble first."""
+    return map(_machine, sorted(state.workers.values(), key=lambda w: (_is_sound(w), w.name)))
+
+
+def _is_sound(worker: Worker) -> bool:
+    return worker.connected and not any(gpu.problem for gpu in worker.machine.gpus)
 
 
 def _problems(state: State) -> Iterator[ProblemView]:
@@ -47,7 +49,7 @@ def _problems(state: State) -> Iterator[ProblemView]:
             yield ProblemView(kind="pool", name=fleet.pool.name, message=problem)
     for queue in state.open_queues():
         if (queued := state.tallies[queue.id].queued) and (
-            queue.paused or not state.possible_workers(queue.id)
+            queue.paused or not any(state.possible_workers(queue.id))
         ):
             cause = "it is paused" if queue.paused else "no worker listens to it"
             yield ProblemView(
@@ -87,8 +89,8 @@ def _tile(worker: Worker, gpu: Gpu) -> TileView:
 def _holders(worker: Worker, gpu: Gpu) -> Iterator[HolderView]:
     strays = [worker.jobs[job_id] for job_id in gpu.strays if job_id in worker.jobs]
     for job in [*worker.jobs_on(gpu.uuid), *strays]:
-        used = job.live_attempt.vram_used_on(gpu.uuid)
-        yield HolderView(job=job.id, name=job.spec.name, user=job.user, vram_bytes=used)
+        used = job.live_attempt.on(worker.name).vram_used_on(gpu.uuid)
+        yield HolderView(job=job.id, name=job.name, user=job.user, vram_bytes=used)
     for other in others_on(gpu):
         name = other.command or (f"pid {other.pid}" if other.pid else "an unlisted process")
         yield HolderView(job=None, name=name, user=other.user, vram_bytes=other.vram_bytes)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from stoker.model.jobs import JobState
-from stoker.model.sweeps import fill_command
+from stoker.model.specs import OPTIONS
 from stoker.model.units import format_duration, format_size
 from stoker.model.words import about_job, count, numbered, printable
 
@@ -19,10 +19,12 @@ if TYPE_CHECKING:
         JobView,
         ProgressView,
         RequestView,
-        SubmittedView,
         UsageView,
         WorkspaceView,
     )
+
+_SIGKILL = 9
+_STOPS_WITH_GRACE = ("cancelled", "time_limit", "idle_gpu")
 
 
 def seconds_since_epoch(timestamp: str) -> float:
@@ -55,6 +57,21 @@ def describe_place(run: JobView | AttemptView) -> str:
 
 def describe_state(job: JobView) -> str:
     """What `why` prints."""
+    if left := job.get("left_running"):  # An older server does not say.
+        return (
+            f"{_describe_state(job)}\nIts command exited first, so these were ended unfinished: "
+            f"{', '.join(left)}.\nIf they were its work, leave out the `&`, or end with `wait`."
+        )
+    if job["signal"] == _SIGKILL and job["reason"] and job["reason"]["code"] in _STOPS_WITH_GRACE:
+        grace = format_duration(job["request"]["grace_s"])
+        return (
+            f"{_describe_state(job)}\nIt was killed at the end of its grace of {grace}. "
+            "If it was saving, raise --grace."
+        )
+    return _describe_state(job)
+
+
+def _describe_state(job: JobView) -> str:
     if job["reason"]:
         return about_job(job["id"], job["reason"]["message"])
     took = running_time(job)
@@ -113,10 +130,25 @@ def describe_code(workspace: WorkspaceView, request: RequestView) -> list[tuple[
     return [
         ("Code", sources.get(workspace["kind"])),
         ("Image", request["image"]),
-        ("Set-up", request["setup"]),
-        ("Secrets", ", ".join(request["secrets"])),
-        ("Keeps", ", ".join(request["keep"])),
+        *_labelled_options(request),
     ]
+
+
+def _labelled_options(request: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """A row for each option that has a label and is set. An older server may not send them all."""
+    for option in OPTIONS:
+        value = request.get(option.name, option.default)
+        if option.label and value not in (option.default, []):
+            yield option.label, _describe_value(option.name, value)
+
+
+def _describe_value(name: str, value: Any) -> str:
+    """A field's name ends with its unit."""
+    if name.endswith("_s"):
+        return format_duration(value)
+    if name.endswith("_bytes"):
+        return format_size(value)
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def describe_usage(usage: UsageView) -> str | None:
@@ -148,28 +180,6 @@ def describe_figure(value: float, unit: str) -> str:
     if unit in ("workers", "jobs", "cores", "machines"):
         return number
     return f"{number}{unit}" if unit in ("%", "°C", "") else f"{number} {unit}"
-
-
-def describe_dry_run(
-    submitted: SubmittedView, command: list[str], sweep: dict[str, Any] | None
-) -> str:
-    code = describe_code(submitted["workspace"], submitted["request"])
-    return (
-        (
-            f"Would add {count(submitted['jobs'], 'job')} named {submitted['name']} "
-            f"to the queue {submitted['queue']}.\n"
-            f"  Command: {describe_command(command)}\n"
-            f"  Asks for: {describe_request(submitted['request'])}"
-        )
-        + "".join(f"\n  {label}: {printable(text)}" for label, text in code if text)
-        + "".join(f"\n{describe_command(one)}" for one in _commands_of(command, sweep))
-    )
-
-
-def _commands_of(command: list[str], sweep: dict[str, Any] | None) -> Iterator[list[str]]:
-    for row in sweep["rows"] if sweep else ():
-        names = sweep["names"] if sweep else ()
-        yield list(fill_command(command, dict(zip(names, row, strict=True)))) if names else row
 
 
 def describe_states(states: dict[str, int]) -> str:

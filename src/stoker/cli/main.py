@@ -7,12 +7,14 @@ import sys
 
 from stoker.cli.streams import complain
 from stoker.errors import StokerError
+from stoker.interpreter import put_python_path_last
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
 
 def main() -> int:
+    put_python_path_last()
     try:
         code = _dispatch(sys.argv[1:])
         if sys.stdout:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 import os
 import sys
+from itertools import chain, islice
 
 from stoker.model.words import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from stoker.protocol.views import JobView
 
 DIM, RED, GREEN, YELLOW, CYAN, BOLD = "2", "31", "32", "33", "36", "1"
@@ -32,11 +35,24 @@ def say(text: str) -> None:
 
 
 def say_json(value: object) -> None:
-    """Indenting is several times slower, so a long list gets one line for each item instead."""
-    if isinstance(value, list) and len(value) > _LONGEST_INDENTED_LIST:
-        say("[\n" + ",\n".join(map(json.dumps, value)) + "\n]")
+    if isinstance(value, list):
+        say_json_list(value)
     else:
         say(json.dumps(value, indent=2))
+
+
+def say_json_list(items: Iterable[object]) -> None:
+    """Indenting is several times slower, so a long list gets one line for each item instead."""
+    rest = iter(items)
+    first = list(islice(rest, _LONGEST_INDENTED_LIST + 1))
+    if len(first) <= _LONGEST_INDENTED_LIST:
+        say(json.dumps(first, indent=2))
+        return
+    line = f"[\n{json.dumps(first[0])}"
+    for item in chain(first[1:], rest):
+        say(f"{line},")
+        line = json.dumps(item)
+    say(f"{line}\n]")
 
 
 def note(text: str) -> None:

@@ -19,12 +19,17 @@ def submit(options: Fields, command: list[str]) -> int:
     connection = connect(note)
     body = body_for(options, command, connection)
     submitted = send(connection, body)
-    if as_json:
-        say_json(submitted)
-    elif options.get("dry_run"):
-        from stoker.cli.describe import describe_dry_run
+    snapshot = None
+    if options.get("dry_run") and submitted["workspace"]["kind"] == "snapshot":
+        from stoker.client.snapshots import preview
 
-        say(describe_dry_run(submitted, body["command"], body.get("sweep")))
+        snapshot = preview(connection, body["workspace"]["path"], body["command"])
+    if as_json:
+        say_json({**submitted, "snapshot": snapshot} if snapshot else submitted)
+    elif options.get("dry_run"):
+        from stoker.cli.dry_run import describe_dry_run
+
+        say(describe_dry_run(submitted, body, snapshot))
     else:
         say("\n".join(map(str, submitted["ids"])))
     return 0

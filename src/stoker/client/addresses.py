@@ -9,6 +9,8 @@ from stoker.errors import Refused, TimedOut
 
 DEFAULT_PORT = 7433
 _CONNECT_S = 5
+# Each system has only some. The second is what macOS calls the first.
+_KEEP_ALIVE_OPTIONS = ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL", "TCP_KEEPCNT")
 _URL = r"(https?)://(\[[0-9a-fA-F:.]+\]|[A-Za-z0-9_][A-Za-z0-9_.-]*)(?::([0-9]{1,5}))?(/[!-~]*)?"
 
 TYPE_CHECKING = False
@@ -63,8 +65,9 @@ class Address:
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # A followed log may be silent for days, so only the kernel can tell that the link is dead.
         link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT):
-            link.setsockopt(socket.IPPROTO_TCP, option, 5)
+        for name in _KEEP_ALIVE_OPTIONS:
+            if hasattr(socket, name):
+                link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), 5)
         if self.is_tls:
             link = self.tls_context().wrap_socket(link, server_hostname=self.host)
         link.settimeout(None)

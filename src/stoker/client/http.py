@@ -13,13 +13,14 @@ from stoker.errors import (
     StokerError,
     TimedOut,
     TooLarge,
+    TooMany,
     Unauthorised,
     Unreachable,
 )
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterator, Mapping
     from typing import Any
 
 _BLOCK = 1 << 18
@@ -29,6 +30,10 @@ _UNRESERVED = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ01
 def quote(text: object) -> str:
     data = str(text).encode(errors="replace")
     return "".join(chr(byte) if byte in _UNRESERVED else f"%{byte:02X}" for byte in data)
+
+
+def _give_up() -> None:
+    raise TimedOut("The time-out ran out, and the server does not answer.")
 
 
 class Exchange:
@@ -41,31 +46,47 @@ class Exchange:
         self._headers = f"Host: {host}\r\nConnection: close\r\n"
         self._headers += f"Authorization: Bearer {token}\r\n" if token else ""
         self._buffer = bytearray()
-        self.length: int | None = None  # None for a chunked reply
-        self.source: str | None = None  # for a job's files: where they come from
+        self._length: int | None = None  # None for a chunked reply
+        self._on_silence: Callable[[], None] = _give_up
+        self._only_reads = self._has_heard = False
 
-    def give_up_after(self, seconds: float) -> None:
+    @property
+    def next_step(self) -> str:
+        """What the user should do if the request gets no answer."""
+        if self._only_reads:
+            return "Try again once it is back."
+        return "Once it is back, check with `stoker ps` whether this took effect."
+
+    def watch(self, seconds: float, on_silence: Callable[[], None] = _give_up) -> None:
+        """Calls `on_silence` whenever no byte has moved for so long. It may raise, to give up."""
         self._socket.settimeout(seconds)
+        self._on_silence = on_silence
 
     def close(self) -> None:
         self._socket.close()
 
     def send(self, method: str, target: str, body: object = None) -> None:
         """Raises the server's refusal, if that is its answer."""
+        self._only_reads = method == "GET"
         content = b"" if body is None else json.dumps(body).encode()
-        framing = f"Content-Type: application/json\r\nContent-Length: {len(content)}"
-        self._transmit([self._head(method, target, framing) + content])
-
-    def upload(self, target: str, blocks: Iterable[bytes]) -> None:
-        def framed() -> Iterator[bytes]:
-            yield self._head("PUT", target, "Transfer-Encoding: chunked")
-            yield from (b"%x\r\n%b\r\n" % (len(block), block) for block in blocks if block)
-            yield b"0\r\n\r\n"
-
-        self._transmit(framed())
+        self._write(
+            f"{method} {self._prefix}{target} HTTP/1.1\r\n{self._headers}"
+            f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n".encode()
+            + content
+        )
+        try:
+            status, headers = int(self._read_line().split()[1]), {}
+            while header := self._read_line():
+                name, _, value = header.decode("latin-1").partition(":")
+                headers[name.lower()] = value.strip()
+            self._length = int(headers["content-length"]) if "content-length" in headers else None
+            if status >= 300:
+                raise failure_of(status, self.content(), headers)
+        except (ValueError, IndexError):
+            raise _not_ours() from None
 
     def content(self) -> bytes:
-        return b"".join(self.chunks())
+        return b"".join(self._chunks())
 
     def json(self) -> Any:
         try:
@@ -74,39 +95,39 @@ class Exchange:
             raise _not_ours() from None
 
     def json_lines(self) -> Iterator[Any]:
-        rest = b""
-        for chunk in self.chunks():
-            *lines, rest = (rest + chunk).split(b"\n")
-            yield from map(json.loads, lines)
+        return map(json.loads, filter(None, self._lines()))
 
-    def _head(self, method: str, target: str, framing: str) -> bytes:
-        return (
-            f"{method} {self._prefix}{target} HTTP/1.1\r\n{self._headers}{framing}\r\n\r\n".encode()
-        )
-
-    def _transmit(self, parts: Iterable[bytes]) -> None:
-        for part in parts:
-            try:
-                self._socket.sendall(part)
-            except OSError:
-                break  # It may have refused the request without reading all of it.
+    def json_items(self) -> Iterator[Any]:
+        """The items of a list that has each on a line. An older server sends it all on one."""
+        lines = self._lines()
         try:
-            status = int(self._read_line().split()[1])
-            while header := self._read_line():
-                name, _, value = header.partition(b":")
-                if name.lower() == b"content-length":
-                    self.length = int(value)
-                elif name.lower() == b"stoker-source":
-                    self.source = value.strip().decode()
-            if status >= 300:
-                raise _failure(status, self.content())
-        except (ValueError, IndexError):
+            if (first := next(lines)) != b"[":
+                yield from json.loads(b"".join([first, *lines]))
+            while first == b"[" and (line := next(lines, b"")) != b"]":
+                yield json.loads(line.removesuffix(b","))
+        except ValueError:
             raise _not_ours() from None
 
-    def chunks(self) -> Iterator[bytes]:
-        if self.length is not None:
-            for start in range(0, self.length, _BLOCK):
-                yield self._read(min(_BLOCK, self.length - start))
+    def _lines(self) -> Iterator[bytes]:
+        rest = b""
+        for chunk in self._chunks():
+            *lines, rest = (rest + chunk).split(b"\n")
+            yield from lines
+        yield rest
+
+    def _write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[self._socket.send(rest[:_BLOCK]) :]
+            except OSError as error:
+                if not _is_silence(error):
+                    return  # It may have refused the request without reading all of it.
+                self._on_silence()
+
+    def _chunks(self) -> Iterator[bytes]:
+        if self._length is not None:
+            yield self._read(self._length)
             return
         while size := int(self._read_line(), 16):
             yield self._read(size + 2)[:-2]
@@ -127,27 +148,32 @@ class Exchange:
         try:
             data = self._socket.recv(_BLOCK)
         except OSError as error:
-            if isinstance(error, TimeoutError) and error.errno is None:  # ours, not the kernel's
-                raise TimedOut("The time-out ran out, and the server does not answer.") from None
-            raise self._broken() from error
+            if not _is_silence(error):
+                raise self._broken() from error
+            self._on_silence()
+            return
         if not data:
             raise self._broken()
         self._buffer += data
+        self._has_heard = True
 
     def _broken(self) -> Unreachable:
         # A server that speaks TLS hangs up on plain HTTP without a word.
         is_plain = self._socket.family != _socket.AF_UNIX and not hasattr(self._socket, "cipher")
-        return Unreachable(
-            "The server went away before it answered. Check with `stoker ps` whether this took "
-            f"effect{', or whether its address should start with https://' * is_plain}."
-        )
+        hint = " Should its address start with https://?" * (is_plain and not self._has_heard)
+        return Unreachable(f"The server went away before it answered. {self.next_step}{hint}")
+
+
+def _is_silence(error: OSError) -> bool:
+    """Whether it is our own time-out, and not the kernel's for a dead link."""
+    return isinstance(error, TimeoutError) and error.errno is None
 
 
 def _not_ours() -> StokerError:
     return StokerError("What answered is not a Stoker server. Check the address and its port.")
 
 
-def _failure(status: int, content: bytes) -> StokerError:
+def failure_of(status: int, content: bytes, headers: Mapping[str, str]) -> StokerError:
     try:
         message = str(json.loads(content)["detail"])
     except (ValueError, KeyError, TypeError):
@@ -155,4 +181,8 @@ def _failure(status: int, content: bytes) -> StokerError:
     kinds = {401: Unauthorised, 403: Forbidden, 404: NotFound, 409: NeedsSnapshot, 413: TooLarge}
     if status in (502, 503, 504):
         return Unreachable(message)
+    if status == 429 and "www-authenticate" in headers:
+        return Unauthorised(message)
+    if status == 429 and (wait_s := headers.get("retry-after", "")).isdecimal():
+        return TooMany(message, int(wait_s))
     return kinds.get(status, Refused if 400 <= status < 500 else StokerError)(message)

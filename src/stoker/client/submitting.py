@@ -23,18 +23,27 @@ def send(connection: Connection, body: Fields) -> SubmittedView:
     except NeedsSnapshot:
         from stoker.client.code_upload import snapshot_of
 
-        body["workspace"] = snapshot_of(body["workspace"], connection)
+        body["workspace"] = snapshot_of(body["workspace"], body["command"], connection)
         submitted = connection.request("POST", "/jobs", body, repeatable=True)
     for text in submitted["notes"]:
         connection.note(text)
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     if active and not submitted["inherits_environment"]:
-        is_replaced = submitted["request"]["setup"] or submitted["request"]["image"]
-        advice = "" if is_replaced else " Build one there with --setup, or use --image."
         connection.note(
-            f"Warning: your active environment, {active}, does not go with this job.{advice}"
+            f"Warning: your active environment, {active}, does not go with this job."
+            + _advice_on_environment(submitted)
         )
     return submitted
+
+
+def _advice_on_environment(submitted: SubmittedView) -> str:
+    if submitted["request"]["setup"] or submitted["request"]["image"]:
+        return ""
+    if submitted["workspace"]["kind"] == "path":
+        return (
+            " If the workers see it at that path, add --copy-env. If not, use --setup or --image."
+        )
+    return " Build one there with --setup, or use --image."
 
 
 def body_for(options: Fields, command: list[str], connection: Connection) -> Fields:
@@ -42,11 +51,13 @@ def body_for(options: Fields, command: list[str], connection: Connection) -> Fie
     if SWEEP_OPTIONS & options.keys():
         from stoker.client.sweeps import expand
 
-        options, command = expand(options, command)
+        options, command = expand(options, command, connection.note)
     chosen = dict(options.get("env", {}))
     inherited = {name: value for name, value in os.environ.items() if name and name not in chosen}
     inherited.pop("STOKER_TOKEN", None)  # The server stores only digests of those.
-    if not (connection.is_on_this_host or options.get("copy_env")):
+    if not (
+        connection.is_on_this_host or options.get("copy_env") or _is_copied(options, connection)
+    ):
         inherited = {}
     if chosen.get(_VISIBLE_DEVICES, "") is None:
         del chosen[_VISIBLE_DEVICES]  # It only lifts the submitter's own restriction.
@@ -71,6 +82,15 @@ def body_for(options: Fields, command: list[str], connection: Connection) -> Fie
     }
 
 
+def _is_copied(options: Fields, connection: Connection) -> bool:
+    """Whether the server has made --copy-env the default for a job in this folder."""
+    if "git" in options or options.get("workspace") == "snapshot":
+        return False
+    here = f"{_current_folder()}/"
+    paths = connection.get("/me").get("copy_env_paths", ())  # An older server does not say.
+    return any(here.startswith(f"{path.rstrip('/')}/") for path in paths)
+
+
 def _visible_devices(environment: dict[str, str]) -> list[str] | None:
     """Inside a job the variable is Stoker's own doing, and no limit on the jobs that it submits."""
     if _VISIBLE_DEVICES not in environment or "STOKER_JOB_ID" in environment:
@@ -87,5 +107,10 @@ def _current_folder() -> str:
 
 def _current_umask() -> int:
     """Asking with `os.umask` would change it for a moment, for other threads too."""
-    with open("/proc/self/status", "rb") as status:
-        return next(int(line.split()[1], 8) for line in status if line.startswith(b"Umask:"))
+    try:
+        with open("/proc/self/status", "rb") as status:
+            return next(int(line.split()[1], 8) for line in status if line.startswith(b"Umask:"))
+    except (OSError, StopIteration):
+        umask = os.umask(0o077)  # Outside Linux there is no other way. For that moment, it is safe.
+        os.umask(umask)
+        return umask

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from stoker.client.addresses import Address
-from stoker.client.connection import PAUSE_S, Connection
+from stoker.client.connection import PAUSE_S, Connection, check_alive
 from stoker.client.http import Exchange
 from stoker.errors import Refused, TimedOut, Unreachable
 
@@ -50,7 +50,7 @@ class TeamConnection(Connection):
                 return exchange
 
     def _try_each(self) -> Exchange:
-        """A frozen server still takes connections, so among several one must also answer."""
+        """Among several addresses, the first whose server answers."""
         causes: dict[str, str] = {}
         slow = self.addresses
         for patience_s in _PATIENCE_S:
@@ -58,12 +58,13 @@ class TeamConnection(Connection):
             for address in candidates:
                 try:
                     if len(self.addresses) > 1:
-                        _check_alive(address, patience_s)
+                        check_alive(address, patience_s)
                     link = address.connect()
                 except (OSError, TimedOut, Unreachable) as error:
                     causes[address.url] = address.explain(error)
                     slow += [address] if isinstance(error, TimedOut) else []
                 else:
+                    self.address = address
                     self.web_address = None if address.socket_path else address.url
                     return Exchange(link, address.authority, address.prefix, self.token)
         raise Unreachable(" ".join(causes.values()))
@@ -74,12 +75,3 @@ def clean_token(token: str | None) -> str | None:
     if not (token.isascii() and token.isprintable()):
         raise Refused("That is not a token. Copy the one line that `stoker token create` printed.")
     return token or None
-
-
-def _check_alive(address: Address, patience_s: float) -> None:
-    exchange = Exchange(address.connect(), address.authority, address.prefix)
-    try:
-        exchange.give_up_after(patience_s)
-        exchange.send("GET", "/healthz")
-    finally:
-        exchange.close()

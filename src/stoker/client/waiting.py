@@ -5,11 +5,13 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Collection, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from stoker.client.connection import Connection
 from stoker.client.progress import job_bar
 from stoker.errors import StillWaiting
+from stoker.model.ids import Ids
 from stoker.model.units import format_duration
 from stoker.model.words import numbered
 
@@ -24,14 +26,14 @@ def endings(
     connection: Connection, ids: Collection[int], timeout_s: float | None
 ) -> Iterator[EndedView]:
     """The jobs as they end. It stops at the time-out."""
-    pending, connection = set(ids), copy.copy(connection)
+    pending, connection = Ids.of(ids), copy.copy(connection)
     deadline = connection.deadline = None if timeout_s is None else time.monotonic() + timeout_s
     while pending:
         left = _LONGEST_POLL_S if deadline is None else max(0.0, deadline - time.monotonic())
-        body = {"ids": sorted(pending), "timeout_s": min(left, _LONGEST_POLL_S)}
+        body = {"ids": pending.to_json(), "timeout_s": min(left, _LONGEST_POLL_S)}
         if (ended := connection.poll("/jobs/ended", body)) is None:
             continue
-        pending.difference_update(*ended.values())
+        pending -= Ids(chain(*ended.values()))
         yield ended
         if deadline is not None and time.monotonic() >= deadline:
             return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import getpass
 import json
 import os
+import re
 import sys
 import time
 from argparse import Namespace
@@ -20,6 +21,7 @@ from stoker.client.connection import Connection
 from stoker.client.discovery import connect, find_team
 from stoker.client.http import quote
 from stoker.client.team import TeamConnection
+from stoker.client.typos import find_invisible
 from stoker.errors import Refused, Unreachable
 from stoker.home import Home
 from stoker.logs.masking import SHORTEST_MASKED
@@ -113,6 +115,8 @@ def set_secret(args: Namespace) -> int:
         )
     route = f"/secrets/{quote(args.name)}?shared={args.shared}"
     secret = connect(note).request("PUT", route, {"value": value}, repeatable=True)
+    if found := _find_stray_character(value):
+        note(f"Warning: the value has {found}, which was kept.")
     if len(value) < SHORTEST_MASKED:
         note(f"A value of under {SHORTEST_MASKED} characters is not masked in logs.")
     return _done(args, secret, f"Stored {args.name}. A job gets it with: --secret {args.name}")
@@ -160,7 +164,7 @@ def _team() -> Connection:
 
 
 def _read_hidden(prompt: str) -> str:
-    """Without the line ending or byte-order mark that an editor or `echo` adds."""
+    """Without the empty lines or byte-order mark that an editor or `echo` adds."""
     if os.isatty(0):
         try:
             return getpass.getpass(prompt)
@@ -175,8 +179,19 @@ def _read_hidden(prompt: str) -> str:
         if is_utf16
         else data.decode("utf-8-sig", "surrogateescape")
     )
-    line = text.rstrip("\r\n")
-    return text if "\n" in line else line  # A key in PEM form needs its last line ending.
+    if text.lstrip().startswith("-----BEGIN "):  # OpenSSH takes a key in no other form.
+        return "".join(f"{line.strip()}\n" for line in text.strip().splitlines())
+    lines = [line for line in re.split("[\r\n]", text) if line.strip()]
+    return lines[0] if len(lines) == 1 else text if lines else ""
+
+
+def _find_stray_character(secret: str) -> str | None:
+    """It may be part of a password, so it is not removed."""
+    if "\r" in secret:
+        return "a carriage return, as in a Windows line ending"
+    if "\n" not in secret and secret != secret.strip():
+        return "a space at one end"
+    return "an invisible character" if find_invisible(secret) else None
 
 
 def _show(

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from stoker.cli.commands.naming import job_id, job_ids
 from stoker.cli.streams import note, say_json
+from stoker.client.connection import ONLY_ONCE
 from stoker.client.discovery import connect
+from stoker.model.ranges import to_json
 from stoker.model.words import numbered
 
 if TYPE_CHECKING:
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
 # What was done, and why a job may not have needed it.
 _WORDS = {
     "cancel": ("Cancelled", "Already finished"),
+    "requeue": ("Stopping, to queue again:", "Not running, or already stopping"),
     "hold": ("Held", "Already held"),
     "release": ("Released", "Not held"),
     "retry": ("Queued again:", "Not failed"),
@@ -24,17 +28,21 @@ _WORDS = {
 
 def change(args: Namespace) -> int:
     connection = connect(note)
-    ids = job_ids(connection, args.ids, args.whole)
-    body = {"ids": ids, "only_failed": True} if getattr(args, "failed", False) else {"ids": ids}
+    spans = job_ids(connection, args.ids, args.whole)
+    options = {
+        "only_failed": vars(args).get("failed") or None,
+        "within_s": vars(args).get("within"),
+    }
+    body = {"ids": to_json(spans)} | {k: v for k, v in options.items() if v is not None}
     changed: ChangedView = connection.request(
-        "POST", f"/jobs/{args.command}", body, repeatable=args.command != "retry"
+        "POST", f"/jobs/{args.command}", body, repeatable=args.command not in ONLY_ONCE
     )
     done, needless = _WORDS[args.command]
     if args.json:
         say_json(changed)
     elif changed["ids"]:
         note(f"{done} {numbered('job', changed['ids'])}.")
-    if unchanged := sorted(set(ids) - set(changed["ids"])):
+    if unchanged := sorted(set(chain(*spans)) - set(changed["ids"])):
         note(f"{needless}: {numbered('job', unchanged)}.")
     return 0
 

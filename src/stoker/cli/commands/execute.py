@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from stoker.cli.streams import note, say
-from stoker.devices.bookings import Ledger
+from stoker.devices.bookings import Bookings
 from stoker.devices.probe import Probe
 from stoker.errors import Refused
 from stoker.home import Home
@@ -13,7 +13,7 @@ from stoker.model.words import numbered
 from stoker.settings import load_settings
 from stoker.standalone.command import command_environment, run_in_shell
 from stoker.standalone.plan import DEFAULT_FILE, KEYS, Plan, check_setting, read_plan_file
-from stoker.standalone.waiting import Booking, Waiter
+from stoker.standalone.waiting import Booking, GpuWait
 from stoker.textfiles import write_atomically
 
 
@@ -65,6 +65,6 @@ def _book(plan: Plan, verbose: bool) -> Booking:
     settings = load_settings(Home.find())
     probe = Probe(settings.device_plugin, settings.device_timeout)
     try:
-        return Waiter(plan, probe, Ledger(settings.bookings_dir), note, verbose).book()
+        return GpuWait(plan, probe, Bookings(settings.bookings_dir), note, verbose).book()
     finally:
         probe.close()

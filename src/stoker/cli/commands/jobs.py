@@ -7,17 +7,19 @@ import os
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from stoker.cli import describe
 from stoker.cli.commands.naming import job_id, job_ids
 from stoker.cli.relay import Relay
-from stoker.cli.streams import about_usage, note, say, say_json
+from stoker.cli.streams import about_usage, note, say, say_json, say_json_list
 from stoker.cli.tables import Column, paint_state, print_table
 from stoker.client.connection import Connection
 from stoker.client.discovery import connect
 from stoker.client.waiting import check_none_left, wait_with_bar
 from stoker.model.pools import dollars
+from stoker.model.ranges import compact
 from stoker.model.words import about_job, count, printable
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 
 _ROWS_ON_A_TERMINAL = 200
 _FAILURES_NAMED = 10
-_PAGE = 500
+_QUEUE, _USER = 3, 4  # columns
 _TELLING_STATES = ("running", "starting", "stopping", "queued", "held", "failed", "cancelled")
 _PS_COLUMNS = (
     Column("ID", right=True),
@@ -46,20 +48,21 @@ def ps(args: Namespace) -> int:
     connection = connect(note)
     query = {"finished": args.all, "queue": args.queue, "user": args.user, "limit": limit}
     if args.json:
-        say_json(connection.get("/jobs", **query))
+        say_json_list(connection.items("/jobs", **query))
         return 0
-    lines: list[LineView] = (
-        [{"job": job, "name": "", "states": None} for job in connection.get("/jobs", **query)]
-        if args.expand
-        else connection.get("/jobs/lines", **query)
-    )
-    if not lines:
+    found = connection.items("/jobs" if args.expand else "/jobs/lines", **query, brief=True)
+    rows = [
+        _ps_row({"job": one, "name": "", "states": None} if args.expand else one) for one in found
+    ]
+    if not rows:
         note("No jobs." if args.all else "No unfinished jobs. See finished ones with: stoker ps -a")
         return 0
-    show_queue = any(line["job"]["queue"] != "default" for line in lines)
-    show_user = len({line["job"]["user"] for line in lines}) > 1 or not connection.is_on_this_host
-    print_table(_PS_COLUMNS, [_ps_row(line, show_queue, show_user) for line in lines])
-    if capped and len(lines) == limit:
+    if all(row[_QUEUE] == "default" for row in rows):
+        _blank(rows, _QUEUE)
+    if len({row[_USER] for row in rows}) == 1 and connection.is_on_this_host:
+        _blank(rows, _USER)
+    print_table(_PS_COLUMNS, rows)
+    if capped and len(rows) == limit:
         note(f"Stopped at {limit} jobs. For more, give --limit or pipe this to a pager.")
     return 0
 
@@ -107,7 +110,7 @@ def logs(args: Namespace) -> int:
 
 def wait(args: Namespace) -> int:
     connection = connect(note)
-    ids = job_ids(connection, args.ids, args.whole)
+    ids = list(chain(*job_ids(connection, args.ids, args.whole)))
     bad, left = wait_with_bar(connection, ids, args.timeout)
     if args.json:
         say_json(_views(connection, ids))
@@ -129,10 +132,8 @@ def _outputs(events: Iterable[LogEvent]) -> list[dict[str, object]]:
 
 
 def _views(connection: Connection, ids: list[int]) -> list[JobView]:
-    """A few at a time, since the server schedules nothing while it describes jobs."""
-    bodies = ({"ids": ids[at : at + _PAGE], "timeout_s": 0} for at in range(0, len(ids), _PAGE))
-    pages = (connection.request("POST", "/jobs/wait", body, repeatable=True) for body in bodies)
-    return [job for page in pages for job in page]
+    body = {"ids": compact(ids), "timeout_s": 0}
+    return list(connection.request("POST", "/jobs/wait", body, repeatable=True)) if ids else []
 
 
 def _fetch(args: Namespace) -> JobDetailView:
@@ -141,18 +142,25 @@ def _fetch(args: Namespace) -> JobDetailView:
     return job
 
 
-def _ps_row(line: LineView, show_queue: bool, show_user: bool) -> tuple[object, ...]:
+def _blank(rows: list[list[object]], column: int) -> None:
+    """The table leaves out a column that is empty."""
+    for row in rows:
+        row[column] = None
+
+
+def _ps_row(line: LineView) -> list[object]:
     job, states = line["job"], line["states"]
     wanted = f"({job['request']['gpus']})" if job["request"]["gpus"] else None
-    where = (job["queue"] if show_queue else None, job["user"] if show_user else None)
+    where = job["queue"], job["user"]
     why = job["reason"]["message"].partition("\n")[0].removesuffix(".") if job["reason"] else None
     if states:
         first, size = job["array_id"] or 0, job["array_size"] or 0
         state = next((one for one in _TELLING_STATES if one in states), job["state"])
         counts = describe.describe_states(states)
         told = f"{counts}. {why}" if why and state == "queued" else counts
-        return f"{first}-{first + size - 1}", line["name"], state, *where, wanted, None, None, told
-    return (
+        ids = f"{first}-{first + size - 1}"
+        return [ids, line["name"], state, *where, wanted, None, None, told]
+    return [
         job["id"],
         describe.display_name(job),
         job["state"],
@@ -161,7 +169,7 @@ def _ps_row(line: LineView, show_queue: bool, show_user: bool) -> tuple[object, 
         describe.running_time(job),
         None if job["ended_at"] else describe.describe_progress(job["progress"]),
         why,
-    )
+    ]
 
 
 def _facts(job: JobView) -> list[tuple[str, str | None]]:
@@ -177,7 +185,7 @@ def _facts(job: JobView) -> list[tuple[str, str | None]]:
         ("Queue", job["queue"] + priority),
         ("Asks for", describe.describe_request(job["request"])),
         ("Where", job["worker"] and describe.describe_place(job) + process),
-        ("Limits", job["enforcement"]),
+        ("Limits", _describe_limits(job)),
         ("Submitted", f"{describe.local_time(job['submitted_at'])} by {job['user']}"),
         ("Started", started and describe.local_time(started)),
         ("Ended", ended and describe.local_time(ended) + took),
@@ -185,6 +193,17 @@ def _facts(job: JobView) -> list[tuple[str, str | None]]:
         ("Used", describe.describe_usage(job["usage"])),
         ("Cost", dollars(job["cost"]) if job["cost"] else None),
     ]
+
+
+def _describe_limits(job: JobView) -> str | None:
+    """What was set up at its start, and whether polling has had a figure to go by since."""
+    limits, usage = job["enforcement"], job["usage"]
+    unseen = job["vram_booked_bytes"] and not (usage and usage["vram_peak_bytes"] is not None)
+    return (
+        f"{limits}, which has not seen its use"
+        if limits and "polling" in limits and unseen
+        else limits
+    )
 
 
 def _history(job: JobDetailView) -> list[tuple[str, str]]:

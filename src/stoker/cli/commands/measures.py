@@ -10,6 +10,7 @@ from stoker.cli.describe import describe_figure, seconds_since_epoch
 from stoker.cli.streams import note, say, say_json
 from stoker.cli.tables import Column, print_table, screen_width
 from stoker.client.discovery import connect
+from stoker.client.transfers import get_page
 from stoker.model.pools import dollars
 from stoker.model.units import format_duration, parse_duration
 
@@ -61,7 +62,7 @@ def history(args: Namespace) -> int:
 
 
 def metrics(args: Namespace) -> int:
-    text = connect(note).text("/metrics")
+    text = get_page(connect(note), "/metrics")
     if not args.json:
         say(text.rstrip("\n"))
         return 0

@@ -86,7 +86,7 @@ def _fetch(connection: Connection, limit: int | None) -> Scene:
         gpus=connection.get("/gpus"),
         workers=connection.get("/workers", fresh=False),
         queues=connection.get("/queues"),
-        jobs=connection.get("/jobs", limit=limit),
+        jobs=connection.get("/jobs", limit=limit, brief=True),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import getpass
 import os
 import socket
+import sys
 import webbrowser
 from argparse import Namespace
 from html import escape
@@ -40,7 +41,7 @@ def show_dashboard(connection: Connection, port: int, may_open: bool) -> None:
     note(f"This link signs one browser in, within {format_duration(link['expires_in_s'])}.")
     parts, has_desktop = (
         urlsplit(url),
-        os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"),
+        sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"),
     )
     if may_open and has_desktop and os.isatty(1) and "SSH_CONNECTION" not in os.environ:
         _open_privately(_signed_in_address(connection, port)[0])

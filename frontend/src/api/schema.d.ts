@@ -67,6 +67,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/jobs/requeue": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Requeue
+         * @description Running jobs are stopped as by a cancel, and queued again. Others stay as they are.
+         */
+        post: operations["requeue_api_v1_jobs_requeue_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/jobs/hold": {
         parameters: {
             query?: never;
@@ -169,26 +189,6 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/jobs/ended": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        get?: never;
-        put?: never;
-        /**
-         * Ended
-         * @description Those of the jobs that have finished, once any has or the time-out has run out.
-         */
-        post: operations["ended_api_v1_jobs_ended_post"];
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
     "/api/v1/jobs/search": {
         parameters: {
             query?: never;
@@ -283,6 +283,26 @@ export interface paths {
          * @description The jobs, once all have finished or the time-out has run out.
          */
         post: operations["wait_api_v1_jobs_wait_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/jobs/ended": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Ended
+         * @description Those of the jobs that have finished, once any has or the time-out has run out.
+         */
+        post: operations["ended_api_v1_jobs_ended_post"];
         delete?: never;
         options?: never;
         head?: never;
@@ -412,6 +432,32 @@ export interface paths {
          */
         get: operations["get_snapshot_api_v1_attempts__attempt_id__snapshot_get"];
         put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/attempts/{attempt_id}/kept": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Kept
+         * @description What an earlier attempt kept, for the worker that this one is live on.
+         *
+         *     The answer is empty if `unless` is the archive's SHA-256.
+         */
+        get: operations["get_kept_api_v1_attempts__attempt_id__kept_get"];
+        /**
+         * Put Kept
+         * @description For the worker that the attempt is live on.
+         */
+        put: operations["put_kept_api_v1_attempts__attempt_id__kept_put"];
         post?: never;
         delete?: never;
         options?: never;
@@ -554,7 +600,7 @@ export interface paths {
         };
         /**
          * List Workers
-         * @description With `fresh`, the workers are first asked to read their GPUs.
+         * @description With `fresh`, the workers are first asked to read their GPUs, unless there are over 64.
          */
         get: operations["list_workers_api_v1_workers_get"];
         put?: never;
@@ -1057,26 +1103,6 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/attempts/{attempt_id}/kept": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        get?: never;
-        /**
-         * Put Kept
-         * @description For the worker that the attempt is live on.
-         */
-        put: operations["put_kept_api_v1_attempts__attempt_id__kept_put"];
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
     "/api/v1/attempts/{attempt_id}/result": {
         parameters: {
             query?: never;
@@ -1198,11 +1224,13 @@ export interface components {
             server_version: string;
             /** Snapshot Limit Bytes */
             snapshot_limit_bytes: number;
+            /** Copy Env Paths */
+            copy_env_paths: string[];
         };
         /** CancelBody */
         CancelBody: {
             /** Ids */
-            ids: number[];
+            ids: (number | string)[];
             /**
              * Only Waiting
              * @default false
@@ -1438,12 +1466,16 @@ export interface components {
             exit_code: number | null;
             /** Signal */
             signal: number | null;
+            /** Left Running */
+            left_running: string[];
             /** Attempts */
             attempts: number;
             /** Worker */
             worker: string | null;
             /** Gpus */
             gpus: number[];
+            /** Placements */
+            placements: components["schemas"]["PlacementView"][];
             /** Pid */
             pid: number | null;
             /** Enforcement */
@@ -1558,12 +1590,16 @@ export interface components {
             exit_code: number | null;
             /** Signal */
             signal: number | null;
+            /** Left Running */
+            left_running: string[];
             /** Attempts */
             attempts: number;
             /** Worker */
             worker: string | null;
             /** Gpus */
             gpus: number[];
+            /** Placements */
+            placements: components["schemas"]["PlacementView"][];
             /** Pid */
             pid: number | null;
             /** Enforcement */
@@ -1591,7 +1627,7 @@ export interface components {
         /** JobsBody */
         JobsBody: {
             /** Ids */
-            ids: number[];
+            ids: (number | string)[];
         };
         /** JoinBody */
         JoinBody: {
@@ -1820,6 +1856,15 @@ export interface components {
             /** Workers */
             workers: components["schemas"]["MachineView"][];
         };
+        /** PlacementView */
+        PlacementView: {
+            /** Rank */
+            rank: number;
+            /** Worker */
+            worker: string;
+            /** Gpus */
+            gpus: number[];
+        };
         /** PoolBody */
         PoolBody: {
             /**
@@ -1981,38 +2026,16 @@ export interface components {
         };
         /** RequestView */
         RequestView: {
-            /** Gpus */
-            gpus: number;
             /** Gpu Model */
             gpu_model: string | null;
             /** Min Vram Bytes */
             min_vram_bytes: number | null;
             /** Vram Bytes */
             vram_bytes: number | null;
-            /** Vram Auto */
-            vram_auto: boolean;
-            /** Idle Limit S */
-            idle_limit_s: number | null;
             /** Cpus */
             cpus: number | null;
             /** Memory Bytes */
             memory_bytes: number | null;
-            /** Time Limit S */
-            time_limit_s: number | null;
-            /** Grace S */
-            grace_s: number;
-            /** Retries */
-            retries: number;
-            /** After */
-            after: number[];
-            /** After Any */
-            after_any: number[];
-            /** Labels */
-            labels: {
-                [key: string]: string;
-            };
-            /** Image */
-            image: string | null;
             /** Setup */
             setup: string | null;
             /** Secrets */
@@ -2024,11 +2047,43 @@ export interface components {
              * @enum {string}
              */
             on_lost: "wait" | "requeue";
+            /** Time Limit S */
+            time_limit_s: number | null;
+            /** Idle Limit S */
+            idle_limit_s: number | null;
+            /** Vram Auto */
+            vram_auto: boolean;
+            /** Grace S */
+            grace_s: number;
+            /** Retries */
+            retries: number;
+            /** Gpus */
+            gpus: number;
+            /** After */
+            after: number[];
+            /** After Any */
+            after_any: number[];
+            /** Labels */
+            labels: {
+                [key: string]: string;
+            };
+            /** Image */
+            image: string | null;
+        };
+        /** RequeueBody */
+        RequeueBody: {
+            /** Ids */
+            ids: (number | string)[];
+            /**
+             * Within S
+             * @description Cuts a longer grace to this.
+             */
+            within_s?: number | null;
         };
         /** RetryBody */
         RetryBody: {
             /** Ids */
-            ids: number[];
+            ids: (number | string)[];
             /**
              * Only Failed
              * @default false
@@ -2104,6 +2159,72 @@ export interface components {
         };
         /** SubmitBody */
         SubmitBody: {
+            /** Gpu Model */
+            gpu_model?: string | null;
+            /** Min Vram Bytes */
+            min_vram_bytes?: number | null;
+            /**
+             * Vram Bytes
+             * @description A share of each GPU. Default: all of it.
+             */
+            vram_bytes?: number | null;
+            /** Cpus */
+            cpus?: number | null;
+            /** Memory Bytes */
+            memory_bytes?: number | null;
+            /** Worker */
+            worker?: string | null;
+            /** Setup */
+            setup?: string | null;
+            /**
+             * Secrets
+             * @default []
+             */
+            secrets?: string[];
+            /**
+             * Keep
+             * @default []
+             */
+            keep?: string[];
+            /**
+             * On Lost
+             * @default wait
+             * @enum {string}
+             */
+            on_lost?: "wait" | "requeue";
+            /** Time Limit S */
+            time_limit_s?: number | null;
+            /** Idle Limit S */
+            idle_limit_s?: number | null;
+            /**
+             * Vram Auto
+             * @default false
+             */
+            vram_auto?: boolean;
+            /**
+             * Grace S
+             * @default 30
+             */
+            grace_s?: number;
+            /**
+             * Retries
+             * @default 0
+             */
+            retries?: number;
+            /** Array Limit */
+            array_limit?: number | null;
+            /**
+             * Limit Group
+             * @description Submits that share `array_limit`.
+             */
+            limit_group?: string | null;
+            /** Notify */
+            notify?: string | null;
+            /**
+             * Split Streams
+             * @default false
+             */
+            split_streams?: boolean;
             /** Command */
             command: string[];
             workspace: components["schemas"]["WorkspaceBody"];
@@ -2144,65 +2265,22 @@ export interface components {
              * @description Default: 1 if there are any.
              */
             gpus?: number | null;
-            /** Gpu Model */
-            gpu_model?: string | null;
-            /** Min Vram Bytes */
-            min_vram_bytes?: number | null;
-            /**
-             * Vram Bytes
-             * @description A share of each GPU. Default: all of it.
-             */
-            vram_bytes?: number | null;
-            /**
-             * Vram Auto
-             * @default false
-             */
-            vram_auto?: boolean;
-            /** Cpus */
-            cpus?: number | null;
-            /** Memory Bytes */
-            memory_bytes?: number | null;
-            /** Worker */
-            worker?: string | null;
             /** Visible Devices */
             visible_devices?: string[] | null;
-            /** Time Limit S */
-            time_limit_s?: number | null;
-            /** Idle Limit S */
-            idle_limit_s?: number | null;
-            /**
-             * Grace S
-             * @default 30
-             */
-            grace_s?: number;
-            /**
-             * Retries
-             * @default 0
-             */
-            retries?: number;
             /**
              * After
              * @default []
              */
-            after?: number[];
+            after?: (number | string)[];
             /**
              * After Any
              * @default []
              */
-            after_any?: number[];
+            after_any?: (number | string)[];
             /** Array */
-            array?: number[] | null;
-            /** Array Limit */
-            array_limit?: number | null;
-            /**
-             * Limit Group
-             * @description Submits that share `array_limit`.
-             */
-            limit_group?: string | null;
+            array?: (number | string)[] | null;
             sweep?: components["schemas"]["SweepBody"] | null;
             call?: components["schemas"]["CallBody"] | null;
-            /** Notify */
-            notify?: string | null;
             /**
              * Inherited Env
              * @default {}
@@ -2225,41 +2303,24 @@ export interface components {
              */
             copy_env?: boolean;
             /**
-             * Secrets
-             * @default []
-             */
-            secrets?: string[];
-            /**
              * Labels
              * @default {}
              */
             labels?: {
                 [key: string]: string;
             };
-            /** Setup */
-            setup?: string | null;
             /**
-             * Keep
-             * @default []
+             * Rebuild
+             * @description Run `setup` afresh, once on each worker.
+             * @default false
              */
-            keep?: string[];
-            /**
-             * On Lost
-             * @default wait
-             * @enum {string}
-             */
-            on_lost?: "wait" | "requeue";
+            rebuild?: boolean;
             /**
              * @default {
              *       "kind": "process"
              *     }
              */
             runtime?: components["schemas"]["RuntimeBody"];
-            /**
-             * Split Streams
-             * @default false
-             */
-            split_streams?: boolean;
         };
         /** SubmittedView */
         SubmittedView: {
@@ -2378,7 +2439,7 @@ export interface components {
         /** WaitBody */
         WaitBody: {
             /** Ids */
-            ids: number[];
+            ids: (number | string)[];
             /** Timeout S */
             timeout_s?: number | null;
         };
@@ -2508,6 +2569,8 @@ export interface operations {
                 queue?: string | null;
                 user?: string | null;
                 limit?: number | null;
+                /** @description Leave each job's `after` and `after_any` empty. */
+                brief?: boolean;
             };
             header?: never;
             path?: never;
@@ -2578,6 +2641,39 @@ export interface operations {
         requestBody: {
             content: {
                 "application/json": components["schemas"]["CancelBody"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ChangedView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    requeue_api_v1_jobs_requeue_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["RequeueBody"];
             };
         };
         responses: {
@@ -2742,6 +2838,8 @@ export interface operations {
                 queue?: string | null;
                 user?: string | null;
                 limit?: number | null;
+                /** @description Leave each job's `after` and `after_any` empty. */
+                brief?: boolean;
             };
             header?: never;
             path?: never;
@@ -2769,39 +2867,6 @@ export interface operations {
             };
         };
     };
-    ended_api_v1_jobs_ended_post: {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody: {
-            content: {
-                "application/json": components["schemas"]["WaitBody"];
-            };
-        };
-        responses: {
-            /** @description Successful Response */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["EndedView"];
-                };
-            };
-            /** @description Validation Error */
-            422: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["HTTPValidationError"];
-                };
-            };
-        };
-    };
     search_jobs_api_v1_jobs_search_get: {
         parameters: {
             query?: {
@@ -2811,6 +2876,8 @@ export interface operations {
                 user?: string | null;
                 offset?: number;
                 limit?: number;
+                /** @description Leave each job's `after` and `after_any` empty. */
+                brief?: boolean;
             };
             header?: never;
             path?: never;
@@ -2844,6 +2911,8 @@ export interface operations {
                 queue: string;
                 offset?: number;
                 limit?: number;
+                /** @description Leave each job's `after` and `after_any` empty. */
+                brief?: boolean;
             };
             header?: never;
             path?: never;
@@ -2942,6 +3011,39 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["JobView"][];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    ended_api_v1_jobs_ended_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["WaitBody"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["EndedView"];
                 };
             };
             /** @description Validation Error */
@@ -3160,6 +3262,68 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_kept_api_v1_attempts__attempt_id__kept_get: {
+        parameters: {
+            query?: {
+                unless?: string | null;
+            };
+            header?: never;
+            path: {
+                attempt_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    put_kept_api_v1_attempts__attempt_id__kept_put: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                attempt_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["StoredView"];
+                };
             };
             /** @description Validation Error */
             422: {
@@ -4408,37 +4572,6 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
-            };
-            /** @description Validation Error */
-            422: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["HTTPValidationError"];
-                };
-            };
-        };
-    };
-    put_kept_api_v1_attempts__attempt_id__kept_put: {
-        parameters: {
-            query?: never;
-            header?: never;
-            path: {
-                attempt_id: string;
-            };
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description Successful Response */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["StoredView"];
-                };
             };
             /** @description Validation Error */
             422: {

@@ -33,7 +33,7 @@ export function Jobs() {
   const { text, queue, user, state } = useRoute().params;
   const states = [...(STATES.find(([name]) => name === state)?.[2] ?? [])];
   const filter = { text, queue, user, state: states, offset: usePageOffset(), limit: PAGE_SIZE };
-  const query = useQuery<JobPage>(withParams("/jobs/search", filter));
+  const query = useQuery<JobPage>(withParams("/jobs/search", { ...filter, brief: 1 }));
   return (
     <>
       <header class="heading">

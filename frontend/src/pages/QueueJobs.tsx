@@ -34,7 +34,12 @@ function menuOf(job: Job, all: Queue[]): MenuItem[] {
 export function QueueJobs({ queue, all }: { queue: Queue; all: Queue[] }) {
   const offset = usePageOffset();
   // One more than is shown, so that a job can be put at the end of the page.
-  const path = withParams("/jobs/waiting", { queue: queue.name, offset, limit: PAGE_SIZE + 1 });
+  const path = withParams("/jobs/waiting", {
+    queue: queue.name,
+    offset,
+    limit: PAGE_SIZE + 1,
+    brief: 1,
+  });
   return (
     <Loaded query={useQuery<JobPage>(path)}>
       {({ jobs, total }) => (

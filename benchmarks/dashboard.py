@@ -10,7 +10,7 @@ import time
 from benchmarks.daemon import print_results
 from stoker.home import Home
 from stoker.server.routes.pages import WEB
-from stoker.simulator.fake_worker import Puppet, pretend_machine
+from stoker.simulator.fake_worker import FakeWorker, pretend_machine
 from stoker.simulator.show import attend
 from tests.support.box import Box, until
 from tests.support.browser import chromium
@@ -32,8 +32,10 @@ PAGES = {
 def run_workers(root: str) -> None:
     async def attend_all() -> None:
         names = (f"w{number}" for number in range(WORKERS))
-        puppets = [Puppet(name, pretend_machine(name, "H100", GPUS, 80, ("*",))) for name in names]
-        await asyncio.gather(*(attend(Home(root), one, REPORT_EVERY_S, False) for one in puppets))
+        fakes = [
+            FakeWorker(name, pretend_machine(name, "H100", GPUS, 80, ("*",))) for name in names
+        ]
+        await asyncio.gather(*(attend(Home(root), one, REPORT_EVERY_S, False) for one in fakes))
 
     asyncio.run(attend_all())
 

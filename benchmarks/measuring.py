@@ -41,7 +41,7 @@ def busy_cluster() -> list[Series]:
         world.connect(name, replace(machine(gpus), kind=Nvidia.kind, figures=figures))
     world.submit(array=range(WORKERS * GPUS + 1))
     for job in map(world.job, world.active()):
-        job.attempt.load = Load(vram_bytes=(1,), gpu_util=1, cpus=1, memory_bytes=1)
+        job.attempt.first.load = Load(vram_bytes=(1,), gpu_util=1, cpus=1, memory_bytes=1)
     return [series for series, _ in samples(world.state)]
 
 

@@ -10,63 +10,36 @@ import multiprocessing
 import statistics
 import sys
 import time
-from contextlib import closing, suppress
-from dataclasses import replace
+from contextlib import suppress
 from itertools import pairwise, product
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import WebSocketException
 
+from benchmarks.arrays import restart_seconds
 from benchmarks.daemon import MS, Result, print_results
+from benchmarks.filling import fill_queue
 from stoker.daemon.process import raise_file_limit
-from stoker.engine import submitting
-from stoker.engine.state import State
 from stoker.home import Home
-from stoker.model.specs import Environment, Request, Spec, Workspace
-from stoker.model.units import MIB
-from stoker.simulator.fake_worker import Puppet, pretend_machine
+from stoker.simulator.fake_worker import FakeWorker, pretend_machine
 from stoker.simulator.show import attend
-from stoker.store.reading import Reader
-from stoker.store.store import Store
 from tests.support.box import STOKER, Box, until
 from tests.support.components import public_folder
 from tests.support.rig import Rig, compile_library
 from tests.support.team import Team
 
-REPORT_EVERY_S, USERS = 10, 10
-
-
-def fill_queue(home: Home, jobs: int, all_differ: bool) -> None:
-    """Through the engine, as so many submits would. Jobs last 5 to 25 minutes."""
-    home.create()
-    with closing(Store(home.database)) as store:
-        state, each = State(store.read(Reader.snapshot), time.time()), 1 if all_differ else 100
-        base = Spec(name="train", command=(), request=Request(), workspace=Workspace(path="/"))
-        for number in range(jobs // each):
-            request = Request(gpus=1, memory_bytes=(1024 * MIB + number) if all_differ else None)
-            spec = replace(
-                base, command=(f"train --seconds {300 + number * 37 % 1200}",), request=request
-            )
-            draft = submitting.Draft(
-                key=str(number),
-                user=f"user{number % USERS}",
-                spec=spec,
-                environment=Environment(),
-                array=range(each) if each > 1 else None,
-            )
-            submitting.submit(state, draft)
-        store.commit(state.end_turn())
+REPORT_EVERY_S = 10
 
 
 def run_workers(root: str, count: int) -> None:
     async def keep_attending(number: int) -> None:
         name = f"w{number}"
-        puppet = Puppet(name, pretend_machine(name, "H100", 8, 80, ("default",)))
+        fake = FakeWorker(name, pretend_machine(name, "H100", 8, 80, ("default",)))
         await asyncio.sleep(REPORT_EVERY_S * number / count)
         while True:
             with suppress(OSError, WebSocketException):
-                await attend(Home(root), puppet, REPORT_EVERY_S, False)
+                await attend(Home(root), fake, REPORT_EVERY_S, False)
             await asyncio.sleep(0.5 + 2 * number / count)
 
     async def attend_all() -> None:
@@ -78,7 +51,7 @@ def run_workers(root: str, count: int) -> None:
 
 def passes(box: Box) -> dict[float, float]:
     """How many have taken at most each time."""
-    families = text_string_to_metric_families(box.api.text("/metrics"))
+    families = text_string_to_metric_families(box.page("/metrics"))
     [family] = (one for one in families if one.name == "stoker_scheduler_pass_seconds")
     return {float(s.labels["le"]): s.value for s in family.samples if "le" in s.labels}
 
@@ -108,7 +81,7 @@ def measure(jobs: int, workers: int, all_differ: bool) -> dict[str, float]:
         box = Box(root / "server", root / "bookings", sample_interval="1s")
         rig = Rig(root / "rig").create(compile_library(root), 1)
         real = Box(root / "worker", root / "bookings", rig, sample_interval="1s")
-        fill_queue(box.home, jobs + 8 * workers, all_differ)
+        fill_queue(box.home, jobs + 8 * workers, 1 if all_differ else 100, all_differ)
         fleet = multiprocessing.get_context("spawn").Process(
             target=run_workers, args=[box.home.root, workers]
         )
@@ -129,10 +102,7 @@ def measure(jobs: int, workers: int, all_differ: bool) -> dict[str, float]:
             submit_ms, gap_ms = latencies(team, real)
             during = {most: n - before[most] for most, n in passes(box).items()}
             megabytes = psutil.Process(team.server.child.pid).memory_info().rss / 1e6
-            began = time.monotonic()
-            team.restart()
-            box.submit("--workspace=path", "true")
-            restart_s = time.monotonic() - began
+            restart_s = statistics.median(restart_seconds(team) for _ in range(3))
         finally:
             fleet.kill()
             box.close()

@@ -85,6 +85,27 @@ def test_a_program_under_wrappers_gets_one_sigterm_and_keeps_its_pipes(place, li
     assert "saving" in place.logs(cancel_and_let_save(place, line))
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "$PYTHON train.py | $PYTHON slow.py",
+        "$PYTHON train.py | cat | $PYTHON slow.py; touch next",
+        "exec > >($PYTHON slow.py); $PYTHON train.py; touch next",
+        "said=$($PYTHON train.py | $PYTHON slow.py | tee /dev/stderr); touch next",
+    ],
+)
+def test_a_slow_reader_passes_on_the_last_output_of_a_program_that_saved(place, line):
+    write_saver(place)
+    slow = "import sys, time; text = sys.stdin.read(); time.sleep(0.6); print(text)"
+    (place.work / "slow.py").write_text(slow)
+    assert "saving" in place.logs(cancel_and_let_save(place, line))
+
+
+def test_a_reader_that_never_finishes_does_not_hold_the_job_for_its_grace(place):
+    write_saver(place)
+    cancel_and_let_save(place, "$PYTHON train.py | sleep 600; touch next")
+
+
 def test_a_shells_trap_runs_after_the_program_has_saved(place):
     write_saver(place)
     line = "exec > >(tee log); trap 'cat checkpoint; exit' TERM; $PYTHON train.py"

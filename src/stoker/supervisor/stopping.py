@@ -6,7 +6,8 @@ Signalling only the first leaves a program under a shell untold. So:
 1. The programs, which are those that handle SIGTERM, get it. The shells and launchers above them
    are suspended, so that they start nothing more. All others run on.
 2. While programs save, only what they may be waiting for gets it. `roles` has those rules.
-3. With no program left, the rest get it, and last of all those that read another's output.
+3. With no program left, their pipelines have a few seconds to pass on the last output.
+4. The rest get it, and last of all those that read another's output.
 
 No process gets SIGTERM from here twice, nor does one that a program starts while it saves.
 """
@@ -25,6 +26,7 @@ from stoker.supervisor.tree import Process, Tree
 
 _LOOK_S = 0.2
 _DRAIN_S = 0.25  # for a reader such as `tee` to finish by itself
+_FLUSH_S = 5.0  # in all, for the pipelines of programs that have saved
 _STUCK_S = 1.0
 _FORWARDING_S = 1.0  # the most that a child waits for its parent to pass the signal on
 
@@ -39,6 +41,8 @@ class Stop:
         self._untold: set[Process] = set()
         self._saving: set[Process] = set()
         self._wrappers: dict[Process, set[Process]] = {}  # each with the programs below it
+        self._pipelines: set[Process] = set()  # those that read the programs' output
+        self._flush_left_s = min(_FLUSH_S, self._grace_s / 3)
         self._waits: dict[Process, tuple[bytes | None, float]] = {}  # each with its start
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -57,6 +61,8 @@ class Stop:
                 self._tell_programs(programs, roles)
             elif roles.saving:
                 self._serve_the_saving(roles)
+            elif self._flush_left_s > 0 and (flushing := self._pipelines & roles.rest()):
+                self._let_flush(flushing)
             else:
                 self._tell_the_rest(roles)
             self._suspend_launchers()
@@ -72,6 +78,7 @@ class Stop:
 
     def _tell_programs(self, programs: set[Process], roles: Roles) -> None:
         tree, wrappers = roles.tree, roles.wrappers_of(programs) - programs
+        self._pipelines |= tree.readers_of(programs) - tree.ancestors_of(programs)
         for wrapper in tree.in_order(wrappers):
             self._wrappers.setdefault(wrapper, set()).update(programs & {*tree.below(wrapper)})
             if not roles.may_serve(wrapper):
@@ -108,6 +115,12 @@ class Stop:
         gone = {program for program in self._saving if not program.is_alive()}
         short_of_one = (wrapper for wrapper, programs in self._wrappers.items() if programs & gone)
         _send(self._untold.intersection(short_of_one), signal.SIGSTOP)
+
+    def _let_flush(self, readers: Collection[Process]) -> None:
+        """Their input has ended, so they exit by themselves when they have passed it on."""
+        began = time.monotonic()
+        _wait_for_an_exit(readers, _LOOK_S)
+        self._flush_left_s -= time.monotonic() - began
 
     def _tell_the_rest(self, roles: Roles) -> None:
         rest = roles.rest() | {one for one in roles.untold & self._wrappers.keys() if one.is_shell}

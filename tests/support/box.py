@@ -183,6 +183,11 @@ class Box:
                     found.append(process)
         return found
 
+    def cut_power(self):
+        """A job that is starting may fork between the listing and the kill, so it looks again."""
+        while processes := self.processes():
+            kill_all([process.pid for process in processes])
+
     def close(self):
         """Ends everything in good order, and fails the test if that leaves a process behind."""
         try:
@@ -201,7 +206,7 @@ class Box:
             log = Path(self.home.daemon_log)
             assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
         finally:
-            kill_all([process.pid for process in self.processes()])
+            self.cut_power()
 
 
 def kill_all(pids):

@@ -59,18 +59,13 @@ def test_a_hundred_equal_jobs_start_in_order_also_after_a_restart(make_box):
     assert box.lines("order") == [str(job) for job in range(1, 101)]
 
 
-def power_cut(box):
-    while processes := box.processes():
-        kill_all([process.pid for process in processes])
-
-
 def test_a_reboot_requeues_the_job_without_spending_a_retry(box):
     script = (
         "echo $STOKER_ATTEMPT >> runs; case $STOKER_ATTEMPT in 1) exec sleep 600;; 2) exit 1;; esac"
     )
     job = box.submit("--retries", 1, script)
     until(lambda: box.lines("runs"))
-    power_cut(box)
+    box.cut_power()
 
     box.stoker("wait", job)
     history = box.job(job)["history"]

@@ -10,7 +10,7 @@ from websockets.sync.client import connect
 
 from stoker.cli.describe import seconds_since_epoch
 from stoker.protocol.worker import PATH
-from tests.support.box import kill_all, reason_code, until
+from tests.support.box import reason_code, until
 
 
 def test_jobs_go_by_queue_and_label_and_their_output_comes_back_live(team):
@@ -117,11 +117,11 @@ def test_a_followed_job_outlives_a_restart_of_its_server_and_of_its_worker(team)
 
 def test_a_reboot_or_forgetting_a_worker_requeues_its_job_without_spending_a_retry(team):
     worker, ada = team.worker("a"), team.user("ada")
-    job = ada.submit("[ $STOKER_ATTEMPT = 3 ] || sleep 600")
+    job = ada.submit("echo up; [ $STOKER_ATTEMPT = 3 ] || sleep 600")
 
     def cut_power_during(attempt):
-        until(lambda: (ada.job(job)["attempts"], ada.job(job)["state"]) == (attempt, "running"))
-        kill_all([process.pid for process in worker.box.processes()])
+        until(lambda: ada.logs(job).count("up\n") == attempt)
+        worker.box.cut_power()
 
     cut_power_during(1)
     worker.start()

@@ -110,7 +110,10 @@ def test_kill_9_at_any_moment_loses_no_job_and_runs_none_twice(make_box, seed):
         for _ in range(8):
             goal = len(box.lines("runs")) + chance.randint(1, 8)
             until(lambda goal=goal: len(box.lines("runs")) >= goal)
-            box.kill(*chance.choice([["server"], ["worker"], ["server", "worker"]]))
+            roles = chance.choice([["server"], ["worker"], ["server", "worker"]])
+            box.kill(*roles)
+            if len(roles) == 2:
+                box.stoker("ps")  # Only a command revives both, and the submitter may be resting.
     finally:
         done.set()
         submitter.join()

@@ -22,7 +22,7 @@ class Pacer:
     """All long reads take turns here, so many of them delay a submit no more than one does."""
 
     def __init__(self, writer: Writer) -> None:
-        self._writer, self._turn = writer, asyncio.Lock()
+        self._writer, self._turn, self._scanning = writer, asyncio.Lock(), asyncio.Lock()
 
     async def walk(self, items: Iterable[T | None]) -> AsyncIterator[list[T]]:
         """Runs a generator in slices, between the writer's turns, and gives what each yielded.
@@ -45,6 +45,11 @@ class Pacer:
         async with self._slot():
             async with self._writer.last_known_state():
                 pass  # A turn that is under way goes first.
+            return await self._writer.query(query)
+
+    async def scan(self, query: Callable[[Reader], T]) -> T:
+        """For SQL that reads many rows and returns few. One at a time, as each fills a core."""
+        async with self._scanning:
             return await self._writer.query(query)
 
     async def rows(

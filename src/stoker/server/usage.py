@@ -69,7 +69,7 @@ class UsageReport:
 
         live = heapq.nlargest(most, self._live.values(), wasted_s)
         live += [record for record in self._live.values() if record.number > 1]
-        ended = await self._writer.query(lambda r: r.usage_since(self._since).most_wasteful(most))
+        ended = await self._pacer.scan(lambda r: r.usage_since(self._since).most_wasteful(most))
         ids = Ids([*ended, *(record.job_id for record in live)])
         rows = [row async for page in self._job_rows(ids) for row in page]
         return heapq.nlargest(most, filter(waste, rows), waste)
@@ -79,7 +79,7 @@ class UsageReport:
             usage = reader.usage_since(self._since)
             return usage.totals(by), usage.records(list(self._live))
 
-        totals, stored = await self._writer.query(read)
+        totals, stored = await self._pacer.scan(read)
         await self._pacer.collect(self._add_live(totals, by, stored))
         return totals
 

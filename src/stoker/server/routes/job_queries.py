@@ -78,7 +78,7 @@ async def search_jobs(
     """Newest first. Each word of `text` must be in the name or the command, or be the id."""
     queue_id = None if queue is None else services.writer.uncommitted_state.queue(queue).id
     states, page = [one.value for one in state or ()], slice(offset, offset + limit)
-    total, ids = await services.writer.query(lambda r: r.search(text, states, queue_id, user, page))
+    total, ids = await services.pacer.scan(lambda r: r.search(text, states, queue_id, user, page))
     return await respond_with_object({"total": total}, "jobs", _describe_ids(services, ids, brief))
 
 

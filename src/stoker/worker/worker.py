@@ -127,8 +127,8 @@ class Worker:
             await link.send(encode(self._report()))
 
     def _note_news(self) -> None:
+        self._uploader.news.set()  # First, so that an end whose log is all sent takes one report.
         self._news.set()
-        self._uploader.news.set()
 
     def _report(self) -> Report:
         runs, personal = self._runner.runs, self._membership.personal

@@ -227,7 +227,8 @@ class Links:
         """Syncs ended attempts' logs, as the worker deletes its own once the end is committed."""
         ended = {attempt.id for attempt in report.attempts if attempt.outcome}
         for folder in self._logs_on(self._writer.uncommitted_state, link, ended).values():
-            await asyncio.to_thread(self._sync_log, folder)
+            if folder.exists():
+                await asyncio.to_thread(self._sync_log, folder)
 
     def _sync_log(self, folder: Path) -> None:
         with closing(LogWriter.resume(str(folder), self._settings.log_limit)) as copy:

@@ -5,7 +5,7 @@ refuses the lone surrogates that stand for non-UTF-8 bytes in arguments, paths a
 """
 
 import json
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from functools import cache
 from typing import Any, TypeVar
 
@@ -37,17 +37,18 @@ def _plain(value: object) -> object:
 
 
 def _as_dict(value: Any) -> dict[str, object]:
-    """Leaves out fields that are None by default and now, which halves a worker's reports."""
+    """Leaves out fields that are empty by default and now, which halves a worker's reports."""
     return {
         name: item
-        for name, optional in _fields(type(value))  # type: ignore[arg-type]
-        if (item := getattr(value, name)) is not None or not optional
+        for name, empty in _fields(type(value))  # type: ignore[arg-type]
+        if (item := getattr(value, name)) != empty
     }
 
 
 @cache
-def _fields(kind: type) -> list[tuple[str, bool]]:
-    return [(field.name, field.default is None) for field in fields(kind)]
+def _fields(kind: type) -> list[tuple[str, object]]:
+    """Each name, with its default if that is empty. Others are written, so they can be changed."""
+    return [(field.name, MISSING if field.default else field.default) for field in fields(kind)]
 
 
 @cache

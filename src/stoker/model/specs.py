@@ -9,6 +9,7 @@ from typing import Literal
 from stoker.model import limits
 from stoker.model.ids import NO_IDS, Ids
 from stoker.model.options import Bounds, option, options_of
+from stoker.model.sharing import Shared
 
 DEFAULT_GRACE_S = 30.0
 
@@ -81,11 +82,11 @@ class Call:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Spec:
-    name: str
+    name: Shared[str]
     command: tuple[str, ...]
     request: Request
-    workspace: Workspace
-    runtime: Runtime = Runtime()
+    workspace: Shared[Workspace]
+    runtime: Shared[Runtime] = Runtime()
     rebuild: str | None = None  # names the request to run the set-up afresh, which is met once
     after: Ids = NO_IDS
     after_any: Ids = NO_IDS

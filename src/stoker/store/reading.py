@@ -57,6 +57,7 @@ _LARGEST = 2**31 - 1  # PostgreSQL refuses to compare an id with more
 _POSSIBLE_IDS = Ids([range(_LARGEST + 1)])
 _LONGEST_CYCLE_S = 32 * 86400
 _VALUES_PER_QUERY = 10_000  # SQLite takes at most 32,766
+_ROWS_PER_PAGE = 500  # Few enough to stay in the processor's cache.
 _LONGEST_LISTED = 32  # A longer run of ids is asked for by its ends.
 _SUBMISSION_WITH_KEY = select(submissions.c.id).where(submissions.c.key == bindparam("key"))
 
@@ -266,11 +267,13 @@ class Reader:
                 yield from self._rows(select(column.table).where(column.between(span[0], span[-1])))
 
     def _unfinished_jobs(self) -> list[Job]:
-        """Row by row: the memory of all rows at once would never go back to the system."""
+        """Page by page: the memory of all rows at once would never go back to the system."""
         query = select(jobs).where(jobs.c.ended_at.is_(None))
-        owners = self._connection.scalars(query.with_only_columns(jobs.c.submission_id)).all()
-        runs = self._connection.scalars(query.with_only_columns(jobs.c.attempt_id)).all()
-        return self._to_jobs(self._each_row(query), self._submissions(owners, True), runs)
+        is_owner = submissions.c.id.in_(query.with_only_columns(jobs.c.submission_id))
+        owners = self._to_submissions(self._pages(select(submissions).where(is_owner)), True)
+        live = query.with_only_columns(jobs.c.attempt_id).where(jobs.c.attempt_id.is_not(None))
+        runs = self._connection.scalars(live).all()
+        return self._to_jobs(chain.from_iterable(self._pages(query)), owners, runs)
 
     def _build(self, job_rows: Sequence[rows.Values], environments: bool = True) -> list[Job]:
         owners = self._submissions((row["submission_id"] for row in job_rows), environments)
@@ -290,8 +293,13 @@ class Reader:
         ]
 
     def _submissions(self, ids: Iterable[int], with_environments: bool) -> dict[int, Submission]:
+        return self._to_submissions(self._pages_with(submissions.c.id, ids), with_environments)
+
+    def _to_submissions(
+        self, pages: Iterable[Sequence[rows.Values]], with_environments: bool
+    ) -> dict[int, Submission]:
         found, by_digest = dict[int, Submission](), defaultdict[str, Environment](Environment)
-        for page in self._pages_with(submissions.c.id, ids):
+        for page in pages:
             digests = {row["environment_digest"] for row in page if with_environments}
             for row in self._rows_with(environments.c.digest, digests.difference(by_digest)):
                 by_digest[row["digest"]] = rows.to_environment(row)
@@ -311,13 +319,13 @@ class Reader:
             yield self._rows(select(column.table).where(column.in_(some)))
 
     def _rows(self, query: Select[Any]) -> Sequence[rows.Values]:
-        return list(self._each_row(query))
+        return list(chain.from_iterable(self._pages(query)))
 
-    def _each_row(self, query: Select[Any]) -> Iterator[rows.Values]:
+    def _pages(self, query: Select[Any]) -> Iterator[Sequence[rows.Values]]:
         result = self._connection.execute(query)
         names = list(result.keys())
-        for page in result.partitions(_VALUES_PER_QUERY):
-            yield from [dict(zip(names, row, strict=True)) for row in page]
+        for page in result.partitions(_ROWS_PER_PAGE):
+            yield [dict(zip(names, row, strict=True)) for row in page]
 
 
 def _ids_of(job_row: rows.Values) -> range:

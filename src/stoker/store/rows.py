@@ -1,6 +1,7 @@
 """The model as rows, and back."""
 
 import json
+import sys
 from dataclasses import asdict, replace
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -109,7 +110,11 @@ def submission_row(submission: Submission) -> Values:
 
 def to_submission(row: Values, environment: Environment) -> Submission:
     return Submission(
-        **{name: row[name] for name in _PLAIN_SUBMISSION_FIELDS},
+        id=row["id"],
+        size=row["size"],
+        key=row["key"],
+        submitted_at=row["submitted_at"],
+        user=sys.intern(row["user"]),
         spec=decode(Spec, row["spec_json"]),
         environment=environment,
     )
@@ -135,8 +140,23 @@ def to_job(row: Values, submission: Submission, attempt: Attempt | None) -> Job:
     spec, overrides, defaults = submission.spec, None, NO_DEFAULTS
     if row["overrides_json"] or row["defaults_json"]:
         spec, overrides, defaults = _own_spec(spec, row["overrides_json"], row["defaults_json"])
-    return Job(
-        **{name: row[name] for name in _PLAIN_JOB_FIELDS},
+    return Job(  # Field by field, which loads a long queue markedly faster than `**` does.
+        id=row["id"],
+        size=row["size"],
+        revision=row["revision"],
+        queue_id=row["queue_id"],
+        priority=row["priority"],
+        rank=row["rank"],
+        outgrew_guess=row["outgrew_guess"],
+        array_index=row["array_index"],
+        index_step=row["index_step"],
+        attempts=row["attempts"],
+        offers=row["offers"],
+        retries_used=row["retries_used"],
+        requeues_used=row["requeues_used"],
+        cost=row["cost"],
+        last_worker=row["last_worker"],
+        ended_at=row["ended_at"],
         submission=submission,
         spec=spec,
         overrides=overrides,

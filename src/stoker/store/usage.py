@@ -12,8 +12,10 @@ from typing import Any
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    Double,
     Executable,
     Select,
+    bindparam,
     case,
     delete,
     exists,
@@ -32,6 +34,9 @@ _IDS_PER_QUERY = 10_000
 _SUMS = ("records", *Totals.__slots__)
 _record = usage_records.c
 _IS_REPEAT = _record.number > literal_column("1")  # Not bound, so that the partial index applies.
+_SINCE = bindparam("since", type_=Double)
+_IS_IN_PERIOD = _record.ended_at > _SINCE
+_IS_IN_PERIOD_UNINDEXED = _record.ended_at + 0 > _SINCE  # for queries that another index suits
 
 
 @cache
@@ -70,12 +75,13 @@ class UsageReader:
 
     def __init__(self, connection: Connection, since: float) -> None:
         self._connection, self._since = connection, since
-        self._is_in_period = _record.ended_at > since
 
     def totals(self, by: Dimension) -> dict[Any, Totals]:
         totals: defaultdict[Any, Totals] = defaultdict(Totals)
-        for part in (self._whole_hours, self._first_hour, self._less_before, self._repeats):
-            for row in self._connection.execute(part(by)):
+        hour = int(self._since // _HOUR_S)
+        period = {"since": self._since, "first_hour": hour, "next_hour": (hour + 1) * _HOUR_S}
+        for part in (_whole_hours, _first_hour, _less_before, _repeats):
+            for row in self._connection.execute(part(by), period):
                 totals[row[0]].add(Totals(*row[1:]))
         return totals
 
@@ -90,58 +96,70 @@ class UsageReader:
 
     def job_ids(self, above: int, most: int) -> list[int]:
         """In order. One that ran twice comes twice."""
-        # The sum keeps the planner from sorting the whole period for each page.
-        query = select(_record.job_id).where(
-            _record.ended_at + 0 > self._since, _record.job_id > above
-        )
-        return list(self._connection.scalars(query.order_by(_record.job_id).limit(most)))
+        query = select(_record.job_id).where(_IS_IN_PERIOD_UNINDEXED, _record.job_id > above)
+        query = query.order_by(_record.job_id).limit(most)
+        return list(self._connection.scalars(query, {"since": self._since}))
 
     def most_wasteful(self, most: int) -> Iterable[int]:
         """Some jobs, among which are the `most` with the most time measured as not busy."""
-        since = self._since
-        began = case((_record.started_at > since, _record.started_at), else_=since)
-        waste = (_record.measured_gpus - _record.busy_gpus) * (_record.ended_at - began)
-        jobs = select(_record.job_id).where(_record.ended_at + 0 > since).limit(most)
-        repeated = jobs.where(_record.job_id.in_(select(_record.job_id).where(_IS_REPEAT)))
-        queries = (
-            jobs.where(_record.measured_gpus > _record.busy_gpus).order_by(waste.desc()),
-            repeated.group_by(_record.job_id).order_by(func.sum(waste).desc()),
-        )
-        return [job_id for query in queries for job_id in self._connection.scalars(query)]
+        values = {"since": self._since, "most": most}
+        return [job for query in _wasteful() for job in self._connection.scalars(query, values)]
 
-    def _whole_hours(self, by: Dimension) -> Executable:
-        hours = usage_hours.c
-        query = select(hours[by], *(func.sum(hours[name]) for name in Totals.__slots__))
-        return query.where(hours.hour > int(self._since // _HOUR_S)).group_by(hours[by])
 
-    def _first_hour(self, by: Dimension) -> Executable:
-        next_hour = (self._since // _HOUR_S + 1) * _HOUR_S
-        query = select(
-            _record[by],
-            func.count(case((_record.number == 1, 1))),
-            *_sums(_record.ended_at - _record.started_at, _record.ended_at - _record.assigned_at),
-            func.count(_record.hourly_cost),
-        )
-        return query.where(self._is_in_period, _record.ended_at < next_hour).group_by(_record[by])
+# These statements are built once. Building holds the interpreter, and so holds up submits.
 
-    def _less_before(self, by: Dimension) -> Executable:
-        since = self._since
-        ran_s = case((_record.started_at < since, _record.started_at - since), else_=0.0)
-        query = select(_record[by], literal_column("0"), *_sums(ran_s, _record.assigned_at - since))
-        return query.where(self._is_in_period, _record.assigned_at < since).group_by(_record[by])
 
-    def _repeats(self, by: Dimension) -> Executable:
-        """Counts the jobs whose first attempt is not there to count them."""
-        first = usage_records.alias().c
-        is_counted = exists().where(
-            first.job_id == _record.job_id,
-            first.number == 1,
-            first[by] == _record[by],
-            first.ended_at > self._since,
-        )
-        query = select(_record[by], func.count(_record.job_id.distinct()))
-        in_period = _record.ended_at + 0 > self._since
-        return query.where(_IS_REPEAT, in_period, ~is_counted).group_by(_record[by])
+@cache
+def _whole_hours(by: Dimension) -> Executable:
+    hours = usage_hours.c
+    query = select(hours[by], *(func.sum(hours[name]) for name in Totals.__slots__))
+    return query.where(hours.hour > bindparam("first_hour")).group_by(hours[by])
+
+
+@cache
+def _first_hour(by: Dimension) -> Executable:
+    query = select(
+        _record[by],
+        func.count(case((_record.number == 1, 1))),
+        *_sums(_record.ended_at - _record.started_at, _record.ended_at - _record.assigned_at),
+        func.count(_record.hourly_cost),
+    )
+    ended_in_it = _record.ended_at < bindparam("next_hour")
+    return query.where(_IS_IN_PERIOD, ended_in_it).group_by(_record[by])
+
+
+@cache
+def _less_before(by: Dimension) -> Executable:
+    ran_s = case((_record.started_at < _SINCE, _record.started_at - _SINCE), else_=0.0)
+    query = select(_record[by], literal_column("0"), *_sums(ran_s, _record.assigned_at - _SINCE))
+    return query.where(_IS_IN_PERIOD, _record.assigned_at < _SINCE).group_by(_record[by])
+
+
+@cache
+def _repeats(by: Dimension) -> Executable:
+    """Counts the jobs whose first attempt is not there to count them."""
+    first = usage_records.alias().c
+    is_counted = exists().where(
+        first.job_id == _record.job_id,
+        first.number == 1,
+        first[by] == _record[by],
+        first.ended_at > _SINCE,
+    )
+    query = select(_record[by], func.count(_record.job_id.distinct()))
+    return query.where(_IS_REPEAT, _IS_IN_PERIOD_UNINDEXED, ~is_counted).group_by(_record[by])
+
+
+@cache
+def _wasteful() -> tuple[Select[Any], Select[Any]]:
+    """The worst attempts, and the worst jobs that had several."""
+    began = case((_record.started_at > _SINCE, _record.started_at), else_=_SINCE)
+    waste = (_record.measured_gpus - _record.busy_gpus) * (_record.ended_at - began)
+    jobs = select(_record.job_id).where(_IS_IN_PERIOD_UNINDEXED).limit(bindparam("most"))
+    repeated = jobs.where(_record.job_id.in_(select(_record.job_id).where(_IS_REPEAT)))
+    return (
+        jobs.where(_record.measured_gpus > _record.busy_gpus).order_by(waste.desc()),
+        repeated.group_by(_record.job_id).order_by(func.sum(waste).desc()),
+    )
 
 
 def _sums(ran_s: ColumnElement[float], paid_s: ColumnElement[float]) -> list[ColumnElement[float]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from stoker.client.http import Exchange, quote
+from stoker.client.http import Exchange, give_up, quote
 from stoker.errors import ServerFrozen, StokerError, TimedOut, TooMany, Unreachable
 
 TYPE_CHECKING = False
@@ -19,7 +19,7 @@ ONLY_ONCE = ("retry", "requeue")  # commands that must not be sent again after a
 TRIES = 8
 PAUSE_S = 0.2
 _SILENCE_S, _SILENCE_WHILE_WAITING_S = 5, 60  # before it asks whether the server is alive
-_PROBE_S, _PROBES = 5, 3
+_PROBE_S, _PROBES, _GLANCE_S = 5, 3, 0.05
 _LONGEST_BACK_OFF_S = 10
 
 
@@ -140,7 +140,8 @@ class Connection:
 
         def on_silence() -> None:
             nonlocal failures
-            failures = 0 if is_alive(address, self._at_most(_PROBE_S)) else failures + 1
+            is_alive = _shows_life(address, exchange, self._at_most(_PROBE_S))
+            failures = 0 if is_alive else failures + 1
             if failures and self.deadline is not None and time.monotonic() >= self.deadline:
                 raise TimedOut("The time-out ran out, and the server does not answer.")
             if failures == 1:
@@ -173,21 +174,30 @@ class Connection:
         raise NotImplementedError
 
 
-def check_alive(address: Address, patience_s: float) -> None:
+def check_alive(
+    address: Address, patience_s: float, on_silence: Callable[[], None] = give_up
+) -> None:
     """A frozen server still takes connections, so it must also answer."""
     exchange = Exchange(address.connect(), address.authority, address.prefix)
     try:
-        exchange.watch(patience_s)
+        exchange.watch(patience_s, on_silence)
         exchange.send("GET", "/healthz")
     finally:
         exchange.close()
 
 
-def is_alive(address: Address, patience_s: float) -> bool:
+def _shows_life(address: Address, asked: Exchange, patience_s: float) -> bool:
+    """Whether the server answers a probe, or the request itself, which may well come first."""
+    give_up_at = time.monotonic() + patience_s
+
+    def on_silence() -> None:
+        if asked.has_answer() or time.monotonic() >= give_up_at:
+            give_up()
+
     try:
-        check_alive(address, patience_s)
+        check_alive(address, _GLANCE_S, on_silence)
     except (OSError, StokerError):
-        return False
+        return asked.has_answer()
     return True
 
 

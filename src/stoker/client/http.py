@@ -32,7 +32,7 @@ def quote(text: object) -> str:
     return "".join(chr(byte) if byte in _UNRESERVED else f"%{byte:02X}" for byte in data)
 
 
-def _give_up() -> None:
+def give_up() -> None:
     raise TimedOut("The time-out ran out, and the server does not answer.")
 
 
@@ -47,7 +47,7 @@ class Exchange:
         self._headers += f"Authorization: Bearer {token}\r\n" if token else ""
         self._buffer = bytearray()
         self._length: int | None = None  # None for a chunked reply
-        self._on_silence: Callable[[], None] = _give_up
+        self._on_silence: Callable[[], None] = give_up
         self._only_reads = self._has_heard = False
 
     @property
@@ -57,10 +57,18 @@ class Exchange:
             return "Try again once it is back."
         return "Once it is back, check with `stoker ps` whether this took effect."
 
-    def watch(self, seconds: float, on_silence: Callable[[], None] = _give_up) -> None:
+    def watch(self, seconds: float, on_silence: Callable[[], None] = give_up) -> None:
         """Calls `on_silence` whenever no byte has moved for so long. It may raise, to give up."""
         self._socket.settimeout(seconds)
         self._on_silence = on_silence
+
+    def has_answer(self) -> bool:
+        """Whether a read would return at once."""
+        import select  # Late, since only a slow request needs it.
+
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        return bool(poller.poll(0))
 
     def close(self) -> None:
         self._socket.close()

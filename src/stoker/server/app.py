@@ -46,6 +46,7 @@ from stoker.server.routes import (
     logs,
     measures,
     pages,
+    pool_saving,
     pools,
     queues,
     sessions,
@@ -110,6 +111,7 @@ def create_app(services: ServerParts) -> FastAPI:
         live,
         embeds,
         pools,
+        pool_saving,
         joining,
     ):
         app.include_router(routes.router, prefix="/api/v1", dependencies=described)

@@ -2,8 +2,10 @@
 
 from contextlib import contextmanager
 
-from tests.providers.contract import EngineContract
+from stoker.providers import slurm
+from tests.providers.contract import EngineContract, open_provider
 from tests.support.box import until
+from tests.support.components import public_folder
 from tests.support.engines.slurm import Slurm
 
 ENGINE = Slurm
@@ -23,6 +25,20 @@ class TestSlurm(EngineContract):
 
 def test_what_slurm_would_not_take_is_refused_with_its_words(pool):
     assert "invalid partition" in pool.create(code=2, options={"partition": "absent"}).stderr
+
+
+def test_the_jobs_of_a_hidden_partition_are_listed(engine, tmp_path, monkeypatch):
+    """Slurm hides nothing from root, so its commands are run as another account."""
+    engine("scontrol", "create", "PartitionName=secret", "Nodes=node", "Hidden=YES")
+    provider = open_provider(engine, tmp_path)
+    with public_folder() as folder:
+        run = engine.as_nobody(folder)
+        name = f"--job-name={provider._prefix}p-1"
+        job = run("sbatch", "--parsable", "-psecret", "-H", name, "--wrap=true").strip()
+        assert job not in run("squeue", "--me", "--states=all")
+        monkeypatch.setattr(slurm, "_run", run)
+        assert [one.provider_id for one in provider.machines()] == [job]
+    engine("scancel", job)
 
 
 def test_a_missing_program_is_named(make_team):

@@ -96,10 +96,13 @@ class Slurm(Provider[SlurmOptions]):
         return answer.strip().partition(";")[0]
 
     def machines(self) -> list[Sighting]:
-        """Slurm lists an ended job for some minutes. With no output file, it was tidied away."""
+        """Slurm lists an ended job for some minutes. With no output file, it was tidied away.
+
+        Without `--all`, it leaves out the jobs of hidden partitions.
+        """
         found = []
         for line in _run(
-            "squeue", "--me", "--noheader", "--states=all", "--format=%i|%T|%j|%r"
+            "squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i|%T|%j|%r"
         ).splitlines():
             job, state, name, reason = line.split("|", 3)
             if not name.startswith(self._prefix):

@@ -67,5 +67,15 @@ class Slurm(Engine):
     def __call__(self, *command):
         return subprocess.run(command, env=self.node_env, capture_output=True, text=True).stdout
 
+    def as_nobody(self, public):
+        """Returns a way to run commands as that account, with a door to munge in `public`."""
+        os.link(self.folder / "munge.sock", public / "munge.sock")
+        conf = (self.folder / "slurm.conf").read_text()
+        (public / "slurm.conf").write_text(conf.replace(f"{self.folder}/munge", f"{public}/munge"))
+        env = self.node_env | {"SLURM_CONF": f"{public}/slurm.conf"}
+        return lambda *command: subprocess.check_output(
+            command, env=env, user="nobody", cwd="/", text=True
+        )
+
     def leftovers(self):
         return [*self("squeue", "-ho", "%i").split(), *self.folder.glob("out/*")]

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -155,6 +156,8 @@ def read_kfd_nodes(root: Path = Path("/")) -> dict[str, int]:
 
 
 def _import_amdsmi() -> Any:
+    """If none is installed, as on a pool's machine, it takes the copy that comes with ROCm."""
+    sys.path.append(os.path.join(_rocm_path(), "share/amd_smi"))
     try:
         return import_module("amdsmi")
     except (ImportError, OSError, KeyError, AttributeError):  # The last three: no libamd_smi.so.
@@ -164,11 +167,17 @@ def _import_amdsmi() -> Any:
             "This machine has an AMD GPU and ROCm, but amdsmi cannot be loaded. Install the "
             "version that matches ROCm's, from 6.2 on, as in: pip install 'amdsmi==6.4.*'"
         ) from None
+    finally:
+        sys.path.pop()
+
+
+def _rocm_path() -> str:
+    return os.environ.get("ROCM_PATH", "/opt/rocm")
 
 
 def _is_set_up_for_rocm() -> bool:
     """A card alone is not enough: many CPUs have AMD graphics that no one means to compute on."""
-    return os.path.isdir(os.environ.get("ROCM_PATH", "/opt/rocm")) and has_gpu_from("0x1002")
+    return os.path.isdir(_rocm_path()) and has_gpu_from("0x1002")
 
 
 def _number(

@@ -1,6 +1,7 @@
 """Runs on a new machine, with only Python's standard library: installs Stoker and runs a worker.
 
-It ends when the worker is done or its time is up, and takes every process under it along.
+It ends when the worker is done or its time is up, and takes every process under it along. It
+runs on Python 3.8, so that a start-up script gets the chance to install a newer one.
 """
 
 import contextlib
@@ -11,23 +12,26 @@ import io
 import json
 import os
 import secrets
+import shlex
 import shutil
 import signal
 import ssl
 import subprocess
 import sys
-import sysconfig
 import tarfile
 import tempfile
 import threading
 import time
 import urllib.error
 import urllib.request
-import venv
 from typing import Any, NoReturn
 
 RESTARTS = 3
 NOTICE = signal.SIGUSR1
+GKE_DRIVER = {"LD_LIBRARY_PATH": "/usr/local/nvidia/lib64", "PATH": "/usr/local/nvidia/bin"}
+SHELLS_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
+ASK_ABI = """import sys, sysconfig
+print(sysconfig.get_config_var("SOABI") if sys.version_info >= (3, 11) else "")"""
 
 
 class Pilot:
@@ -43,14 +47,17 @@ class Pilot:
         digest = hashlib.sha256(self.token.encode()).hexdigest()
         asking = {"id": self.ticket["id"], "code": self.ticket["code"], "digest": digest}
         grant = json.loads(self.call("/join", asking))
-        self.install(grant["requirements"])
+        for name, folder in GKE_DRIVER.items():
+            if os.path.isdir(folder):
+                os.environ[name] = ":".join(filter(None, [os.environ.get(name), folder]))
         if grant["startup_script"]:
-            subprocess.run(["bash", "-ec", grant["startup_script"]], check=True)
+            self.run_script(grant["startup_script"])
+        self.install(grant["requirements"])
         with open(f"{self.home}/grant.json", "w") as file:
             json.dump({**grant, **self.ticket, "token": self.token, "began": self.began}, file)
         for _ in range(RESTARTS + 1):
             self.worker = subprocess.Popen(
-                [self.python, "-P", "-m", "stoker.daemon", "tenant", self.home]
+                [self.python, "-I", "-m", "stoker.daemon", "tenant", self.home]
             )
             if self.worker.wait() in (0, 2) or self.has_notice:  # 2 is a refusal.
                 break
@@ -77,17 +84,28 @@ class Pilot:
                     print(f"stoker: {url} cannot be reached: {error}", flush=True)
             time.sleep(2)
 
+    def run_script(self, script: str) -> None:
+        """What it exports goes to the worker, and so to jobs."""
+        saved = f"{self.home}/environment"
+        keep = f"trap {shlex.quote(f'env -0 >{shlex.quote(saved)}')} EXIT; "
+        if code := subprocess.run(["bash", "-ec", keep + script]).returncode:
+            raise RuntimeError(f"its start-up script failed with exit code {code}")
+        with contextlib.suppress(FileNotFoundError), open(saved, "rb") as file:  # as after `exec`
+            pairs = (os.fsdecode(line).partition("=") for line in file.read().split(b"\0"))
+            os.environ.update({k: v for k, _, v in pairs if k and k not in SHELLS_OWN})
+
     def install(self, requirements: "list[str]") -> None:
         """The server sends its own libraries too if they suit, as a node may have no internet."""
-        venv.create(f"{self.home}/venv", symlinks=True)
+        python, abi = find_python()
+        subprocess.run([python, "-Im", "venv", "--without-pip", f"{self.home}/venv"], check=True)
         [site] = glob.glob(f"{self.home}/venv/lib/python*/site-packages")
-        package = self.call(f"/package?abi={sysconfig.get_config_var('SOABI')}")
+        package = self.call(f"/package?abi={abi}")
         with tarfile.open(fileobj=io.BytesIO(package)) as archive:
             archive.extractall(site)
         if subprocess.run(
-            [self.python, "-Pc", "import uvloop, stoker.daemon.tenant"], capture_output=True
+            [self.python, "-Ic", "import uvloop, stoker.daemon.tenant"], capture_output=True
         ).returncode:
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--target", site]
+            pip = [python, "-m", "pip", "install", "--quiet", "--upgrade", "--target", site]
             subprocess.run([*pip, *requirements], check=True)
 
     def give_notice(self, *_: object) -> None:
@@ -147,6 +165,16 @@ class Pilot:
         os._exit(code)
 
 
+def find_python() -> "tuple[str, str]":
+    """The first that is new enough, and its ABI."""
+    for name in (sys.executable, "python3", *(f"python3.{minor}" for minor in range(11, 20))):
+        if path := shutil.which(name):
+            said = subprocess.run([path, "-Ic", ASK_ABI], capture_output=True, text=True)
+            if abi := said.stdout.strip():
+                return path, abi
+    raise RuntimeError("it has no Python 3.11 or newer. Install one in the pool's startup_script")
+
+
 def descendants() -> "list[int]":
     parents = {}
     for path in glob.glob("/proc/[0-9]*/stat"):
@@ -161,8 +189,6 @@ def descendants() -> "list[int]":
 
 
 def main() -> None:
-    if sys.version_info < (3, 11):  # noqa: UP036 - this runs on whatever the machine has
-        sys.exit(f"stoker: needs Python 3.11 or newer, and {sys.executable} is {sys.version}.")
     ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # Jobs outlive a worker, but then become our children.
     pilot = Pilot(json.loads(os.environ.pop("STOKER_JOIN")))
     signal.signal(signal.SIGTERM, pilot.give_notice)

@@ -13,6 +13,7 @@ from stoker.protocol.pools import ImportedView
 Table = dict[str, Any]
 
 CLEARML_HEADING = re.compile(r"^\s*[\"']?(hyper_params|configurations)[\"']?\s*:", re.MULTILINE)
+_AGENTS_FOLDER = "/clearml_agent_venv"
 # Where each of ClearML's settings goes, as it is.
 _SHARED = {
     "git_user": "git.user",
@@ -23,7 +24,6 @@ _SHARED = {
     "cloud_credentials_region": "ec2.region",
     "iam_name": "ec2.instance_profile",
     "iam_arn": "ec2.instance_profile",
-    "extra_vm_bash_script": "startup_script",
 }
 _OF_A_RESOURCE = {
     "instance_type": "ec2.instance_type",
@@ -105,6 +105,7 @@ def _translate(shared: Table, resource: Table, left_out: set[str]) -> Iterator[t
         yield ours, None if (minutes := shared.pop(key, None)) is None else f"{minutes}m"
     for key, ours in (("availability_zone", "ec2.zones"), ("subnet_id", "ec2.subnets")):
         yield ours, (one := resource.pop(key, None)) and [one]
+    yield "startup_script", _script(str(shared.pop("extra_vm_bash_script", None) or ""), left_out)
     yield "disk", (size := resource.pop("ebs_volume_size", None)) and f"{size}G"
     is_cpu_only = str(resource.pop("cpu_only", "")).lower() in (
         "true",
@@ -123,6 +124,13 @@ def _translate(shared: Table, resource: Table, left_out: set[str]) -> Iterator[t
             for k, _, v in (tag.partition("=") for tag in tags.split(",") if tag.strip())
         },
     )
+
+
+def _script(text: str, left_out: set[str]) -> str:
+    """ClearML goes on past a line that fails, and its agent's environment is not ours."""
+    if _AGENTS_FOLDER in text:
+        left_out.add(f"{_AGENTS_FOLDER} in extra_vm_bash_script")
+    return text.strip() and f"set +e\n{text.strip()}\ntrue\n"
 
 
 def _pool_name(text: str) -> str:

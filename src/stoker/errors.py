@@ -43,6 +43,10 @@ class Forbidden(Refused):
     """The caller may not do that."""
 
 
+class Conflict(Refused):
+    """What the request would change has been changed by another since it was read."""
+
+
 class TooLarge(Refused):
     """The request is over a stated limit."""
 

@@ -131,6 +131,7 @@ class Settings:
     outside_tolerance: int = _setting(GIB, parse_size)
     reserve_after: float | None = _setting(None, _optional_duration)
     lost_after: float = _setting(120.0, _interval)
+    provider_timeout: float = _setting(60.0, _interval)
     log_limit: int = _setting(256 * MIB, _size_of_at_least("64K", "keep a traceback"))
     device_plugin: str = _setting("auto", str)
     enforcement: str = _setting("auto", _one_of("auto", "watchdog"))

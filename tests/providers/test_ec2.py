@@ -6,7 +6,9 @@ import pytest
 from botocore.stub import Stubber
 
 from stoker.errors import Refused, StokerError
+from stoker.model.pools import Offer
 from stoker.providers.base import Launch, LaunchRefused
+from stoker.providers.ec2_prices import TABLE, from_table
 from tests.providers.contract import Contract, open_provider
 from tests.support.box import until
 from tests.support.engines.moto import Moto
@@ -92,6 +94,50 @@ def test_the_cheapest_type_is_chosen_with_a_price_from_aws_or_else_the_table(eng
         offers = provider.offers()
     assert {(offer.hourly_price, offer.price_source) for offer in offers} == {(1.25, "AWS")}
     assert len({offer.zone for offer in offers}) > 1
+
+
+def test_with_no_right_to_read_prices_the_cheapest_of_every_size_is_chosen(engine, provide):
+    anywhere = {"region": "us-east-1", "ami": engine.ami}
+    first = provide(cpus=8, ec2=anywhere).offers()[0]
+    assert (first.machine_type, first.hourly_price) == ("g4dn.2xlarge", 0.752)
+    with pytest.raises(Refused, match="known price"):
+        provide(gpus=0, hourly_price=0.1, ec2=anywhere).offers()
+
+
+def test_the_table_has_every_size_of_its_families(engine):
+    families = {name.partition(".")[0] for name in TABLE}
+    pages = engine.ec2.get_paginator("describe_instance_types").paginate()
+    names = {kind["InstanceType"] for page in pages for kind in page["InstanceTypes"]}
+    sizes = {name for name in names if name.partition(".")[0] in families}
+    assert sizes - TABLE.keys() <= {"g7.metal"}  # The table's source has no price for it.
+
+
+def test_the_tables_price_comes_with_a_warning_in_another_region():
+    offers = [Offer(machine_type="g5.xlarge", shape=None)]
+    assert from_table("us-east-1", offers)[0].price_warning is None
+    assert "eu-west-1 may cost more" in from_table("eu-west-1", offers)[0].price_warning
+
+
+def test_a_pools_own_price_needs_a_type_and_is_warned_of_when_it_is_low(pool):
+    unnamed = {"region": "us-east-1", "ami": pool.engine.ami}
+    said = pool.create(code=2, cpus=8, hourly_price=0.75, ec2=unnamed).stderr
+    assert "Name that in ec2.instance_type" in said
+    warning = "hourly_price is $0.75, but g5.xlarge costs $1.01"
+    assert warning in pool.create(hourly_price=0.75).stderr
+    assert warning in pool.admin.stoker("pool", "show", "p").stdout
+
+
+def test_a_disk_is_no_smaller_than_its_image(engine, provide):
+    [image] = engine.ec2.describe_images(ImageIds=[engine.ami])["Images"]
+    provider = provide(disk="1G")
+    offer = provider.offers()[0]
+    instance = provider.launch(Launch(id="p-8", offer=offer, join={"join_by": 0}))
+    [volume] = engine.ec2.describe_volumes(
+        Filters=[{"Name": "attachment.instance-id", "Values": [instance]}]
+    )["Volumes"]
+    provider.terminate(instance)
+    least = image["BlockDeviceMappings"][0]["Ebs"]["VolumeSize"]
+    assert volume["Size"] == offer.disk_bytes / 2**30 == least > 1
 
 
 def test_the_current_gpu_image_is_looked_up(engine, provide):

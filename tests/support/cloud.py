@@ -2,7 +2,7 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stoker.engine import workers
 from stoker.engine.state import State
@@ -57,7 +57,7 @@ class CloudWorld(World):
             self.connect(name, one)
         self.chance, self.trouble = random.Random(seed), trouble
         self.instances, self.durations, self.script = {}, {}, {}
-        self.is_up = True
+        self.is_up = self.keys_work = True
 
     def plan(self):
         schedule_and_scale(self.state)
@@ -65,6 +65,14 @@ class CloudWorld(World):
     def add_pool(self, name="p", offers=(), is_new=True, **settings):
         settings = PoolSettings(name=name, provider="fake", **{"max_machines": 4} | settings)
         return self.do(commands.store, settings, offers or [offer()], {}, is_new)
+
+    def edit_pool(self, offers=(), **changes):
+        pool = self.state.fleet("p").pool
+        settings = replace(pool.settings, **changes)
+        return self.do(commands.store, settings, offers or pool.offers, {}, False)
+
+    def rate(self):
+        return sum(one.offer.hourly_price for one in self.alive())
 
     def run_job(self, seconds, **fields):
         job = self.submit(**fields)
@@ -94,6 +102,8 @@ class CloudWorld(World):
 
     def _fails(self, what):
         """A script gives the first outcomes of each kind of call. Chance gives the rest."""
+        if not self.keys_work and what != "boot":
+            return "lost request" if what == "launch" else "error"
         if self.script.get(what):
             return self.script[what].pop(0)
         kinds = {
@@ -124,6 +134,7 @@ class CloudWorld(World):
             try:
                 while call := self.do(provider_calls.prepare, pool_id):
                     getattr(self, f"_{call[0]}")(call[1], pool_id, self._fails(call[0]))
+                    self.do(provider_calls.conclude, pool_id, lambda _: None)
             except Crash:
                 self.restart()
 
@@ -201,6 +212,7 @@ class CloudWorld(World):
                 launch_id=one.id,
                 provider_id=f"i-{one.id}",
                 state="gone" if one.dies_at <= now else "running",
+                launched_at=one.born,
                 ended_at=one.dies_at if one.dies_at <= now else None,
             )
             for one in self.instances.values()

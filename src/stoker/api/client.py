@@ -146,9 +146,17 @@ class Client:
     def resume_pool(self, name: str) -> None:
         self.pause_pool(name, paused=False)
 
-    def delete_pool(self, name: str) -> None:
-        """It is listed until all of its machines are gone."""
-        self._call("DELETE", "pools", name)
+    def drain_pool(self, name: str) -> None:
+        """Pauses it, and ends each of its machines when its running jobs have ended."""
+        self._call("POST", "pools", name, "drain")
+
+    def delete_pool(self, name: str, force: bool = False) -> list[pool_views.LeaseView]:
+        """It is listed until all of its machines are gone.
+
+        With `force` it goes at once, and this returns the machines that may be left.
+        """
+        answer = self.connection.request("DELETE", f"/pools/{quote(name)}?force={force}")
+        return list(answer.get("abandoned", ()))
 
     def pool_logs(self, name: str) -> list[pool_views.ConsoleView]:
         return list(self._call("GET", "pools", name, "console"))

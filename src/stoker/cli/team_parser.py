@@ -139,16 +139,22 @@ def _add_pool(commands: Commands) -> None:
             "--dry-run", action="store_true", help="only check it, and show its cost"
         )
     verbs.add_with_json("list", "pools.list_pools", "list the pools")
+    made = {}
     for verb, function, summary in (
         ("show", "show", "show a pool, its cost and its machines"),
         ("export", "export", "print a pool's file, without its secrets"),
         ("pause", "pause", "launch no more machines"),
+        ("drain", "drain", "pause it, and end each machine when its running jobs have ended"),
         ("resume", "pause", "launch machines again"),
         ("delete", "delete", "end a pool's machines, and delete it"),
         ("logs", "logs", "print every launch and termination, with its reason"),
     ):
-        command = verbs.add_with_json(verb, f"pools.{function}", summary)
+        command = made[verb] = verbs.add_with_json(verb, f"pools.{function}", summary)
         command.add_argument("name", metavar="P", type=checked(read_name), help="the pool")
+    made["delete"].add_argument(
+        "--force", action="store_true", help="do it now, though its provider cannot be asked"
+    )
+    command = made["logs"]
     command.add_argument("-f", "--follow", action="store_true", help="go on printing")
     command.add_argument("--level", choices=("debug", "info"), help="record this much from now on")
     command.add_argument(

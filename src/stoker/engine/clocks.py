@@ -12,7 +12,7 @@ from stoker.model.attempts import Attempt
 _MOST_DISAGREEMENT_S = 5.0  # A report may have been this long on its way.
 _LEASE_TIMES = (
     "launched_at", "join_by", "paid_until", "called_at", "end_asked_at", "seen_at", "joined_at",
-    "idle_since", "ended_at",
+    "idle_since", "ended_at", "billed_from",
 )  # fmt: skip
 
 
@@ -50,7 +50,7 @@ def agree_on_start(state: State, attempt: Attempt, started_at: float) -> None:
 def _move_pools(state: State, step_s: float) -> None:
     for fleet in state.fleets.values():
         pool = state.changes.pools[fleet.pool.id] = fleet.pool
-        _move(fleet, ("listed_at",), step_s)
+        _move(fleet, ("listed_at", "asked_at", "answered_at"), step_s)
         _move(pool, ("retry_at",), step_s)
         pool.sold_out = {name: until + step_s for name, until in pool.sold_out.items()}
         for lease in fleet.leases.values():

@@ -12,7 +12,7 @@ from stoker.model.words import count
 
 
 def create_queue(state: State, name: str) -> Queue:
-    _check_new_name(state, name)
+    check_new_name(state, name)
     # A deleted queue's id is used again, so that its finished jobs can be retried.
     old_ids = (queue.id for queue in state.queues.values() if queue.name == name)
     queue = Queue(id=next(old_ids, max(state.queues, default=0) + 1), name=name)
@@ -23,7 +23,7 @@ def create_queue(state: State, name: str) -> Queue:
 def update_queue(state: State, changed: Queue) -> Queue:
     """Saves a changed copy of an existing queue."""
     if changed.name != state.queues[changed.id].name:
-        _check_new_name(state, changed.name)
+        check_new_name(state, changed.name)
         former = {*changed.former_names, state.queues[changed.id].name}
         changed = replace(changed, former_names=tuple(sorted(former)))
     default, longest = changed.default_time_s, changed.max_time_s
@@ -50,7 +50,7 @@ def delete_queue(state: State, name: str) -> Queue:
     return _save(state, replace(queue, deleted=True))
 
 
-def _check_new_name(state: State, name: str) -> None:
+def check_new_name(state: State, name: str) -> None:
     if not re.fullmatch(r"\w[\w.-]{0,63}", name):
         raise Refused(
             f"{name[:80]!r} cannot be a queue's name. Use up to 64 letters, digits, dots, dashes "

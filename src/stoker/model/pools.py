@@ -1,6 +1,6 @@
 """Pools of machines that are started on demand, and the record of each machine."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -32,6 +32,23 @@ class PoolSettings:
     labels: dict[str, str] = field(default_factory=dict)
     worker: dict[str, str] = field(default_factory=dict)  # settings for its workers
     options: dict[str, Any] = field(default_factory=dict)  # the provider's own table
+
+    def differences(self, other: "PoolSettings") -> set[str]:
+        return {f.name for f in fields(self) if getattr(self, f.name) != getattr(other, f.name)}
+
+
+# The settings that say nothing of the machines themselves, so that a provider need not be asked.
+LIMITS = frozenset(
+    (
+        "queue",
+        "min_machines",
+        "max_machines",
+        "idle_limit_s",
+        "start_limit_s",
+        "budget",
+        "cycle_day",
+    )
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,6 +85,7 @@ class Offer:
     disk_bytes: int | None = None
     hourly_price: float = 0.0
     price_source: str | None = None
+    price_warning: str | None = None  # why the provider may bill more than that
     lifetime_s: float | None = None  # after which the provider ends it
     timing: Timing = Timing()
 
@@ -99,6 +117,7 @@ class Lease:
     join_by: float
     stage: Stage = Stage.LAUNCHING
     paid_until: float | None = None  # It ends itself by then, even with no server.
+    billed_from: float | None = None  # if its launch is known to have come later
     provider_id: str | None = None
     calls: int = 0  # to launch it, counted before each is made
     called_at: float | None = None  # the last call to launch or to terminate it
@@ -112,6 +131,11 @@ class Lease:
     cause: str | None = None  # of its ending
     has_failed: bool = False  # so its boot output is wanted
     note: str | None = None  # the provider's, such as why it is still pending
+
+    @property
+    def began_at(self) -> float:
+        """The earliest that the machine can have been launched."""
+        return self.billed_from or self.launched_at
 
     @property
     def ends_by(self) -> float | None:
@@ -130,6 +154,7 @@ class Pool:
     queue_id: int
     offers: tuple[Offer, ...]  # the cheapest first
     created_at: float
+    revision: int = 0  # of its settings and secrets
     launches: int = 0
     shapes: dict[str, Shape] = field(default_factory=dict)  # by type, as workers really report
     paused: bool = False
@@ -139,6 +164,8 @@ class Pool:
     failures: int = 0  # in a row
     retry_at: float = 0.0
     last_error: str | None = None
+    last_error_at: float | None = None
+    last_output: str | None = None  # of the machine that failed last
     list_error: str | None = None  # while the provider cannot be asked
     sold_out: dict[str, float] = field(default_factory=dict)  # until when, by the offer's name
     warned_in: float | None = None  # the start of the last cycle with a warning about the budget
@@ -150,6 +177,9 @@ class Pool:
     @property
     def secrets_owner(self) -> str:
         return f"pool:{self.id}"  # No user's name has a colon.
+
+    def note_error(self, error: str | None, at: float | None = None) -> None:
+        self.last_error, self.last_error_at, self.last_output = error, at, None
 
     def shape_of(self, offer: Offer) -> Shape:
         return self.shapes.get(offer.machine_type, offer.shape)
@@ -166,6 +196,23 @@ class Fleet:
     past_cost: dict[float, float] = field(default_factory=dict)  # a cache, by the cycle's start
     obstacle: Reason | None = None  # why it could launch no more at the last look
     listed_at: float | None = None
+    asked_at: float | None = None  # while a call to the provider is under way
+    answered_at: float | None = None  # the last list that it gave
+    explained: dict[str, str] = field(default_factory=dict)  # the last debug line, by topic
+
+    def error(self, now: float) -> str | None:
+        """The last error, for as long as it holds something up."""
+        pool = self.pool
+        is_short = any(until > now for until in pool.sold_out.values())
+        is_in_doubt = any(
+            one.note if one.stage is Stage.LAUNCHING else one.end_asked_at and not one.told_to_end
+            for one in self.leases.values()
+        )
+        return pool.last_error if pool.failures or is_short or is_in_doubt else None
+
+    def in_service(self) -> list[Lease]:
+        """The machines that take jobs, or will."""
+        return [one for one in self.leases.values() if one.stage in (*STARTING, Stage.RUNNING)]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -177,6 +224,7 @@ class Sighting:
     state: Literal["pending", "running", "ended", "gone"]
     note: str | None = None
     ended_at: float | None = None
+    launched_at: float | None = None  # if the provider says
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

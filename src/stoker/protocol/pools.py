@@ -93,11 +93,19 @@ def checked(model: type[M], table: object, prefix: str = "") -> M:
                 + (f" (did you mean {close[0]}?)" if close else ""),
                 "missing": f"{key} is missing",
             }
-            if key == "name":
-                words["string_pattern_mismatch"] = "name takes up to 40 of a-z, 0-9 and dashes"
+            words["string_pattern_mismatch"] = _about_pattern(key)
             cause = fault["msg"].removeprefix("Value error, ")
             faults.append(words.get(fault["type"], f"{key}: {cause}".lstrip(": ")))
         raise Refused(f"The pool is not valid: {'; '.join(faults)}.") from None
+
+
+def _about_pattern(key: str) -> str:
+    if key == "name":
+        return "name takes up to 40 of a-z, 0-9 and dashes"
+    table = key.partition(".")[0]
+    if key.endswith(".[key]") and table in SECRET_TABLES:
+        return f"{table} has a name that is not only letters, digits and underscores"
+    return f"{table if key.endswith('.[key]') else key} has a character that it cannot take"
 
 
 def _read(key: str, text: str, parse: Callable[[str], T]) -> T:
@@ -125,6 +133,12 @@ class PoolBody(Body):
     keep_secrets: bool = Field(
         default=False, description="A table of secrets adds to the stored one, not replaces it."
     )
+    remove_secrets: list[Name] = Field(
+        default=[], description="Stored secrets to remove, as in `credentials.session_token`."
+    )
+    revision: int | None = Field(default=None, description="Refuse if the pool has another by now.")
+    most_hourly: Money | None = Field(default=None, description="Refuse if the quote is higher.")
+    create_queue: bool = Field(default=False, description="Make its queue, if there is none.")
 
 
 class PoolTextBody(Body):
@@ -156,6 +170,7 @@ class OfferView(TypedDict):
     disk_bytes: int | None
     hourly_price: float
     price_source: str | None
+    price_warning: str | None  # why the provider may bill more
     stand_ins: list[str]  # for when that type is sold out
     most_hourly: float
     most_per_cycle: float
@@ -183,15 +198,29 @@ class PoolView(TypedDict):
     settings: dict[str, Any]  # as in its file, with no secret
     secrets: list[str]  # their names
     status: Literal["active", "paused", "failing", "out_of_budget", "deleting"]
+    revision: int  # goes up with each change of its settings
+    git_host: str | None  # the only one that gets its git login
     available: bool  # whether its provider answers
-    last_error: str | None
+    answered_at: str | None  # when its provider last listed its machines
+    last_error: str | None  # only while it holds something up
+    last_error_at: str | None
+    last_output: str | None  # of the machine that failed, for administrators
+    warnings: list[str]
+    waiting_jobs: int  # in its queue
+    obstacle: str | None  # why it launches nothing for them
     level: Literal["debug", "info"]
     offer: OfferView
     budget: float | None
     spent: float
+    set_aside: float  # of the budget, as time that its machines have been given
+    hourly_cost: float  # of the machines that it has now
     forecast: float
     cycle_ends_at: str
     machines: list[LeaseView]
+
+
+class DeletedPoolView(PoolView):
+    abandoned: list[LeaseView]  # after a forced delete: what may be left at the provider
 
 
 class SavedPoolView(TypedDict):

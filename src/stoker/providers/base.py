@@ -79,13 +79,18 @@ class Provider(ABC, Generic[OptionsT]):
     options_type: ClassVar[type[Options]] = Options
     is_remote: ClassVar[bool] = True  # Its machines need `public_url`.
     shares_hosts: ClassVar[bool] = False  # A machine is a grant of part of a host.
+    type_option: ClassVar[str | None] = None  # names a machine type, if it otherwise chooses one
+    list_prices: ClassVar[Mapping[str, float]] = {}  # by type, as known without asking
 
     def __init__(self, context: Context, options: OptionsT) -> None:
         self.context, self.settings, self.options = context, context.settings, options
 
     @abstractmethod
     def offers(self) -> list[Offer]:
-        """What suits the pool, in the order to try. Raises `Refused` for bad settings or access."""
+        """What suits the pool, in the order to try, at the provider's own prices.
+
+        Raises `Refused` for bad settings or access.
+        """
 
     @abstractmethod
     def launch(self, launch: Launch) -> str:

@@ -68,6 +68,8 @@ class Ec2Options(Options):
 
 class Ec2(Provider[Ec2Options]):
     options_type = Ec2Options
+    type_option = "instance_type"
+    list_prices = ec2_prices.TABLE
 
     def __init__(self, context: Context, options: Ec2Options) -> None:
         super().__init__(context, options)
@@ -96,6 +98,7 @@ class Ec2(Provider[Ec2Options]):
         try:
             offers = [offer for kind in self._suitable_types() for offer in self._offers_of(kind)]
             offers = self._cheapest(offers)
+            offers = [replace(offer, disk_bytes=self._disk_bytes) for offer in offers]
             self._try_out(offers[0])
         except (self._errors.BotoCoreError, self._errors.ClientError) as error:
             raise Refused(
@@ -167,12 +170,7 @@ class Ec2(Provider[Ec2Options]):
             if named or _is_ordinary(kind)
         ]
         offers = [
-            Offer(
-                machine_type=kind["InstanceType"],
-                shape=shape,
-                disk_bytes=settings.disk_bytes or 100 * GIB,
-                timing=_TIMING,
-            )
+            Offer(machine_type=kind["InstanceType"], shape=shape, timing=_TIMING)
             for kind in kinds
             if (shape := _shape(kind)).cpus >= (settings.cpus or 0)
             and kind["MemoryInfo"]["SizeInMiB"] * MIB >= (settings.memory_bytes or 0)
@@ -197,7 +195,16 @@ class Ec2(Provider[Ec2Options]):
         return offers[:_TYPES_PRICED]
 
     def _offers_of(self, kind: Offer) -> list[Offer]:
-        """One for each zone, if its price is known."""
+        """One for each zone in which its price is known, or the pool has one for this type."""
+        offers = [replace(kind, zone=zone) for zone in self._zones_of(kind)]
+        is_named = self.options.instance_type is not None
+        if not (is_named and self.settings.hourly_price is not None):
+            return self._priced(offers)
+        with suppress(self._errors.BotoCoreError, self._errors.ClientError):
+            return self._priced(offers) or offers
+        return offers
+
+    def _zones_of(self, kind: Offer) -> list[str]:
         filters = [{"Name": "instance-type", "Values": [kind.machine_type]}]
         found = self._pages(
             "describe_instance_type_offerings",
@@ -206,50 +213,28 @@ class Ec2(Provider[Ec2Options]):
             Filters=filters,
         )
         allowed = self._subnets or self.options.zones
-        zones = sorted(
-            one["Location"] for one in found if not allowed or one["Location"] in allowed
-        )
-        if self.settings.hourly_price is not None:
-            return [
-                replace(kind, zone=zone, hourly_price=self.settings.hourly_price) for zone in zones
-            ]
-        if self.settings.spot:
-            history = self.ec2.describe_spot_price_history(
-                InstanceTypes=[kind.machine_type],
-                ProductDescriptions=["Linux/UNIX"],
-                StartTime=datetime.datetime.now(datetime.UTC),
-            )["SpotPriceHistory"]
-            prices = {one["AvailabilityZone"]: float(one["SpotPrice"]) for one in history}
-            return [
-                replace(kind, zone=z, hourly_price=prices[z], price_source="AWS, spot")
-                for z in zones
-                if z in prices
-            ]
-        price, source = self._on_demand(kind.machine_type)
-        return (
-            [replace(kind, zone=z, hourly_price=price, price_source=source) for z in zones]
-            if price
-            else []
-        )
+        return sorted(one["Location"] for one in found if not allowed or one["Location"] in allowed)
 
-    def _on_demand(self, machine_type: str) -> tuple[float | None, str]:
+    def _priced(self, offers: list[Offer]) -> list[Offer]:
+        """Takes the offers of one type, and leaves out those whose price is unknown."""
+        if not offers:
+            return []
+        if self.settings.spot:
+            return ec2_prices.spot(self.ec2, offers)
+        region = self.options.region
         with suppress(self._errors.BotoCoreError, self._errors.ClientError):
-            if price := ec2_prices.on_demand_price(self.pricing, self.options.region, machine_type):
-                return price, "AWS"
-        return ec2_prices.TABLE.get(
-            machine_type
-        ), f"a table for us-east-1 of {ec2_prices.TABLE_DATE}"
+            if priced := ec2_prices.on_demand(self.pricing, region, offers):
+                return priced
+        return ec2_prices.from_table(region, offers)
 
     def _cheapest(self, offers: list[Offer]) -> list[Offer]:
         if not offers:
             raise Refused(
-                "No suitable machine type has both a zone and a known price. Check the zones, and "
-                "allow pricing:GetProducts or set hourly_price."
+                "No suitable machine type has both a zone and a known price. Check the zones. Then "
+                "allow pricing:GetProducts, or set ec2.instance_type and hourly_price."
             )
         offers.sort(key=lambda offer: offer.hourly_price)
-        # A price that was set by hand is for one type, and says nothing of the others.
-        most = 1 if self.settings.hourly_price is not None else _TYPES_OFFERED
-        types = list(dict.fromkeys(offer.machine_type for offer in offers))[:most]
+        types = list(dict.fromkeys(offer.machine_type for offer in offers))[:_TYPES_OFFERED]
         return [
             o
             for o in offers
@@ -282,6 +267,16 @@ class Ec2(Provider[Ec2Options]):
             return dict(image)
         raise Refused(f"There is no image {ami} in {self.options.region}.")
 
+    @cached_property
+    def _disk_bytes(self) -> int:
+        """EC2 refuses a root volume that is smaller than its image."""
+        sizes = (
+            device.get("Ebs", {}).get("VolumeSize", 0) * GIB
+            for device in self._image.get("BlockDeviceMappings", ())
+            if device["DeviceName"] == self._image["RootDeviceName"]
+        )
+        return int(max([self.settings.disk_bytes or 100 * GIB, *sizes]))
+
     def _request(self, offer: Offer, launch_id: str) -> dict[str, Any]:
         options, profile = self.options, self.options.instance_profile
         tags = {
@@ -291,7 +286,7 @@ class Ec2(Provider[Ec2Options]):
             _LAUNCH_TAG: launch_id,
         }
         volume = {
-            "VolumeSize": math.ceil((offer.disk_bytes or 0) / GIB),
+            "VolumeSize": math.ceil(self._disk_bytes / GIB),
             "VolumeType": options.volume_type,
             "DeleteOnTermination": True,
         }
@@ -371,6 +366,7 @@ def _sighting(instance: dict[str, Any]) -> Sighting:
         provider_id=instance["InstanceId"],
         state=state,
         note=instance.get("StateReason", {}).get("Message") or None,
+        launched_at=instance["LaunchTime"].timestamp(),
         ended_at=datetime.datetime.fromisoformat(f"{stamp[0]}Z").timestamp()
         if stamp and state == "gone"
         else None,

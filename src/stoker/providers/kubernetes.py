@@ -4,6 +4,7 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import Field
@@ -24,7 +25,7 @@ from stoker.providers.base import (
 )
 
 _TIMING = Timing(boot_s=60, wind_down_s=60, shutdown_s=10, poll_s=2)
-_LABEL, _GPU = "stoker-pool", "nvidia.com/gpu"
+_LABEL = "stoker-pool"
 _CALL = {"_request_timeout": 20, "_preload_content": False}  # Plain JSON, and not its own models.
 _NEEDS = (("pods", ("create", "get", "list", "delete")), ("secrets", ("create", "delete")))
 
@@ -33,6 +34,7 @@ class KubernetesOptions(Options):
     namespace: str = "default"
     image: str = "python:3.12-slim"  # that the worker, and so each job, runs in
     python: str = "python3"
+    gpu_resource: str = "nvidia.com/gpu"
     kubeconfig: str | None = None
     context: str | None = None
     node_selector: dict[str, str] = Field(default_factory=dict)
@@ -167,7 +169,7 @@ class Kubernetes(Provider[KubernetesOptions]):
             "cpu": shape.cpus,
             "memory": shape.memory_bytes,
             "ephemeral-storage": offer.disk_bytes,
-            _GPU: shape.gpus,
+            options.gpu_resource: shape.gpus,
         }
         ticket = {
             "name": JOIN_VARIABLE,
@@ -195,7 +197,7 @@ class Kubernetes(Provider[KubernetesOptions]):
             "nodeSelector": options.node_selector,
             "tolerations": [
                 *options.tolerations,
-                *([{"key": _GPU, "operator": "Exists"}] if shape.gpus else []),
+                *([{"key": options.gpu_resource, "operator": "Exists"}] if shape.gpus else []),
             ],
             "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
         }
@@ -233,6 +235,7 @@ def _sighting(pod: dict[str, Any]) -> Sighting:
         provider_id=name,
         state=states.get(status.get("phase", "Pending"), "running"),
         note=next(filter(None, notes), None),
+        launched_at=datetime.fromisoformat(pod["metadata"]["creationTimestamp"]).timestamp(),
     )
 
 

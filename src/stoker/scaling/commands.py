@@ -3,17 +3,20 @@
 from collections.abc import Mapping, Sequence
 
 from stoker.engine.state import State
-from stoker.errors import Refused
+from stoker.errors import Conflict, Refused
 from stoker.model.access import Secret
-from stoker.model.pools import Fleet, Offer, Pool, PoolSettings
+from stoker.model.pools import LIMITS, Fleet, Lease, Offer, Pool, PoolSettings, Stage
 from stoker.scaling import leases
+from stoker.scaling.money import billed_until
 
 # Machines that were started under another value of one of these could no longer be found.
 _PLACES = ("region", "endpoint_url", "address", "cluster", "namespace", "context", "kubeconfig")
+_OUTDATED = "the pool's settings have changed"
+_DRAINED = "its pool was drained"
 
 
-def review(state: State, settings: PoolSettings, is_new: bool) -> None:
-    state.queue(settings.queue)
+def review(state: State, settings: PoolSettings, is_new: bool, revision: int | None = None) -> None:
+    """`revision` is that of the settings which the new ones were made from."""
     if is_new:
         if any(fleet.pool.name == settings.name for fleet in state.fleets.values()):
             raise Refused(
@@ -21,11 +24,19 @@ def review(state: State, settings: PoolSettings, is_new: bool) -> None:
             )
         return
     fleet = state.fleet(settings.name)
+    if revision not in (None, fleet.pool.revision):
+        raise Conflict(
+            f"Someone else has changed the pool {settings.name} meanwhile, so nothing was saved. "
+            "Look at its settings now, and make your change again."
+        )
     before = fleet.pool.settings
     moved = [key for key in _PLACES if before.options.get(key) != settings.options.get(key)]
     moved += ["provider"] if before.provider != settings.provider else []
     if moved and fleet.leases:
-        raise Refused(f"The pool's {moved[0]} cannot change while it has machines. Pause it first.")
+        raise Refused(
+            f"The pool's {moved[0]} cannot change while it has machines. "
+            f"Drain it first: stoker pool drain {settings.name}"
+        )
 
 
 def store(
@@ -42,34 +53,61 @@ def store(
         _found(state, settings, queue_id)
     fleet = state.fleet(settings.name)
     pool = fleet.pool
+    leases.say(state, pool, "Created." if is_new else "Its settings were changed.")
+    for lease in outdated(fleet, settings, offers):
+        leases.retire(state, lease, _OUTDATED)
+        lease.cause = _OUTDATED if lease.cause == _DRAINED else lease.cause  # so it stays shut
     if settings.budget != pool.settings.budget:
         pool.warned_in = None
-    pool.settings, pool.queue_id, pool.offers, pool.shapes = settings, queue_id, tuple(offers), {}
-    _forget_failures(pool)
+    if settings.differences(pool.settings) - LIMITS:
+        pool.shapes = {}
+    pool.settings, pool.queue_id, pool.offers = settings, queue_id, tuple(offers)
+    pool.revision += 1
+    _forget_failures(fleet)
     for lease in fleet.leases.values():
-        if settings.budget is None and lease.cause is None:
+        if settings.budget is None and leases.may_go_on(state, lease):
             lease.paid_until = None
-            leases.save(state, lease)
+        leases.save(state, lease)
         if worker := state.workers.get(lease.id):
             state.subscribe_queues(worker)
     for table, secrets in sealed.items():
         _replace_secrets(state, pool.secrets_owner, table, secrets)
     leases.save_pool(state, pool)
-    leases.say(state, pool, "Created." if is_new else "Its settings were changed.")
     return fleet
+
+
+def outdated(fleet: Fleet, settings: PoolSettings, offers: Sequence[Offer]) -> list[Lease]:
+    """The machines that the pool would not launch with these settings, or not at that price."""
+    is_other_kind = settings.differences(fleet.pool.settings) - LIMITS - {"image"}
+    dearest = max(offer.hourly_price for offer in offers)
+    is_requoted = tuple(offers) != fleet.pool.offers
+    return [
+        lease
+        for lease in fleet.leases.values()
+        if is_other_kind or (is_requoted and lease.offer.hourly_price > dearest)
+    ]
 
 
 def set_paused(state: State, fleet: Fleet, paused: bool) -> None:
     pool = fleet.pool
     pool.paused = paused
-    if not paused:
-        _forget_failures(pool)
     leases.save_pool(state, pool)
     leases.say(state, pool, "Paused: it launches nothing." if paused else "Resumed.")
+    if not paused:
+        _forget_failures(fleet)
+        _undrain(state, fleet)
+
+
+def drain(state: State, fleet: Fleet) -> None:
+    """Pauses a pool, and has each of its machines end with the jobs that it now has."""
+    if not fleet.pool.paused:
+        set_paused(state, fleet, True)
+    for lease in fleet.in_service():
+        leases.retire(state, lease, _DRAINED)
 
 
 def set_debugging(state: State, fleet: Fleet, is_debugging: bool) -> None:
-    fleet.pool.is_debugging = is_debugging
+    fleet.pool.is_debugging, fleet.explained = is_debugging, {}
     leases.save_pool(state, fleet.pool)
     leases.say(
         state, fleet.pool, f"The console's level is now {'debug' if is_debugging else 'info'}."
@@ -86,6 +124,34 @@ def delete(state: State, fleet: Fleet) -> None:
     leases.say(state, fleet.pool, "Being deleted.")
 
 
+def abandon(state: State, fleet: Fleet) -> list[Lease]:
+    """Deletes a pool without its provider, and returns the machines that may be left there."""
+    fleet.pool.deleting = True
+    left = [lease for lease in fleet.leases.values() if lease.calls or lease.provider_id]
+    for lease in list(fleet.leases.values()):
+        lease.cause = "its pool was deleted by force"
+        leases.close(state, lease, billed_until(lease, state.now))
+    finish_deleting(state, fleet)
+    return left
+
+
+def finish_deleting(state: State, fleet: Fleet) -> None:
+    pool = fleet.pool
+    pool.deleted = True
+    leases.save_pool(state, pool)
+    state.old_ledgers[pool.id] = state.fleets.pop(pool.id).past
+    for key in [key for key in state.secrets if key[0] == pool.secrets_owner]:
+        del state.secrets[key]
+        state.changes.secrets[key] = None
+
+
+def _undrain(state: State, fleet: Fleet) -> None:
+    for lease in fleet.leases.values():
+        if lease.stage is Stage.DRAINING and lease.cause == _DRAINED:
+            lease.stage, lease.cause = Stage.RUNNING, None
+            leases.save(state, lease)
+
+
 def _found(state: State, settings: PoolSettings, queue_id: int) -> None:
     """A name keeps its ledger, so that deleting a pool and making it again resets no budget."""
     namesake = next((pool.id for pool in state.pools.values() if pool.name == settings.name), None)
@@ -98,6 +164,7 @@ def _found(state: State, settings: PoolSettings, queue_id: int) -> None:
         offers=(),
         created_at=state.now,
         launches=launches,
+        revision=state.pools[namesake].revision if namesake else 0,
     )
     state.pools[pool_id] = pool
     state.fleets[pool_id] = Fleet(pool, past=state.old_ledgers.pop(pool_id, []))
@@ -114,5 +181,9 @@ def _replace_secrets(state: State, owner: str, table: str, sealed: Mapping[str, 
         state.secrets[owner, secret.name] = state.changes.secrets[owner, secret.name] = secret
 
 
-def _forget_failures(pool: Pool) -> None:
-    pool.failures, pool.retry_at, pool.last_error, pool.sold_out = 0, 0.0, None, {}
+def _forget_failures(fleet: Fleet) -> None:
+    pool = fleet.pool
+    pool.failures, pool.retry_at, pool.sold_out = 0, 0.0, {}
+    pool.note_error(None)
+    if pool.list_error:
+        fleet.listed_at = None  # New keys may have mended it, so ask at once.

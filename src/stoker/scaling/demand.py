@@ -8,12 +8,17 @@ from stoker.model.units import format_duration
 from stoker.model.words import count
 from stoker.model.workers import Worker
 from stoker.scaling import leases
-from stoker.scaling.money import Budget
+from stoker.scaling.money import Budget, least_cost
 from stoker.scheduling.planner import plan_ahead
 from stoker.scheduling.rules import could_ever_fit
 from stoker.scheduling.virtual_workers import virtual_worker
 
 _RECONNECT_S = 15  # for workers to come back after the server's start
+_CAUSES = {
+    Code.POOL_LIMIT: "it is paused or at its limit",
+    Code.POOL_ERROR: "it is holding back after a failure or a shortage",
+    Code.BUDGET: "its budget pays for no other",
+}
 
 
 def launch_for_demand(state: State, budgets: dict[int, Budget]) -> None:
@@ -34,7 +39,9 @@ def launch_for_demand(state: State, budgets: dict[int, Budget]) -> None:
         return None
 
     for fleet in state.fleets.values():
-        while (found := offers(fleet)) and _in_service(fleet) < fleet.pool.settings.min_machines:
+        while (found := offers(fleet)) and len(
+            fleet.in_service()
+        ) < fleet.pool.settings.min_machines:
             launch(fleet, found[0], "to keep the pool's least number")
     state.awaited = {}
     if state.backlog:
@@ -42,10 +49,19 @@ def launch_for_demand(state: State, budgets: dict[int, Budget]) -> None:
         plan = plan_ahead(state.demand(queues), state.plan, _expected(state), one_more)
         started = ((start.job.id, start.worker.lease) for start in plan.starts)
         state.awaited = {job: lease for job, lease in started if lease and lease.stage in STARTING}
+    for fleet in state.fleets.values():
+        _explain_demand(state, fleet)
 
 
-def _in_service(fleet: Fleet) -> int:
-    return sum(lease.stage in (*STARTING, Stage.RUNNING) for lease in fleet.leases.values())
+def _explain_demand(state: State, fleet: Fleet) -> None:
+    queue = state.queues[fleet.pool.queue_id]
+    if fleet.obstacle:
+        why = _CAUSES[fleet.obstacle.code]
+    elif state.tallies[queue.id].queued:
+        why = f"no job that waits in {queue.name} would start on one"
+    else:
+        why = f"no job waits in {queue.name}"
+    leases.explain(state, fleet, "demand", f"Launches no more machines: {why}.")
 
 
 def _expected(state: State) -> list[Worker]:
@@ -66,7 +82,7 @@ def _expected(state: State) -> list[Worker]:
 def _open_offers(state: State, fleet: Fleet, budget: Budget | None) -> list[Offer] | Reason:
     """What the pool may launch now, or else why nothing."""
     pool, head = fleet.pool, f"Waits for the pool {fleet.pool.name}"
-    error = f"\n  {pool.last_error}" if pool.last_error else ""
+    error = f"\n  {cause}" if (cause := fleet.error(state.now)) else ""
     if pool.paused or pool.deleting:
         return Reason(
             Code.POOL_ERROR if pool.failures else Code.POOL_LIMIT,
@@ -74,7 +90,9 @@ def _open_offers(state: State, fleet: Fleet, budget: Budget | None) -> list[Offe
         )
     if len(fleet.leases) >= pool.settings.max_machines:
         most = count(pool.settings.max_machines, "machine")
-        return Reason(Code.POOL_LIMIT, f"{head}, which is at its limit of {most}.")
+        ending = len(fleet.leases) - len(fleet.in_service())
+        more = f"\n  {count(ending, 'machine')} must end first." if ending else ""
+        return Reason(Code.POOL_LIMIT, f"{head}, which is at its limit of {most}.{more}")
     is_probing = pool.failures and any(one.stage in STARTING for one in fleet.leases.values())
     if pool.retry_at > state.now or is_probing:
         when = (
@@ -84,10 +102,18 @@ def _open_offers(state: State, fleet: Fleet, budget: Budget | None) -> list[Offe
     in_stock = [offer for offer in pool.offers if pool.sold_out.get(offer.name, 0) <= state.now]
     if not in_stock:
         return Reason(Code.POOL_ERROR, f"{head}, whose provider has no machine for it now.{error}")
-    if budget and not (in_stock := list(filter(budget.can_launch, in_stock))):
+    if budget and not any(map(budget.can_launch, in_stock)):
         return Reason(
             Code.BUDGET,
-            f"{head}, whose budget pays for no more machines.\n  {dollars(budget.spent)} of "
-            f"{dollars(pool.settings.budget or 0)} is spent. Raise it, or wait for the next cycle.",
+            f"{head}, whose budget pays for no more machines.\n  "
+            f"{_account(fleet, budget, in_stock)} Raise it, or wait for the next cycle.",
         )
-    return in_stock
+    return [offer for offer in in_stock if not budget or budget.can_launch(offer)]
+
+
+def _account(fleet: Fleet, budget: Budget, offers: list[Offer]) -> str:
+    text = f"{dollars(budget.spent)} of {dollars(fleet.pool.settings.budget or 0)} is spent"
+    if budget.set_aside >= 0.005:
+        text += f", and {dollars(budget.set_aside)} is set aside for "
+        text += count(len(fleet.leases), "running machine")
+    return f"{text}. A new one needs {dollars(min(map(least_cost, offers)))}."

@@ -3,7 +3,17 @@
 from stoker.engine.access import live_tokens, revoke
 from stoker.engine.state import State
 from stoker.engine.workers import remove_worker
-from stoker.model.pools import ConsoleLine, Fleet, Lease, Level, Offer, Pool, Stage, dollars
+from stoker.model.pools import (
+    STARTING,
+    ConsoleLine,
+    Fleet,
+    Lease,
+    Level,
+    Offer,
+    Pool,
+    Stage,
+    dollars,
+)
 from stoker.model.units import format_duration
 from stoker.scaling import money
 
@@ -15,10 +25,22 @@ _LONGEST_CYCLE_S = 31 * 86400
 
 def say(state: State, pool: Pool, text: str, level: Level = "info") -> None:
     if level != "debug" or pool.is_debugging:
-        clean = text.replace("\0", "").encode(errors="replace").decode()
         state.changes.console.append(
-            ConsoleLine(at=state.now, pool_id=pool.id, level=level, text=clean)
+            ConsoleLine(at=state.now, pool_id=pool.id, level=level, text=storable(text))
         )
+
+
+def storable(text: str) -> str:
+    return text.replace("\0", "").encode(errors="replace").decode()
+
+
+def explain(state: State, fleet: Fleet, topic: str, text: str | None) -> None:
+    """Writes a debug line, unless it would repeat the last on its topic. None ends the topic."""
+    if text is None:
+        fleet.explained.pop(topic, None)
+    elif fleet.pool.is_debugging and fleet.explained.get(topic) != text:
+        fleet.explained[topic] = text
+        say(state, fleet.pool, text, "debug")
 
 
 def save(state: State, lease: Lease) -> None:
@@ -53,10 +75,24 @@ def begin(state: State, fleet: Fleet, offer: Offer, budget: money.Budget | None,
     return lease
 
 
+def may_go_on(state: State, lease: Lease) -> bool:
+    """Whether it may be given more time. One that drains may, so that its jobs can finish."""
+    is_ending = lease.stage is Stage.TERMINATING or state.pools[lease.pool_id].deleting
+    return not (is_ending or lease.is_running_out(state.now))
+
+
 def drain(state: State, lease: Lease, cause: str) -> None:
     lease.stage, lease.cause = Stage.DRAINING, cause
     save(state, lease)
     say(state, state.pools[lease.pool_id], f"Draining {lease.id}: {cause}.")
+
+
+def retire(state: State, lease: Lease, cause: str) -> None:
+    """Gives a machine back once the jobs that it has are done."""
+    if lease.stage in STARTING:
+        end(state, lease, cause)
+    elif lease.stage is Stage.RUNNING:
+        drain(state, lease, cause)
 
 
 def end(state: State, lease: Lease, cause: str, failed: bool = False) -> None:
@@ -75,9 +111,10 @@ def end(state: State, lease: Lease, cause: str, failed: bool = False) -> None:
 def close(state: State, lease: Lease, at: float) -> None:
     """Ends a lease. Call it only on proof that the machine is gone, or never existed."""
     fleet = state.fleets[lease.pool_id]
-    lease.stage, lease.ended_at = Stage.GONE, max(at, lease.launched_at)
+    lease.stage, lease.ended_at = Stage.GONE, max(at, lease.began_at)
     fleet.past.append(fleet.leases.pop(lease.id))
     fleet.past_cost.clear()
+    explain(state, fleet, lease.id, None)
     save(state, lease)
     if worker := state.workers.get(lease.id):
         remove_worker(state, worker, f"is gone ({lease.cause})")
@@ -85,7 +122,7 @@ def close(state: State, lease: Lease, at: float) -> None:
         if token.name == lease.id:
             revoke(state, token)
     if lease.provider_id:
-        lived = format_duration(lease.ended_at - lease.launched_at)
+        lived = format_duration(lease.ended_at - lease.began_at)
         price = dollars(money.cost(lease, 0, lease.ended_at))
         say(state, fleet.pool, f"{lease.id} is gone, after {lived} and {price}.")
 
@@ -100,7 +137,8 @@ def trim_past(fleet: Fleet, now: float) -> None:
 
 
 def back_off(state: State, pool: Pool, error: str) -> None:
-    pool.failures, pool.last_error = pool.failures + 1, error
+    pool.failures += 1
+    pool.note_error(error, state.now)
     pause_s = min(_FIRST_BACK_OFF_S * 2 ** min(pool.failures - 1, 10), _LONGEST_BACK_OFF_S)
     pool.retry_at = state.now + pause_s
     if pool.failures >= FAILURES_TO_PAUSE and not pool.paused:
@@ -111,11 +149,13 @@ def back_off(state: State, pool: Pool, error: str) -> None:
 
 def pass_over(state: State, pool: Pool, offer: Offer, error: str) -> None:
     """Skips a sold-out offer for a while. That is no failure, and another zone or type may do."""
-    pool.sold_out[offer.name], pool.last_error = state.now + _SOLD_OUT_S, error
+    pool.sold_out[offer.name] = state.now + _SOLD_OUT_S
+    pool.note_error(error, state.now)
     save_pool(state, pool)
 
 
 def note_success(state: State, pool: Pool) -> None:
     if pool.failures and not pool.paused:
-        pool.failures, pool.last_error = 0, None
+        pool.failures = 0
+        pool.note_error(None)
         save_pool(state, pool)

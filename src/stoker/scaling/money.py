@@ -43,8 +43,8 @@ def billed_until(lease: Lease, now: float) -> float:
 def cost(lease: Lease, since: float, until: float) -> float:
     if lease.stage is Stage.GONE and lease.provider_id is None:
         return 0.0  # It never existed.
-    end = max(until, lease.launched_at + lease.offer.timing.least_billed_s)
-    return max(0.0, end - max(lease.launched_at, since)) * lease.offer.hourly_price / 3600
+    end = max(until, lease.began_at + lease.offer.timing.least_billed_s)
+    return max(0.0, end - max(lease.began_at, since)) * lease.offer.hourly_price / 3600
 
 
 def spent(fleet: Fleet, now: float) -> float:
@@ -74,6 +74,10 @@ def least_time_s(offer: Offer) -> float:
     return max(timing.boot_s + 2 * timing.wind_down_s + timing.shutdown_s, timing.least_billed_s)
 
 
+def least_cost(offer: Offer) -> float:
+    return least_time_s(offer) * offer.hourly_price / 3600
+
+
 class Budget:
     """What is left of one pool's budget at one moment."""
 
@@ -81,12 +85,17 @@ class Budget:
         self._now = now
         self.spent = spent(fleet, now)
         self._left = budget - self.spent
-        self._slice = self._left / fleet.pool.settings.max_machines
+        self._slice = self._left / max(fleet.pool.settings.max_machines, len(fleet.leases))
         self._leases = [lease for lease in fleet.leases.values() if lease.offer.hourly_price]
         self.free = self._left - sum(map(self._promised, self._leases))
 
+    @property
+    def set_aside(self) -> float:
+        """What has been given to machines as time, and is not spent yet."""
+        return max(0.0, min(self._left, self._left - self.free))
+
     def can_launch(self, offer: Offer) -> bool:
-        return least_time_s(offer) * offer.hourly_price / 3600 <= self.free
+        return least_cost(offer) <= self.free
 
     def top_up(self, lease: Lease, least_s: float = 0) -> bool:
         """Buys a machine more time, and says whether it did.

@@ -5,6 +5,7 @@ from stoker.engine.notices import announce
 from stoker.engine.state import State
 from stoker.model.pools import STARTING, Fleet, Lease, Stage, dollars
 from stoker.model.units import format_duration
+from stoker.model.words import count
 from stoker.model.workers import Worker
 from stoker.scaling import leases
 from stoker.scaling.demand import launch_for_demand
@@ -12,6 +13,7 @@ from stoker.scaling.money import Budget, cycle_of
 from stoker.scheduling.virtual_workers import shape_seen
 
 WARN_AT = 0.8
+_DELETING = "its pool is being deleted"
 
 
 def schedule_and_scale(state: State) -> bool:
@@ -24,6 +26,7 @@ def schedule_and_scale(state: State) -> bool:
                 and worker.connected
             ):
                 _welcome(state, fleet, lease, worker)
+        _retire_surplus(state, fleet)
     has_planned = schedule(state)
     budgets = {}
     for pool_id, fleet in list(state.fleets.items()):
@@ -37,10 +40,23 @@ def schedule_and_scale(state: State) -> bool:
     return has_planned
 
 
+def _retire_surplus(state: State, fleet: Fleet) -> None:
+    """Those that lose the least go: machines that are still starting, then the least busy."""
+
+    def worth(lease: Lease) -> tuple[int, float]:
+        worker = state.workers.get(lease.id)
+        return len(worker.jobs) if worker else -1, -lease.offer.hourly_price
+
+    most = fleet.pool.settings.max_machines
+    if len(fleet.leases) > most:
+        for lease in sorted(fleet.in_service(), key=worth, reverse=True)[most:]:
+            leases.retire(state, lease, f"its pool's limit is now {count(most, 'machine')}")
+
+
 def _mind_budget(state: State, fleet: Fleet, limit: float) -> Budget:
     pool, budget = fleet.pool, Budget(fleet, limit, state.now)
-    in_service = [one for one in fleet.leases.values() if one.stage in (*STARTING, Stage.RUNNING)]
-    for lease in [*budget.cut_back(), *filter(budget.top_up, in_service)]:
+    going_on = [lease for lease in fleet.leases.values() if leases.may_go_on(state, lease)]
+    for lease in [*budget.cut_back(), *filter(budget.top_up, going_on)]:
         leases.save(state, lease)
     cycle = cycle_of(state.now, pool.settings.cycle_day)[0]
     if budget.spent >= WARN_AT * limit > 0 and pool.warned_in != cycle:
@@ -88,7 +104,7 @@ def _welcome(state: State, fleet: Fleet, lease: Lease, worker: Worker) -> None:
 def _tend_start(state: State, fleet: Fleet, lease: Lease) -> None:
     pool = fleet.pool
     if pool.deleting:
-        leases.end(state, lease, "its pool is being deleted")
+        leases.end(state, lease, _DELETING)
     elif not lease.calls and (
         pool.paused
         or pool.retry_at > state.now
@@ -109,49 +125,47 @@ def _tend_start(state: State, fleet: Fleet, lease: Lease) -> None:
 def _heed_notice(state: State, fleet: Fleet, lease: Lease, worker: Worker) -> None:
     """The worker stops its own jobs as its time runs out, so that it would with no server too."""
     timing = lease.offer.timing
-    if lease.stage is not Stage.RUNNING:
-        return
-    if fleet.pool.deleting:
+    if fleet.pool.deleting and lease.cause != _DELETING:
         last = state.now + timing.wind_down_s + timing.shutdown_s
         lease.paid_until = min(last, lease.paid_until or last)
-        leases.drain(state, lease, "its pool is being deleted")
-    elif lease.is_running_out(state.now):
+        leases.drain(state, lease, _DELETING)
+    if lease.stage is not Stage.RUNNING:
+        return
+    if lease.is_running_out(state.now):
         leases.drain(state, lease, "the budget pays for no more of its time")
     elif worker.machine.is_ending:
         leases.drain(state, lease, "it has had notice from its provider")
 
 
 def _tend_idleness(state: State, fleet: Fleet, lease: Lease, worker: Worker) -> None:
-    pool = fleet.pool
+    pool, fault = fleet.pool, _fault_from_the_start(lease, worker)
+    if not fault and state.now > (lease.joined_at or 0) + 2 * lease.offer.timing.boot_s:
+        leases.note_success(state, pool)
     if worker.jobs:
         lease.idle_since = None
         if not lease.has_worked:
             lease.has_worked = True
             leases.save(state, lease)
-        if state.now > (lease.joined_at or 0) + 2 * lease.offer.timing.boot_s:
-            leases.note_success(state, pool)
         return
     if lease.idle_since is None:
         lease.idle_since = state.now
-    is_due = state.now - lease.idle_since >= pool.settings.idle_limit_s
-    if not is_due and len(fleet.leases) <= pool.settings.max_machines:
+    if (idle_s := state.now - lease.idle_since) < pool.settings.idle_limit_s:
         return
     serving = sum(one.stage is Stage.RUNNING for one in fleet.leases.values())
-    is_surplus = serving > pool.settings.max_machines
-    is_kept = serving <= pool.settings.min_machines and not pool.paused and worker.accepts_jobs
-    if is_surplus or (is_due and not is_kept):
-        _end_idle(state, fleet, lease, worker)
+    if serving <= pool.settings.min_machines and not pool.paused and worker.accepts_jobs:
+        leases.explain(state, fleet, lease.id, f"{lease.id} is idle, and stays for min_machines.")
+    elif fault:
+        leases.end(state, lease, fault, failed=True)
+    else:
+        leases.note_success(state, pool)
+        leases.end(state, lease, f"it has been idle for {format_duration(idle_s)}")
 
 
-def _end_idle(state: State, fleet: Fleet, lease: Lease, worker: Worker) -> None:
+def _fault_from_the_start(lease: Lease, worker: Worker) -> str | None:
     """A machine that could not do what it was started for must not be started over and over."""
+    if lease.has_worked:
+        return None
     machine, promised = worker.machine, lease.offer.shape.gpus
     sound = sum(not gpu.problem for gpu in machine.gpus)
     short = f"it has {sound} of its {promised} GPUs" if sound < promised else None
-    if not lease.has_worked and (fault := machine.problem or machine.driver_problem or short):
-        leases.end(state, lease, fault, failed=True)
-        return
-    leases.note_success(state, fleet.pool)
-    leases.end(
-        state, lease, f"it has been idle for {format_duration(state.now - (lease.idle_since or 0))}"
-    )
+    return machine.problem or machine.driver_problem or short

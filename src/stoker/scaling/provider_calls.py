@@ -5,18 +5,24 @@ again under the same id. Only a refusal of its first call, or the provider's lis
 machine does not exist.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from stoker.engine.state import State
 from stoker.model.pools import STARTING, Fleet, Lease, Sighting, Stage
-from stoker.model.words import count
+from stoker.model.words import count, printable
 from stoker.scaling import leases
+from stoker.scaling.commands import finish_deleting
 from stoker.scaling.money import billed_until
 
 Call = tuple[Literal["launch", "terminate"], Lease] | tuple[Literal["list"], None]
 
+_LAST_WORDS = re.compile(
+    r"stoker: this machine ends: (?!its time is up)(.{1,500})\.\s*$", re.MULTILINE
+)
+_LINES_KEPT = 5
 _CALM = 6  # times less often are lists asked for when no machine is starting or ending
 
 
@@ -47,16 +53,26 @@ def due(fleet: Fleet, now: float) -> Call | None:
 def prepare(state: State, pool_id: int) -> Call | None:
     """Records that a call is about to be made. Make it only once this is committed."""
     fleet = state.fleets.get(pool_id)
-    call = due(fleet, state.now) if fleet else None
-    if call is None or call[1] is None:
+    if fleet is None or (call := due(fleet, state.now)) is None:
+        return None
+    fleet.asked_at = state.now
+    if call[1] is None:
         return call
     verb, lease = call
     if verb == "launch":
+        lease.billed_from = lease.billed_from if lease.calls else state.now
         lease.calls, lease.called_at = lease.calls + 1, state.now
         leases.save(state, lease)
     else:
         lease.end_asked_at = state.now
     return verb, replace(lease)
+
+
+def conclude(state: State, pool_id: int, answer: Callable[[State], None]) -> None:
+    """Applies the outcome of a call, unless the pool was deleted by force meanwhile."""
+    if fleet := state.fleets.get(pool_id):
+        fleet.asked_at = None
+        answer(state)
 
 
 def launched(state: State, lease_id: str, provider_id: str) -> None:
@@ -86,7 +102,8 @@ def refused(state: State, lease_id: str, error: str, is_shortage: bool) -> None:
 def unanswered(state: State, lease_id: str, verb: str, error: str) -> None:
     if lease := state.lease(lease_id):
         pool = state.pools[lease.pool_id]
-        lease.called_at, pool.last_error = state.now, error
+        lease.called_at = state.now
+        pool.note_error(error, state.now)
         lease.note = error if verb == "launch" else lease.note
         leases.save(state, lease)
         leases.say(
@@ -104,6 +121,19 @@ def terminated(state: State, lease_id: str, output: str | None) -> None:
         leases.save(state, lease)
         if output:
             leases.say(state, fleet.pool, f"The last output of {lease.id}:\n{output}", "warning")
+            _learn_cause(state, fleet, lease, output)
+
+
+def _learn_cause(state: State, fleet: Fleet, lease: Lease, output: str) -> None:
+    """Puts the machine's own last words in place of the provider's "it has ended"."""
+    pool = fleet.pool
+    if pool.last_error != f"{lease.id} failed: {lease.cause}":
+        return
+    if causes := _LAST_WORDS.findall(output):
+        lease.cause = printable(causes[-1])
+        pool.last_error = f"{lease.id} failed: {lease.cause}"
+    pool.last_output = leases.storable("\n".join(output.strip().splitlines()[-_LINES_KEPT:]))
+    leases.save_pool(state, pool)
 
 
 def list_failed(state: State, pool_id: int, error: str) -> None:
@@ -116,8 +146,12 @@ def list_failed(state: State, pool_id: int, error: str) -> None:
 def listed(state: State, pool_id: int, sightings: Sequence[Sighting]) -> None:
     fleet = state.fleets[pool_id]
     pool = fleet.pool
-    fleet.listed_at, pool.list_error = state.now, None
-    leases.say(state, pool, f"The provider lists {count(len(sightings), 'machine')}.", "debug")
+    if pool.list_error:
+        leases.say(state, pool, "The provider answers again.")
+        leases.save_pool(state, pool)
+    fleet.listed_at, fleet.answered_at, pool.list_error = state.now, state.now, None
+    alive = count(sum(one.state != "gone" for one in sightings), "machine")
+    leases.explain(state, fleet, "list", f"The provider lists {alive}.")
     by_id = {one.launch_id: one for one in sorted(sightings, key=lambda one: one.state != "gone")}
     for sighting in by_id.values():
         if sighting.state != "gone" and sighting.launch_id not in fleet.leases:
@@ -128,12 +162,13 @@ def listed(state: State, pool_id: int, sightings: Sequence[Sighting]) -> None:
         else:
             _missing(state, lease)
     if pool.deleting and not fleet.leases:
-        _finish_deleting(state, fleet)
+        finish_deleting(state, fleet)
 
 
 def _seen(state: State, lease: Lease, sighting: Sighting) -> None:
     if lease.provider_id is None:
         launched(state, lease.id, sighting.provider_id)
+    _correct_launch_time(state, lease, sighting)
     if sighting.state in ("ended", "gone"):
         _ended_by_itself(state, lease, sighting.note)
     if sighting.state == "gone":
@@ -144,7 +179,7 @@ def _seen(state: State, lease: Lease, sighting: Sighting) -> None:
     is_alive = sighting.state != "ended"
     lease.seen_at = state.now if is_alive else lease.seen_at
     lease.ended_at = sighting.ended_at and max(
-        sighting.ended_at, lease.seen_at or 0, lease.launched_at
+        sighting.ended_at, lease.seen_at or 0, lease.began_at
     )
     if lease.told_to_end and state.now > (lease.called_at or 0) + 2 * lease.offer.timing.shutdown_s:
         lease.told_to_end = False  # Ask again.
@@ -152,6 +187,14 @@ def _seen(state: State, lease: Lease, sighting: Sighting) -> None:
     if note and note != lease.note:
         leases.say(state, state.pools[lease.pool_id], f"{lease.id} is pending: {note}")
     lease.note = note
+
+
+def _correct_launch_time(state: State, lease: Lease, sighting: Sighting) -> None:
+    """Only the first sighting counts, and a provider's fast clock cannot put it past our call."""
+    at = min(sighting.launched_at or 0, lease.called_at or 0)
+    if lease.seen_at is None and at > lease.began_at:
+        lease.billed_from = at
+        leases.save(state, lease)
 
 
 def _missing(state: State, lease: Lease) -> None:
@@ -186,19 +229,11 @@ def _adopt_stray(state: State, fleet: Fleet, sighting: Sighting) -> None:
         id=sighting.launch_id,
         pool_id=fleet.pool.id,
         offer=earlier.offer if earlier else fleet.pool.offers[-1],
-        launched_at=earlier.launched_at if earlier else state.now,
+        launched_at=earlier.began_at
+        if earlier
+        else min(sighting.launched_at or state.now, state.now),
         join_by=state.now,
         paid_until=state.now,
         provider_id=sighting.provider_id,
     )
     leases.end(state, lease, "it has this pool's tags, but is not on record")
-
-
-def _finish_deleting(state: State, fleet: Fleet) -> None:
-    pool = fleet.pool
-    pool.deleted = True
-    leases.save_pool(state, pool)
-    state.old_ledgers[pool.id] = state.fleets.pop(pool.id).past
-    for key in [key for key in state.secrets if key[0] == pool.secrets_owner]:
-        del state.secrets[key]
-        state.changes.secrets[key] = None

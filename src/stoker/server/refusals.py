@@ -5,6 +5,7 @@ import json
 from starlette.responses import Response
 
 from stoker.errors import (
+    Conflict,
     Forbidden,
     NeedsSnapshot,
     NotFound,
@@ -21,6 +22,7 @@ _STATUSES = {
     Forbidden: 403,
     NotFound: 404,
     NeedsSnapshot: 409,
+    Conflict: 412,  # Released clients take 409 for NeedsSnapshot.
     TooLarge: 413,
     TooMany: 429,
     Refused: 400,

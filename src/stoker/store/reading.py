@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from sqlalchemy import (
     Column,
@@ -27,7 +27,7 @@ from stoker.model.codec import decode
 from stoker.model.ids import Ids
 from stoker.model.jobs import Job, Submission
 from stoker.model.notices import Notice
-from stoker.model.pools import Lease, Pool
+from stoker.model.pools import Lease, Level, Pool
 from stoker.model.reasons import Code
 from stoker.model.specs import Environment
 from stoker.scheduling.fairness import Account
@@ -65,6 +65,20 @@ _SUBMISSION_WITH_KEY = select(submissions.c.id).where(submissions.c.key == bindp
 class FinishedRow(NamedTuple):
     ids: range
     sweep_id: int | None
+
+
+class ConsoleFilter(NamedTuple):
+    pool_id: int
+    least_level: Level = "debug"
+    text: str = ""
+
+    def condition(self) -> ColumnElement[bool]:
+        levels = get_args(Level)
+        return (
+            (console.c.pool_id == self.pool_id)
+            & console.c.level.in_(levels[levels.index(self.least_level) :])
+            & console.c.text.icontains(self.text, autoescape=True)
+        )
 
 
 class Reader:
@@ -111,12 +125,13 @@ class Reader:
         query = select(leases).where(recent, leases.c.id > after).order_by(leases.c.id).limit(most)
         return [decode(Lease, row["lease_json"]) for row in self._rows(query)]
 
-    def latest_console_ids(self, pool_id: int, after: int, limit: int) -> range:
-        """The span that holds the pool's latest lines with an id above `after`."""
-        return self._latest_ids(console, limit, console.c.pool_id == pool_id, console.c.id > after)
+    def latest_console_ids(self, wanted: ConsoleFilter, among: range, limit: int) -> range:
+        """The span that holds the latest of those lines."""
+        within = (console.c.id >= among.start, console.c.id < among.stop)
+        return self._latest_ids(console, limit, wanted.condition(), *within)
 
-    def console_lines(self, pool_id: int, ids: range, most: int) -> Sequence[rows.Values]:
-        return self._first_rows(console, ids, most, console.c.pool_id == pool_id)
+    def console_lines(self, wanted: ConsoleFilter, ids: range, most: int) -> Sequence[rows.Values]:
+        return self._first_rows(console, ids, most, wanted.condition())
 
     def deployment_id(self) -> str:
         return str(self._connection.scalar(select(deployment.c.id)))

@@ -14,6 +14,7 @@ from stoker.model.units import GIB
 from stoker.scaling import commands, money
 from stoker.simulator.replay import Replay
 from stoker.simulator.traces import TracedJob
+from stoker.store.reading import ConsoleFilter
 from stoker.store.store import Store
 from tests.support.cloud import DECEMBER, CloudWorld, Instance, offer
 from tests.support.world import machine
@@ -36,7 +37,10 @@ def spent(world):
 
 def console(world):
     return "\n".join(
-        line["text"] for line in world.store.read(lambda r: r.console_lines(1, range(10**6), 9999))
+        line["text"]
+        for line in world.store.read(
+            lambda r: r.console_lines(ConsoleFilter(1), range(10**6), 9999)
+        )
     )
 
 
@@ -187,7 +191,7 @@ def test_with_95_of_100_dollars_spent_an_8_dollar_machine_stays_within_the_budge
     world.add_pool(offers=[offer(price=95 * 6)], idle_limit_s=0, max_machines=1)
     world.run_job(460)
     world.live(700)
-    assert 90 < spent(world) <= 97
+    assert 90 < (before := spent(world)) <= 97
     world.add_pool(budget=100, is_new=False)
     job = world.run_job(9 * HOUR)
     world.live(300)
@@ -202,7 +206,7 @@ def test_with_95_of_100_dollars_spent_an_8_dollar_machine_stays_within_the_budge
 
     assert world.alive() == []
     assert 98 < world.bill() <= spent(world) <= 100
-    assert world.job(job).cost < 5
+    assert world.job(job).cost < 100 - before
     assert (world.states(job), world.why(job).code, world.job(job).requeues_used) == (
         ["queued"],
         Code.BUDGET,

@@ -22,7 +22,13 @@ from stoker.model.words import count, listing, printable
 from stoker.textfiles import read_user_text
 
 if TYPE_CHECKING:
-    from stoker.protocol.pools import ConsoleView, OfferView, PoolView, SavedPoolView
+    from stoker.protocol.pools import (
+        ConsoleView,
+        DeletedPoolView,
+        OfferView,
+        PoolView,
+        SavedPoolView,
+    )
 
 _POLL_S = 0.5
 _DELETE_PATIENCE_S = 30
@@ -102,6 +108,8 @@ def show(args: Namespace) -> int:
         settings["idle_limit"],
     )
     forecast = f"{dollars(pool['forecast'])} by {pool['cycle_ends_at'][:10]}"
+    when = f" (at {local_time(at)})" if (at := pool["last_error_at"]) else ""
+    set_aside, waiting = round(pool["set_aside"], 2), pool["waiting_jobs"]
     say(f"Pool {pool['name']} ({paint_state(pool['status'])})")
     for label, text in (
         (
@@ -112,11 +120,16 @@ def show(args: Namespace) -> int:
         ("Machine", _describe(pool["offer"])),
         ("Size", f"{len(pool['machines'])} now; {sizes}, each ended after {idle} idle"),
         ("Spent", f"{dollars(pool['spent'])}{of_budget}; about {forecast}"),
+        ("Set aside", set_aside and f"{dollars(set_aside)}, for the machines that are running"),
+        ("Costs now", pool["hourly_cost"] and f"{dollars(pool['hourly_cost'])} an hour"),
+        ("Queued", waiting and f"{count(waiting, 'job')}. {pool['obstacle'] or ''}".strip()),
         ("Secrets", ", ".join(pool["secrets"])),
-        ("Last error", pool["last_error"]),
+        *(("Warning", warning) for warning in pool["warnings"]),
+        ("Error", pool["last_error"] and pool["last_error"] + when),
+        *(("", line) for line in (pool["last_output"] or "").splitlines()),
     ):
         if text:
-            say(f"  {label:<11} {printable(text)}")
+            say(f"  {label:<11} {printable(str(text))}")
     if pool["machines"]:
         say("")
         rows = [
@@ -169,13 +182,25 @@ def pause(args: Namespace) -> int:
     if args.json:
         say_json(pool)
     elif paused:
-        note(f"Paused the pool {args.name}. Its machines finish their work, and end when idle.")
+        note(" ".join([f"Paused the pool {args.name}: it launches nothing.", *pool["warnings"]]))
     else:
         note(f"Resumed the pool {args.name}.")
     return 0
 
 
+def drain(args: Namespace) -> int:
+    pool: PoolView = connect(note).request("POST", f"{_route(args)}/drain", repeatable=True)
+    if args.json:
+        say_json(pool)
+    else:
+        note(" ".join([f"The pool {args.name} takes no more jobs.", *pool["warnings"]]))
+        note(f"Open it again with: stoker pool resume {args.name}")
+    return 0
+
+
 def delete(args: Namespace) -> int:
+    if args.force:
+        return _delete_by_force(args)
     connection, deadline = connect(note), time.monotonic() + _DELETE_PATIENCE_S
     pool: PoolView = connection.request("DELETE", _route(args))
     if pool["machines"]:
@@ -185,11 +210,29 @@ def delete(args: Namespace) -> int:
             time.sleep(_POLL_S / 5)
             pool = connection.get(_route(args))
         note(f"It stays listed until its machines are confirmed gone. {pool['last_error'] or ''}")
+        note(f"If its provider cannot be asked any more: stoker pool delete {args.name} --force")
     except NotFound:
         pool["machines"] = []
         note(f"Deleted the pool {args.name}.")
     if args.json:
         say_json(pool)
+    return 0
+
+
+def _delete_by_force(args: Namespace) -> int:
+    pool: DeletedPoolView = connect(note).request("DELETE", f"{_route(args)}?force=true")
+    note(f"Deleted the pool {args.name}.")
+    if pool["abandoned"]:
+        note(
+            f"These may be left at {pool['settings']['provider']}, and cost money. End them there:"
+        )
+    if args.json:
+        say_json(pool)
+    elif pool["abandoned"]:
+        print_table(
+            [Column(title) for title in ("MACHINE", "PROVIDER'S ID", "TYPE", "ZONE")],
+            [(m["id"], m["provider_id"], m["machine_type"], m["zone"]) for m in pool["abandoned"]],
+        )
     return 0
 
 

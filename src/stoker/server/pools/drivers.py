@@ -5,20 +5,21 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from stoker.engine.state import State
 from stoker.errors import Refused, StokerError
-from stoker.model.pools import Lease, Offer, Pool, PoolSettings
+from stoker.model.pools import Lease, Offer, Pool, PoolSettings, dollars
 from stoker.model.words import printable
 from stoker.protocol.pools import checked
 from stoker.providers.base import Context, Launch, LaunchRefused, Provider, find_provider
 from stoker.scaling import leases, provider_calls
 from stoker.server.auth.vault import Vault
 from stoker.server.listeners import Listeners
+from stoker.server.pools.prices import at_own_price, raise_understated
 from stoker.server.writer import Writer
 
 T = TypeVar("T")
@@ -73,7 +74,7 @@ class PoolDrivers:
         """
         try:
             with closing(self.open(settings, credentials, 0)) as provider:
-                return _priced(provider.offers(), settings)
+                return at_own_price(provider.offers(), settings)
         except Refused:
             raise
         except Exception as error:  # noqa: BLE001 - a provider's own kinds are not known here
@@ -93,6 +94,8 @@ class _Driver:
         self._priced_at = time.monotonic()
 
     async def run(self) -> None:
+        with suppress(StokerError, ImportError):  # Its first call will show what is wrong.
+            await self._writer.apply(partial(raise_understated, pool_id=self._pool_id))
         while (
             fleet := self._writer.uncommitted_state.fleets.get(self._pool_id)
         ) or await self._is_still_on_record():
@@ -101,7 +104,10 @@ class _Driver:
                     if call := await self._writer.apply(
                         partial(provider_calls.prepare, pool_id=self._pool_id)
                     ):
-                        await self._writer.apply(await self._make(fleet.pool, call))
+                        answer = await self._make(fleet.pool, call)
+                        await self._writer.apply(
+                            partial(provider_calls.conclude, pool_id=self._pool_id, answer=answer)
+                        )
                         continue
             await asyncio.sleep(_LOOK_S)
         if self._provider:
@@ -166,12 +172,16 @@ class _Driver:
             return
         self._priced_at = time.monotonic()
         with suppress(Exception):  # The last prices stand.
-            offers = _priced(await self._on_thread(provider.offers), provider.settings)
+            offers = at_own_price(await self._on_thread(provider.offers), provider.settings)
             await self._writer.apply(partial(self._take_offers, provider.settings, offers))
 
     def _take_offers(self, settings: PoolSettings, offers: list[Offer], state: State) -> None:
         pool = state.pools[self._pool_id]
         if offers and pool.settings == settings:
+            before, now = (max(o.hourly_price for o in some) for some in (pool.offers, offers))
+            if now > before:
+                text = f"A machine now costs up to {dollars(now)} an hour, from {dollars(before)}."
+                leases.say(state, pool, text, "warning")
             pool.offers = tuple(offers)
             leases.save_pool(state, pool)
 
@@ -188,14 +198,6 @@ class _Driver:
 
     async def _on_thread(self, function: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._thread.submit(function))
-
-
-def _priced(offers: list[Offer], settings: PoolSettings) -> list[Offer]:
-    if settings.hourly_price is None:
-        return offers
-    return [
-        replace(o, hourly_price=settings.hourly_price, price_source="hourly_price") for o in offers
-    ]
 
 
 def _terminate(provider: Provider[Any], lease: Lease) -> str | None:

@@ -34,7 +34,8 @@ def parse_pool(table: dict[str, object]) -> tuple[PoolFile, PoolSettings]:
 
     The tables of other providers may stay in a file, and are left out.
     """
-    common = {key: value for key, value in table.items() if key not in provider_names()}
+    providers = provider_names()
+    common = {key: value for key, value in table.items() if key not in providers}
     file = checked(PoolFile, common)
     find_provider(file.provider)
     options = table.get(file.provider, {})

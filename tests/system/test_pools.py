@@ -253,7 +253,7 @@ def test_clearmls_file_is_translated_with_a_list_of_what_has_no_counterpart(lab)
                 "disk": "200G",
                 "idle_limit": "15m",
                 "image": "nvidia/cuda:12",
-                "startup_script": "echo hello",
+                "startup_script": "set +e\necho hello\ntrue\n",
                 "git": {"user": "ada", "password": "git-secret"},
                 "credentials": {"access_key_id": "AKIA", "secret_access_key": "cloud-secret"},
                 "ec2": {
@@ -282,11 +282,11 @@ def test_a_pool_is_made_from_a_file_watched_edited_and_deleted_in_the_dashboard(
     page.get_by_label("Fill from").set_input_files(file)
     expect(page.get_by_label("GPUs on each")).to_have_value("2")
     button(page, "Check").click()
-    expect(page.get_by_role("alert")).to_contain_text("budget")
+    expect(page.get_by_role("alert")).to_contain_text("“Budget per cycle")
     page.get_by_label("Budget").fill("50")
     page.get_by_label("Idle limit").fill("soon")
     button(page, "Check").click()
-    expect(page.get_by_role("alert")).to_contain_text("idle_limit")
+    expect(page.get_by_role("alert")).to_contain_text("“Idle limit”")
     page.get_by_label("Idle limit").fill("1h")
     page.get_by_label("Worker settings").fill("log_limit = 1G")
     button(page, "Check").click()

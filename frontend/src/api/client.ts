@@ -6,6 +6,10 @@ export type Params = Record<string, string | number | boolean | string[] | null 
 /** Undefined until it is known, and null for no one. */
 export const caller = new Store<Caller | null | undefined>(undefined);
 
+const UNREACHABLE = "The server cannot be reached. Check that it is running.";
+const UNANSWERED =
+  "No answer came from the server, so this may or may not have been done. Look before you repeat it.";
+
 export class Refusal extends Error {
   constructor(
     message: string,
@@ -25,7 +29,8 @@ export function withParams(path: string, params: Params): string {
 
 export async function send(url: string, options: RequestInit = {}): Promise<Response> {
   const response = await fetch(url, options).catch(() => {
-    throw new Refusal("The server cannot be reached. Check that it is running.", 0);
+    const isChange = options.method && options.method !== "GET";
+    throw new Refusal(isChange ? UNANSWERED : UNREACHABLE, 0);
   });
   if (response.ok) return response;
   if (response.status === 401) caller.set(null);
@@ -38,7 +43,8 @@ export async function request<T>(method: string, path: string, body?: unknown): 
     method,
     headers: { "Content-Type": "application/json" },
     body: body === undefined ? null : JSON.stringify(body),
-    signal: AbortSignal.timeout(30_000),
+    // Giving up on a change would not undo it, so only its answer can say what happened.
+    signal: method === "GET" ? AbortSignal.timeout(30_000) : null,
   });
   return response.json();
 }

@@ -977,26 +977,6 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/pools/import": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        get?: never;
-        put?: never;
-        /**
-         * Import File
-         * @description Reads a pool's TOML, or the YAML of ClearML's AWS autoscaler. Nothing is created.
-         */
-        post: operations["import_file_api_v1_pools_import_post"];
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
     "/api/v1/pools/{name}": {
         parameters: {
             query?: never;
@@ -1015,6 +995,8 @@ export interface paths {
         /**
          * Delete Pool
          * @description Its jobs are stopped and queued again. It is listed until all of its machines are gone.
+         *
+         *     With `force` it goes at once, without its provider.
          */
         delete: operations["delete_pool_api_v1_pools__name__delete"];
         options?: never;
@@ -1024,6 +1006,46 @@ export interface paths {
          * @description Pause or resume it, or set the level of its console.
          */
         patch: operations["change_pool_api_v1_pools__name__patch"];
+        trace?: never;
+    };
+    "/api/v1/pools/{name}/file": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Export Pool
+         * @description Its settings as a TOML file, without its secrets.
+         */
+        get: operations["export_pool_api_v1_pools__name__file_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/pools/{name}/drain": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Drain Pool
+         * @description Pauses it. Its machines take no more jobs, and end with those that they have.
+         */
+        post: operations["drain_pool_api_v1_pools__name__drain_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
         trace?: never;
     };
     "/api/v1/pools/{name}/ledger": {
@@ -1053,10 +1075,33 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Console */
+        /**
+         * Console
+         * @description The latest lines with an id between `after` and `before`, the oldest first.
+         */
         get: operations["console_api_v1_pools__name__console_get"];
         put?: never;
         post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/pools/import": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Import File
+         * @description Reads a pool's TOML, or the YAML of ClearML's AWS autoscaler. Nothing is created.
+         */
+        post: operations["import_file_api_v1_pools_import_post"];
         delete?: never;
         options?: never;
         head?: never;
@@ -1252,6 +1297,64 @@ export interface components {
             level: string;
             /** Text */
             text: string;
+        };
+        /** DeletedPoolView */
+        DeletedPoolView: {
+            /** Name */
+            name: string;
+            /** Settings */
+            settings: {
+                [key: string]: unknown;
+            };
+            /** Secrets */
+            secrets: string[];
+            /**
+             * Status
+             * @enum {string}
+             */
+            status: "active" | "paused" | "failing" | "out_of_budget" | "deleting";
+            /** Revision */
+            revision: number;
+            /** Git Host */
+            git_host: string | null;
+            /** Available */
+            available: boolean;
+            /** Answered At */
+            answered_at: string | null;
+            /** Last Error */
+            last_error: string | null;
+            /** Last Error At */
+            last_error_at: string | null;
+            /** Last Output */
+            last_output: string | null;
+            /** Warnings */
+            warnings: string[];
+            /** Waiting Jobs */
+            waiting_jobs: number;
+            /** Obstacle */
+            obstacle: string | null;
+            /**
+             * Level
+             * @enum {string}
+             */
+            level: "debug" | "info";
+            offer: components["schemas"]["OfferView"];
+            /** Budget */
+            budget: number | null;
+            /** Spent */
+            spent: number;
+            /** Set Aside */
+            set_aside: number;
+            /** Hourly Cost */
+            hourly_cost: number;
+            /** Forecast */
+            forecast: number;
+            /** Cycle Ends At */
+            cycle_ends_at: string;
+            /** Machines */
+            machines: components["schemas"]["LeaseView"][];
+            /** Abandoned */
+            abandoned: components["schemas"]["LeaseView"][];
         };
         /** DrainBody */
         DrainBody: {
@@ -1819,6 +1922,8 @@ export interface components {
             hourly_price: number;
             /** Price Source */
             price_source: string | null;
+            /** Price Warning */
+            price_warning: string | null;
             /** Stand Ins */
             stand_ins: string[];
             /** Most Hourly */
@@ -1885,6 +1990,28 @@ export interface components {
              * @default false
              */
             keep_secrets?: boolean;
+            /**
+             * Remove Secrets
+             * @description Stored secrets to remove, as in `credentials.session_token`.
+             * @default []
+             */
+            remove_secrets?: string[];
+            /**
+             * Revision
+             * @description Refuse if the pool has another by now.
+             */
+            revision?: number | null;
+            /**
+             * Most Hourly
+             * @description Refuse if the quote is higher.
+             */
+            most_hourly?: number | null;
+            /**
+             * Create Queue
+             * @description Make its queue, if there is none.
+             * @default false
+             */
+            create_queue?: boolean;
         };
         /** PoolChangesBody */
         PoolChangesBody: {
@@ -1916,10 +2043,26 @@ export interface components {
              * @enum {string}
              */
             status: "active" | "paused" | "failing" | "out_of_budget" | "deleting";
+            /** Revision */
+            revision: number;
+            /** Git Host */
+            git_host: string | null;
             /** Available */
             available: boolean;
+            /** Answered At */
+            answered_at: string | null;
             /** Last Error */
             last_error: string | null;
+            /** Last Error At */
+            last_error_at: string | null;
+            /** Last Output */
+            last_output: string | null;
+            /** Warnings */
+            warnings: string[];
+            /** Waiting Jobs */
+            waiting_jobs: number;
+            /** Obstacle */
+            obstacle: string | null;
             /**
              * Level
              * @enum {string}
@@ -1930,6 +2073,10 @@ export interface components {
             budget: number | null;
             /** Spent */
             spent: number;
+            /** Set Aside */
+            set_aside: number;
+            /** Hourly Cost */
+            hourly_cost: number;
             /** Forecast */
             forecast: number;
             /** Cycle Ends At */
@@ -4290,39 +4437,6 @@ export interface operations {
             };
         };
     };
-    import_file_api_v1_pools_import_post: {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody: {
-            content: {
-                "application/json": components["schemas"]["PoolTextBody"];
-            };
-        };
-        responses: {
-            /** @description Successful Response */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["ImportedView"];
-                };
-            };
-            /** @description Validation Error */
-            422: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["HTTPValidationError"];
-                };
-            };
-        };
-    };
     show_pool_api_v1_pools__name__get: {
         parameters: {
             query?: never;
@@ -4391,7 +4505,9 @@ export interface operations {
     };
     delete_pool_api_v1_pools__name__delete: {
         parameters: {
-            query?: never;
+            query?: {
+                force?: boolean;
+            };
             header?: never;
             path: {
                 name: string;
@@ -4406,7 +4522,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["PoolView"];
+                    "application/json": components["schemas"]["DeletedPoolView"];
                 };
             };
             /** @description Validation Error */
@@ -4434,6 +4550,66 @@ export interface operations {
                 "application/json": components["schemas"]["PoolChangesBody"];
             };
         };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["PoolView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    export_pool_api_v1_pools__name__file_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    drain_pool_api_v1_pools__name__drain_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
         responses: {
             /** @description Successful Response */
             200: {
@@ -4491,6 +4667,10 @@ export interface operations {
             query?: {
                 after?: number;
                 limit?: number;
+                before?: number;
+                /** @description Leave out lines below this. */
+                level?: "debug" | "info" | "warning";
+                text?: string;
             };
             header?: never;
             path: {
@@ -4507,6 +4687,39 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["ConsoleView"][];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    import_file_api_v1_pools_import_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["PoolTextBody"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ImportedView"];
                 };
             };
             /** @description Validation Error */

@@ -4,6 +4,7 @@ type Schemas = components["schemas"];
 
 export type Caller = Schemas["CallerView"];
 export type ConsoleLine = Schemas["ConsoleView"];
+export type DeletedPool = Schemas["DeletedPoolView"];
 export type Embed = Schemas["EmbedView"];
 export type Embedded = Schemas["EmbeddedView"];
 export type Gpu = Schemas["GpuView"];

@@ -1,13 +1,23 @@
+import { useState } from "preact/hooks";
 import { request, useRights, withParams } from "../api/client";
 import { useQuery } from "../api/live";
-import type { ConsoleLine, Pool } from "../api/types";
+import type { DeletedPool, Pool } from "../api/types";
 import { Chart, PeriodChoice, useHistory, usePeriod } from "../charts/Chart";
-import { ago, dollars, moment } from "../format";
+import { ago, count, dollars, moment } from "../format";
 import { Badge, Card, Empty, Facts, Loaded, Prose, Table } from "../parts/basics";
 import { Dialog, openDialog } from "../parts/dialogs";
-import { act } from "../parts/toasts";
+import { ActionButton } from "../parts/toasts";
 import { go, Link, pathTo, useRoute, useTitle } from "../router";
+import { PoolConsole } from "./PoolConsole";
 import { OfferFacts, PoolDialog } from "./PoolDialog";
+
+const WHY_NO_MACHINES: Record<Pool["status"], string> = {
+  active: "One is started when a job needs it.",
+  paused: "The pool is paused, so it starts none.",
+  failing: "The pool cannot start one at present.",
+  out_of_budget: "What is left of the budget pays for none.",
+  deleting: "The pool goes once its provider has confirmed that.",
+};
 
 export function Pools() {
   const { item } = useRoute();
@@ -53,12 +63,14 @@ function PoolList({ pools, chosen }: { pools: Pool[]; chosen?: Pool }) {
             </Link>
           </td>
           <td>
-            <Badge state={pool.status} />
+            <Badge
+              state={pool.status === "active" && pool.warnings.length ? "warning" : pool.status}
+            />
           </td>
           <td class="wide">{`${pool.settings.provider}`}</td>
           <td class="wide">{`${pool.settings.queue}`}</td>
           <td class="right">{`${pool.machines.length} of ${pool.settings.max_machines}`}</td>
-          <td class="right wide">{dollars(hourlyRate(pool))}</td>
+          <td class="right wide">{dollars(pool.hourly_cost)}</td>
           <td class="right">{dollars(pool.spent)}</td>
         </tr>
       ))}
@@ -66,18 +78,20 @@ function PoolList({ pools, chosen }: { pools: Pool[]; chosen?: Pool }) {
   );
 }
 
-function hourlyRate(pool: Pool): number {
-  return pool.machines.reduce((sum, machine) => sum + machine.hourly_price, 0);
-}
-
 function PoolDetails({ pool }: { pool: Pool }) {
   const { isAdmin } = useRights();
   const source = useHistory("pool", pool.name, usePeriod());
-  const provider = <Badge state={pool.available ? "available" : "unavailable"} />;
+  const provider = (
+    <>
+      <Badge state={pool.available ? "available" : "unavailable"} />
+      {pool.answered_at && <span class="muted"> (answered {ago(pool.answered_at)})</span>}
+    </>
+  );
   return (
     <>
       <div class="halves">
         <Card title={pool.name} tools={isAdmin && <PoolTools pool={pool} />}>
+          <Notices pool={pool} />
           <Facts
             rows={[
               [`Provider (${pool.settings.provider})`, provider],
@@ -86,11 +100,6 @@ function PoolDetails({ pool }: { pool: Pool }) {
             ]}
           />
           <OfferFacts offer={pool.offer} />
-          {pool.last_error && (
-            <p class="notice bad">
-              <b>Last error.</b> <Prose text={pool.last_error} />
-            </p>
-          )}
         </Card>
         <Spending pool={pool} />
         <Card title="Machines now">
@@ -98,7 +107,35 @@ function PoolDetails({ pool }: { pool: Pool }) {
         </Card>
         <Chart title="Machines over time" source={source} names={["machines", "busy_machines"]} />
       </div>
-      {isAdmin && <Console pool={pool} />}
+      {isAdmin && <PoolConsole pool={pool} />}
+    </>
+  );
+}
+
+function Notices({ pool }: { pool: Pool }) {
+  const queue = `${pool.settings.queue}`;
+  return (
+    <>
+      {pool.last_error && (
+        <div class="notice bad">
+          <b>Error{pool.last_error_at && `, ${ago(pool.last_error_at)}`}.</b>{" "}
+          <Prose text={pool.last_error} />
+          {pool.last_output && <pre class="command">{pool.last_output}</pre>}
+        </div>
+      )}
+      {pool.warnings.map((warning) => (
+        <p class="notice warn" key={warning}>
+          <Prose text={warning} />
+        </p>
+      ))}
+      {pool.waiting_jobs > 0 && (
+        <p class="notice quiet">
+          <Link to={pathTo("queues", queue)}>
+            {count(pool.waiting_jobs, "job")} queued in {queue}
+          </Link>
+          . {pool.obstacle}
+        </p>
+      )}
     </>
   );
 }
@@ -122,7 +159,8 @@ function Spending({ pool }: { pool: Pool }) {
       <Facts
         rows={[
           ["Forecast", dollars(forecast)],
-          ["Rate now", `${dollars(hourlyRate(pool))} an hour`],
+          ["Rate now", `${dollars(pool.hourly_cost)} an hour`],
+          ["Set aside for running machines", pool.set_aside >= 0.005 && dollars(pool.set_aside)],
           ["Cycle ends", moment(pool.cycle_ends_at)],
         ]}
       />
@@ -132,7 +170,7 @@ function Spending({ pool }: { pool: Pool }) {
 }
 
 function Machines({ pool }: { pool: Pool }) {
-  if (!pool.machines.length) return <Empty>None. One is started when a job needs it.</Empty>;
+  if (!pool.machines.length) return <Empty>None. {WHY_NO_MACHINES[pool.status]}</Empty>;
   return (
     <Table heads={["Machine", "State", "~Launched", ">Jobs", ">Cost"]}>
       {pool.machines.map(({ id, state, note, ...machine }) => (
@@ -154,60 +192,80 @@ function Machines({ pool }: { pool: Pool }) {
 }
 
 function PoolTools({ pool }: { pool: Pool }) {
-  const path = pathTo("pools", pool.name);
-  const paused = pool.status !== "paused";
-  const pause = () =>
-    act(`${paused ? "Paused" : "Resumed"} ${pool.name}.`, "PATCH", path, { paused });
-  const remove = () => request("DELETE", path).then(() => go("/pools"));
-  const confirmation = (
-    <Dialog title={`Delete ${pool.name}?`} verb="Delete" onSubmit={remove}>
-      <p>Its machines are ended. Their jobs are stopped, and queued again.</p>
+  const { name, status } = pool;
+  const path = pathTo("pools", name);
+  const isPaused = status === "paused";
+  const isServing = pool.machines.some(({ state }) => !["draining", "terminating"].includes(state));
+  const drain = (
+    <Dialog title={`Drain ${name}?`} verb="Drain" onSubmit={() => request("POST", `${path}/drain`)}>
+      <p>It is paused, and each machine ends when the jobs that it is running have ended.</p>
     </Dialog>
   );
-  if (pool.status === "deleting") return null;
   return (
     <>
       <button type="button" onClick={() => openDialog(<PoolDialog pool={pool} />)}>
         Edit
       </button>
-      <button type="button" onClick={pause}>
-        {paused ? "Pause" : "Resume"}
-      </button>
-      <button type="button" onClick={() => openDialog(confirmation)}>
-        Delete
+      <a class="button" href={`/api/v1${path}/file`} download>
+        Export
+      </a>
+      {status !== "deleting" && (
+        <ActionButton
+          done={`${isPaused ? "Resumed" : "Paused"} ${name}.`}
+          send={["PATCH", path, { paused: !isPaused }]}
+        >
+          {isPaused ? "Resume" : "Pause"}
+        </ActionButton>
+      )}
+      {isServing && (
+        <button type="button" onClick={() => openDialog(drain)}>
+          Drain
+        </button>
+      )}
+      <button type="button" onClick={() => openDialog(<DeleteDialog pool={pool} />)}>
+        {status === "deleting" ? "Force delete" : "Delete"}
       </button>
     </>
   );
 }
 
-function Console({ pool }: { pool: Pool }) {
-  const path = pathTo("pools", pool.name);
-  const query = useQuery<ConsoleLine[]>(`${path}/console`, "commits");
-  const level = pool.level === "debug" ? "info" : "debug";
-  const change = () => act(`The console’s level is ${level}.`, "PATCH", path, { level });
-  const switcher = (
-    <button type="button" onClick={change}>
-      {level === "debug" ? "Show debug lines" : "Stop debug lines"}
-    </button>
-  );
+function DeleteDialog({ pool }: { pool: Pool }) {
+  const [abandoned, setAbandoned] = useState<DeletedPool["abandoned"]>([]);
+  const force = pool.status === "deleting";
+  async function remove() {
+    const path = withParams(pathTo("pools", pool.name), { force });
+    const deleted = await request<DeletedPool>("DELETE", path);
+    setAbandoned(deleted.abandoned);
+    if (pool.available || force) go("/pools");
+    return deleted.abandoned.length ? "stay open" : undefined;
+  }
+  if (abandoned.length) {
+    return (
+      <Dialog title={`Deleted ${pool.name}`}>
+        <p>These may be left at {`${pool.settings.provider}`}, and cost money. End them there.</p>
+        <Table heads={["Machine", "Provider’s id", "Zone"]}>
+          {abandoned.map(({ id, provider_id, zone }) => (
+            <tr key={id}>
+              <td>{id}</td>
+              <td>{provider_id ?? "unknown"}</td>
+              <td>{zone}</td>
+            </tr>
+          ))}
+        </Table>
+      </Dialog>
+    );
+  }
   return (
-    <Card title="Console" tools={switcher}>
-      <Loaded query={query}>
-        {(lines) => (
-          // biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it
-          <div class="console" role="log" aria-label="Console, newest first" tabIndex={0}>
-            {[...lines].reverse().map((line) => (
-              <p key={line.id} class={line.level}>
-                <time class="muted">{new Date(line.at).toLocaleString()}</time>
-                <span>
-                  {line.level !== "info" && <b>{line.level}: </b>}
-                  {line.text}
-                </span>
-              </p>
-            ))}
-          </div>
-        )}
-      </Loaded>
-    </Card>
+    <Dialog
+      title={`Delete ${pool.name}${force ? " by force" : ""}?`}
+      verb="Delete"
+      onSubmit={remove}
+    >
+      <p>
+        {force
+          ? "It goes now, without its provider. You are told which machines may be left there."
+          : "Its machines are ended. Their jobs are stopped, and queued again."}
+      </p>
+    </Dialog>
   );
 }

@@ -15,6 +15,7 @@ const STATES: Record<string, [tone: string, sign: string, word?: string]> = {
   terminating: ["warn", "■"],
   deleting: ["warn", "■"],
   out_of_budget: ["warn", "$", "out of budget"],
+  warning: ["warn", "▲", "active, with a warning"],
   failing: ["bad", "▲"],
   unavailable: ["bad", "✕"],
   succeeded: ["good", "✓"],

@@ -2,6 +2,8 @@ import type { ComponentChildren, InputHTMLAttributes } from "preact";
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { refresh } from "../api/live";
 import { Store, useStore } from "../store";
+import { Prose } from "./basics";
+import { tell } from "./toasts";
 
 const opened = new Store<ComponentChildren>(null);
 
@@ -21,6 +23,7 @@ interface DialogProps {
   verb?: string;
   /** What it throws is shown in the dialog, which keeps what was typed. "stay open" does too. */
   onSubmit?: (values: Values) => Promise<unknown>;
+  onInput?: () => void;
 }
 
 // One gesture must not take two steps, such as checking a pool's cost and then accepting it.
@@ -33,11 +36,13 @@ function ignoreHeldEnter(event: KeyboardEvent) {
   if (event.key === "Enter" && event.repeat && !isTyping) event.preventDefault();
 }
 
-export function Dialog({ title, children, verb, onSubmit }: DialogProps) {
+export function Dialog({ title, children, verb, onSubmit, onInput }: DialogProps) {
   const dialog = useRef<HTMLDialogElement>(null);
   const titleId = useId();
   const [error, setError] = useState("");
   const [isSending, setSending] = useState(false);
+  const [isEdited, setEdited] = useState(false);
+  const [hasEscaped, setEscaped] = useState(false);
   useLayoutEffect(() => dialog.current?.showModal(), []);
   const close = () => dialog.current?.close();
 
@@ -45,28 +50,51 @@ export function Dialog({ title, children, verb, onSubmit }: DialogProps) {
     event.preventDefault();
     const form = new FormData(event.target as HTMLFormElement);
     setSending(true);
+    setError("");
     try {
       const result = await onSubmit?.((name) => `${form.get(name) ?? ""}`);
-      if (result === "stay open") setError("");
-      else close();
+      if (result !== "stay open") close();
     } catch (failure) {
-      setError((failure as Error).message);
+      if (dialog.current?.open) setError((failure as Error).message);
+      else tell((failure as Error).message, true);
     }
     setSending(false);
     refresh();
   }
 
+  function onKeyDown(event: KeyboardEvent) {
+    ignoreHeldEnter(event);
+    if (event.key !== "Escape" || !isEdited) return;
+    event.preventDefault();
+    setEscaped(true);
+  }
+
+  function noteInput() {
+    setEdited(true);
+    setEscaped(false);
+    onInput?.();
+  }
+
   return (
-    <dialog ref={dialog} aria-labelledby={titleId} onClose={() => opened.set(null)}>
-      <form onSubmit={submit} onKeyDown={ignoreHeldEnter}>
+    <dialog
+      ref={dialog}
+      aria-labelledby={titleId}
+      onKeyDown={onKeyDown}
+      onClose={() => opened.set(null)}
+    >
+      <form onSubmit={submit} onInput={noteInput}>
         <h2 id={titleId}>{title}</h2>
         {children}
         {error && (
-          <p class="notice bad" role="alert">
-            {error}
+          <p class="notice bad" role="alert" ref={reveal}>
+            <Prose text={error} />
           </p>
         )}
         <footer>
+          <span class="muted" role="status">
+            {isSending && "Waiting for the answer…"}
+            {!isSending && hasEscaped && "Close discards what you have typed."}
+          </span>
           <button type="button" onClick={close}>
             Close
           </button>
@@ -79,6 +107,11 @@ export function Dialog({ title, children, verb, onSubmit }: DialogProps) {
       </form>
     </dialog>
   );
+}
+
+/** As a ref, it scrolls to an element when that appears. */
+export function reveal(element: HTMLElement | null) {
+  element?.scrollIntoView({ block: "nearest" });
 }
 
 export function Field({ title, ...input }: { title: string } & InputHTMLAttributes) {

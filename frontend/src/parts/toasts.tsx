@@ -1,3 +1,5 @@
+import type { ComponentChildren } from "preact";
+import { useRef } from "preact/hooks";
 import { request } from "../api/client";
 import { refresh } from "../api/live";
 import { Store, useStore } from "../store";
@@ -25,6 +27,26 @@ export async function act<T>(
   } finally {
     refresh();
   }
+}
+
+interface ActionProps<T> {
+  done: string | ((result: T) => string);
+  send: Parameters<typeof request>;
+  children: ComponentChildren;
+  class?: string;
+  "aria-label"?: string;
+}
+
+/** A double click is one action, even if the button has turned into its opposite meanwhile. */
+export function ActionButton<T>({ done, send, ...rest }: ActionProps<T>) {
+  const isSending = useRef(false);
+  async function onClick(event: MouseEvent) {
+    if (event.detail > 1 || isSending.current) return;
+    isSending.current = true;
+    await act(done, ...send);
+    isSending.current = false;
+  }
+  return <button type="button" onClick={onClick} {...rest} />;
 }
 
 export function Toasts() {

@@ -134,6 +134,7 @@ class Settings:
     provider_timeout: float = _setting(60.0, _interval)
     log_limit: int = _setting(256 * MIB, _size_of_at_least("64K", "keep a traceback"))
     device_plugin: str = _setting("auto", str)
+    gpu_activity: bool = _setting(True, _switch)
     enforcement: str = _setting("auto", _one_of("auto", "watchdog"))
     bookings_dir: str = _setting("/tmp/stoker-bookings", _absolute_path)
     database_url: str | None = _setting(None, _database_url)

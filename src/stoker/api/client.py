@@ -102,9 +102,15 @@ class Client:
         self._call("DELETE", "workers", worker)
 
     def usage(
-        self, by: Literal["user", "queue", "pool", "job"] = "user", since: str | None = None
+        self,
+        by: Literal["user", "queue", "pool", "job"] = "user",
+        since: str | None = None,
+        most_wasteful: int | None = None,
     ) -> list[views.UsageRow]:
-        return list(self.connection.get("/usage", by=by, since_s=since and parse_duration(since)))
+        since_s = since and parse_duration(since)
+        return list(
+            self.connection.get("/usage", by=by, since_s=since_s, most_wasteful=most_wasteful)
+        )
 
     def history(
         self, scope: str = "cluster", subject: str = "", period: str = "3h"

@@ -38,6 +38,8 @@ def local_time(timestamp: str) -> str:
 def running_time(run: JobView | AttemptView) -> str | None:
     if run["started_at"] is None:
         return None
+    if (ran_s := run.get("ran_s")) is not None:  # An older server does not say.
+        return format_duration(ran_s)
     end = seconds_since_epoch(run["ended_at"]) if run["ended_at"] else time.time()
     return format_duration(end - seconds_since_epoch(run["started_at"]))
 
@@ -158,6 +160,19 @@ def describe_usage(usage: UsageView) -> str | None:
     if usage["memory_peak_bytes"] is not None:
         parts.append(f"peak memory {format_size(usage['memory_peak_bytes'])}")
     return ", ".join(parts) or None
+
+
+def describe_cards(usage: UsageView) -> str | None:
+    """What the driver measures only for whole cards. An older server says none of it."""
+    parts = []
+    if (sms := usage.get("sm_activity_mean")) is not None:
+        parts.append(f"SMs {sms:.0f}% active")
+    if (tensor := usage.get("tensor_activity_mean")) is not None:
+        parts.append(f"tensor cores {tensor:.0f}%")
+    if joules := usage.get("energy_j"):
+        parts.append(f"{joules / 3.6e6:,.2f} kWh" if joules >= 3.6e6 else f"{joules / 3600:.3g} Wh")
+    whose = " (of whole cards, which it shared)" if parts and usage.get("shared_cards") else ""
+    return ", ".join(parts) + whose or None
 
 
 def describe_progress(progress: ProgressView | None) -> str | None:

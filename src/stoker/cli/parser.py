@@ -165,6 +165,9 @@ def _add_controlling(commands: Commands) -> None:
     where.add_argument(
         "--before", metavar="ID", type=checked(read_job_id), help="just before this job"
     )
+    where.add_argument(
+        "--after", metavar="ID", type=checked(read_job_id), help="just after this job"
+    )
     where.add_argument("-q", "--queue", metavar="Q", type=checked(read_name), help="to this queue")
 
 
@@ -212,12 +215,18 @@ def _add_measures(commands: Commands) -> None:
     commands.add_with_json(
         "top", "top.top", "watch the GPUs, their jobs and the queue"
     ).add_argument("--once", action="store_true", help="print one view and leave, as when piped")
-    usage = commands.add("usage", "measures.usage", "add up GPU-hours, held and busy")
+    usage = commands.add("usage", "measures.usage", "add up GPU-hours, held, busy and idle")
     usage.add_argument(
         "--by", choices=("user", "queue", "pool", "job"), default="user", help="default: user"
     )
     usage.add_argument(
         "--since", metavar="DURATION", type=checked(read_duration), help="only the last 7d, say"
+    )
+    usage.add_argument(
+        "--most-wasteful",
+        metavar="N",
+        type=checked(read_positive),
+        help="only the N that left their GPUs idle for longest",
     )
     form = usage.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print JSON")

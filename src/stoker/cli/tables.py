@@ -15,7 +15,7 @@ _STATE_STYLES = {
     **dict.fromkeys(("running", "starting", "busy"), CYAN),
     **dict.fromkeys(("succeeded", "free", "online", "open", "ok", "active"), GREEN),
     **dict.fromkeys(
-        ("held", "stopping", "outside", "drained", "draining", "paused", "warn"), YELLOW
+        ("held", "stopping", "outside", "drained", "draining", "paused", "warn", "silent"), YELLOW
     ),
     **dict.fromkeys(("failed", "faulty", "unreachable", "fail", "failing", "out_of_budget"), RED),
     "cancelled": DIM,

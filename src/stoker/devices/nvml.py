@@ -9,6 +9,7 @@ from typing import Any
 
 import pynvml
 
+from stoker.devices.gpm import ActivityWatch
 from stoker.devices.pci import has_gpu_from
 from stoker.devices.plugin import DevicePlugin, DriverFailed, NoDevices
 from stoker.devices.readings import GpuProcess, Reading
@@ -76,6 +77,8 @@ class Nvidia(DevicePlugin):
             Statistic("temperature", "°C", None, statistics.TEMPERATURE),
             Statistic("power", "W", None, statistics.POWER),
             Statistic("throttled", "", 1, statistics.THROTTLING),
+            Statistic("sm_activity", "%", 100, statistics.SM_ACTIVITY),
+            Statistic("tensor_activity", "%", 100, statistics.TENSOR_ACTIVITY),
             Statistic("memory_bus", "%", 100, recorded=False),
             Statistic("sm_clock", "MHz", recorded=False),
             Statistic("ecc_uncorrected", "errors", recorded=False),
@@ -96,6 +99,7 @@ class Nvidia(DevicePlugin):
         self._devices: dict[int, list[_Device]] = {}
         self._answered: dict[int, object] = {}
         self._xids = XidWatch()
+        self._activity: dict[int, ActivityWatch] = {}
 
     def read(self, index: int, brief: bool) -> list[Reading]:
         """One card's failure is no failure of the rest."""
@@ -120,7 +124,17 @@ class Nvidia(DevicePlugin):
     def _read(self, index: int, brief: bool) -> list[Reading]:
         if not brief or index not in self._devices:
             self._devices[index] = self._inspect(index)
-        return [_read_load(device, brief) for device in self._devices[index]]
+        readings = [_read_load(device, brief) for device in self._devices[index]]
+        card, first = self._handles[index], readings[0]
+        if brief and any(reading.processes for reading in readings):  # for the jobs' energy
+            power = _read_power(card)
+            for reading in readings:
+                reading.figures["power"] = power
+        if self.may_profile and first.mig_slice is None:
+            if index not in self._activity:
+                self._activity[index] = ActivityWatch(card)
+            first.figures |= self._activity[index].read(card, bool(first.processes))
+        return readings
 
     def take_fault(self, index: int) -> str | None:
         return self._xids.take_fault(index)
@@ -212,15 +226,19 @@ def _read_sensors(card: Handle) -> Figures:
     slowed = _sense(pynvml.nvmlDeviceGetCurrentClocksEventReasons, card)
     if slowed is None and hasattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons"):
         slowed = _sense(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, card)
-    milliwatts = _sense(pynvml.nvmlDeviceGetPowerUsage, card)
     uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
     return {
         "temperature": degrees,
-        "power": None if milliwatts is None else milliwatts / 1000,
+        "power": _read_power(card),
         "throttled": None if slowed is None else int(bool(slowed & _SLOWED_BY_HEAT_OR_HARDWARE)),
         "sm_clock": _sense(pynvml.nvmlDeviceGetClockInfo, card, pynvml.NVML_CLOCK_SM),
         "ecc_uncorrected": _sense(pynvml.nvmlDeviceGetTotalEccErrors, card, *uncorrected),
     }
+
+
+def _read_power(card: Handle) -> float | None:
+    milliwatts = _sense(pynvml.nvmlDeviceGetPowerUsage, card)
+    return None if milliwatts is None else milliwatts / 1000
 
 
 def _read_facts(card: Handle, index: int) -> Reading:

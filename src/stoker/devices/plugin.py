@@ -33,6 +33,7 @@ class DevicePlugin(ABC):
     kind: ClassVar[DeviceKind]
     version: str
     count: int
+    may_profile = False  # Stoker sets it: whether counters that profilers also use may be read
 
     @abstractmethod
     def read(self, index: int, brief: bool) -> list[Reading]:

@@ -19,7 +19,8 @@ _RESTART_WHEN_ALL_FAIL_S = 30
 class Probe:
     """Not for use by two threads at once."""
 
-    def __init__(self, plugin: str, timeout_s: float) -> None:
+    def __init__(self, plugin: str, timeout_s: float, may_profile: bool = False) -> None:
+        self._flags = ["profile"] if may_profile else []
         self._plugin, self._timeout_s = plugin, timeout_s
         self._child: subprocess.Popen[bytes] | None = None
         self._no_driver_until = 0.0
@@ -71,7 +72,7 @@ class Probe:
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            own_command(_CHILD, self._plugin, str(self._timeout_s)),
+            own_command(_CHILD, self._plugin, str(self._timeout_s), *self._flags),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # out of reach of the terminal's Ctrl-C

@@ -52,7 +52,8 @@ class Call(threading.Thread, Generic[T]):
 
 
 class Surveyor:
-    def __init__(self, plugin: str, timeout_s: float) -> None:
+    def __init__(self, plugin: str, timeout_s: float, may_profile: bool = False) -> None:
+        self._may_profile = may_profile
         self._open, self._timeout_s = partial(open_plugin, plugin), timeout_s
         self._hung_for = f"has not answered for over {format_duration(timeout_s)}"
         self._driver: DevicePlugin | None = None
@@ -70,6 +71,7 @@ class Surveyor:
             return Survey(problem=str(error))
         except TimeoutError:
             return Survey(problem=f"The driver failed to start: it {self._hung_for}")
+        driver.may_profile = self._may_profile
         readings = self._read(
             driver, list(range(driver.count)) if indices is None else indices, brief
         )
@@ -179,7 +181,7 @@ def _complete(reading: Reading, kind: statistics.DeviceKind) -> Reading:
 
 def main() -> None:
     put_python_path_last()
-    surveyor = Surveyor(sys.argv[1], float(sys.argv[2]))
+    surveyor = Surveyor(sys.argv[1], float(sys.argv[2]), "profile" in sys.argv[3:])
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # The driver prints warnings on stdout.
     try:

@@ -131,9 +131,11 @@ def mark_ended(state: State, job: Job, outcome: Outcome, at: float) -> None:
     state.changes.attempts[attempt.id] = attempt
     state.planner.guards.pop(job.id, None)
     _charge(state, job, -1)
+    state.accounts.refund(job.user, milligpus_of(attempt), state.now - attempt.ended_at)
     if record := UsageRecord.of(job, attempt, state.now):
         state.changes.usage.append(record)
         job.last_worker = attempt.first.worker
+    attempt.timeline, attempt.seen_at = [], None
     if (cost := attempt.cost(0, state.now)) is not None:
         job.cost = (job.cost or 0) + cost
     if reason and not job.cancel_requested and retries.try_again(state, job, outcome, reason):

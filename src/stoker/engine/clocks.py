@@ -24,7 +24,7 @@ def follow_step(state: State, step_s: float) -> None:
             job.queued_at += step_s
             changes.jobs[job.id] = job
         elif job.attempt.outcome is None:
-            _move(job.attempt, ("assigned_at", "started_at"), step_s)
+            _move(job.attempt, ("assigned_at", "started_at", "seen_at"), step_s)
             for placement in job.attempt.placements:
                 if (stop := placement.stop) and stop.deadline:
                     placement.stop = replace(stop, deadline=stop.deadline + step_s)
@@ -32,7 +32,7 @@ def follow_step(state: State, step_s: float) -> None:
     for guard in state.planner.guards.values():
         _move(guard, ("blocked_since", "first_since"), step_s)
     for worker in state.workers.values():
-        _move(worker, ("last_seen_at", "set_aside_until"), step_s)
+        _move(worker, ("last_seen_at", "saved_at", "set_aside_until"), step_s)
         changes.workers[worker.name] = worker
     changes.accounts |= state.accounts.follow_step(step_s)
     _move_pools(state, step_s)

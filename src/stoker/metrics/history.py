@@ -33,8 +33,8 @@ class Tier(NamedTuple):
 
 TIERS = (Tier(60, 12 * HOUR), Tier(600, 7 * DAY), Tier(HOUR, 31 * DAY))
 
-# Every job adds series, however brief it is, so only those of the latest 20,000 jobs are kept.
-MAX_JOB_SERIES = 80_000
+# Every job adds series, however brief it is, so only the latest jobs' are kept.
+MAX_JOB_SERIES = 100_000
 
 _FORMAT = 1
 _SCHEMA = f"""
@@ -85,7 +85,7 @@ Batch = dict[tuple[Series, int], Rollup]  # by series and minute since 1970
 
 
 class Point(NamedTuple):
-    at: int
+    at: float
     mean: float
     peak: float
 
@@ -138,6 +138,19 @@ class History:
         except sqlite3.Error as error:
             self._give_up(error)
             return {}
+
+    def first_reading(self, scope: str, subject: str) -> float | None:
+        """The start of the hour of the first that is still kept."""
+        try:
+            [[bucket]] = self._open().execute(
+                "SELECT min(bucket) FROM series JOIN points ON series_id = id "
+                "WHERE scope = ? AND subject = ? AND tier = ?",
+                (scope, subject, len(TIERS) - 1),
+            )
+        except sqlite3.Error as error:
+            self._give_up(error)
+            return None
+        return None if bucket is None else float(bucket * TIERS[-1].step_s)
 
     def expire(self, now: float) -> None:
         """SQLite uses the freed pages again, so the file stops growing."""

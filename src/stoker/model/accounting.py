@@ -5,6 +5,7 @@ from typing import Literal
 
 from stoker.model.attempts import Attempt
 from stoker.model.jobs import Job
+from stoker.model.timeline import Timeline, parts_after
 
 Dimension = Literal["user", "queue_id", "pool_id"]
 
@@ -22,14 +23,18 @@ class Totals:
     cost: float = 0.0
     priced: int = 0  # how many of the attempts had a price
 
-    def add(self, other: "Totals") -> None:
+    @property
+    def idle_s(self) -> float:
+        return self.measured_s - self.busy_s
+
+    def add(self, other: "Totals", sign: int = 1) -> None:
         for name in self.__slots__:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
+            setattr(self, name, getattr(self, name) + sign * getattr(other, name))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class UsageRecord:
-    """One attempt that started. Its GPUs are means over its time, so any part can be counted."""
+    """One attempt that started. Its GPUs are means over its time, and `timeline` says when."""
 
     job_id: int
     number: int
@@ -43,16 +48,27 @@ class UsageRecord:
     measured_gpus: float
     busy_gpus: float
     hourly_cost: float | None
+    timeline: Timeline  # With under two points, its use was even.
 
     @classmethod
-    def of(cls, job: Job, attempt: Attempt, now: float) -> "UsageRecord | None":
-        """A live attempt counts until now. None for one that has not started."""
-        if attempt.started_at is None:
+    def of(
+        cls, job: Job, attempt: Attempt, now: float, is_heard: bool = True
+    ) -> "UsageRecord | None":
+        """A live attempt counts until now. None for one that has not started.
+
+        If its worker is not heard, the time since its last sign of life is held and unmeasured.
+        """
+        if (started_at := attempt.started_at) is None:
             return None
-        gpus, util = attempt.gpus, attempt.usage.gpu_util_mean
-        busy, seen = (0.0, 0.0) if util is None else (util / 100, attempt.measured_part(now))
+        ended_at = attempt.ended_at or max(now, started_at)
+        silent_s = 0.0 if is_heard else max(0.0, now - (attempt.seen_at or started_at))
+        gpus, usage, ran_s = attempt.gpus, attempt.usage, ended_at - started_at
+        unseen = (silent_s + (usage.unmeasured_s or 0)) / ran_s if ran_s > 0 else 0.0
+        util = usage.gpu_util_mean
+        busy, seen = (0.0, 0.0) if util is None else (util / 100, max(0.0, 1 - unseen))
         # A job that shares a card holds the part of its memory or of its time, whichever is more.
         held = gpus * max(attempt.first.gpu_share, busy)
+        tail = [p._replace(age_s=p.age_s + silent_s) for p in attempt.timeline[-1:] if silent_s]
         return cls(
             job_id=job.id,
             number=attempt.number,
@@ -60,12 +76,13 @@ class UsageRecord:
             queue_id=job.queue_id,
             pool_id=attempt.first.pool_id or NO_POOL,
             assigned_at=attempt.assigned_at,
-            started_at=attempt.started_at,
-            ended_at=attempt.ended_at or max(now, attempt.started_at),
+            started_at=started_at,
+            ended_at=ended_at,
             held_gpus=held,
             measured_gpus=held * seen,
             busy_gpus=gpus * seen * busy,
             hourly_cost=attempt.hourly_cost,
+            timeline=attempt.timeline + tail,
         )
 
     def seconds(self, since: float) -> float:
@@ -73,11 +90,15 @@ class UsageRecord:
 
     def totals(self, since: float) -> Totals:
         """It counts no job, since a job may have several records."""
-        seconds, paid_s = self.seconds(since), self.ended_at - max(self.assigned_at, since)
+        ran_s, seconds = self.ended_at - self.started_at, self.seconds(since)
+        measured, busy = parts_after(self.timeline, 1 - seconds / ran_s if ran_s else 0)
+        busy_s = self.busy_gpus * ran_s * busy
+        held_s = max(self.held_gpus * seconds, busy_s)
+        paid_s = max(0.0, self.ended_at - max(self.assigned_at, since))
         return Totals(
-            held_s=self.held_gpus * seconds,
-            measured_s=self.measured_gpus * seconds,
-            busy_s=self.busy_gpus * seconds,
-            cost=(self.hourly_cost or 0.0) * max(0.0, paid_s) / 3600,
+            held_s=held_s,
+            measured_s=min(held_s, max(busy_s, self.measured_gpus * ran_s * measured)),
+            busy_s=busy_s,
+            cost=(self.hourly_cost or 0.0) * paid_s / 3600,
             priced=int(self.hourly_cost is not None),
         )

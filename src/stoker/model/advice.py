@@ -4,9 +4,11 @@ from stoker.model.attempts import Attempt
 from stoker.model.sizes import booking_for, jobs_per_card
 from stoker.model.specs import Spec
 from stoker.model.units import GIB
+from stoker.model.usage import Usage
 from stoker.model.words import count, numbered
 
 _LIGHT_LOAD_PERCENT = 50  # Above this, jobs on one card would only slow each other down.
+_FEW_SMS_PERCENT = 30
 _LONG_ENOUGH_S = 60  # to be sure that a job had no use for its GPUs, and was not just brief
 _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
@@ -38,6 +40,8 @@ def advise(spec: Spec, attempt: Attempt, now: float) -> list[str]:
         settled = age >= _LONG_ENOUGH_S
         if settled or attempt.outcome:
             advice += _on_unused_gpus(attempt, settled) + _on_vram(spec, attempt)
+        if settled:
+            advice += _on_activity(attempt.usage)
     return advice
 
 
@@ -46,6 +50,21 @@ def _on_unused_gpus(attempt: Attempt, settled: bool) -> list[str]:
     if used is None or used == held or not (used or settled):
         return []
     return [f"it used {used or 'none'} of its {count(held, 'GPU')}: `-G {used}` would do"]
+
+
+def _on_activity(usage: Usage) -> list[str]:
+    """A card counts as busy while any kernel runs, however little of the chip that uses."""
+    util, sms, tensor = usage.gpu_util_mean, usage.sm_activity_mean, usage.tensor_activity_mean
+    if usage.shared_cards or sms is None or (util or 0) < _LIGHT_LOAD_PERCENT:
+        return []
+    if sms < _FEW_SMS_PERCENT:
+        return [
+            f"a kernel ran {util:.0f}% of the time, but only {sms:.0f}% of the chip was at work: "
+            "a larger batch may use more of it"
+        ]
+    if tensor is not None and tensor < 1:
+        return ["its tensor cores were idle: if it computes in float32, try bfloat16 or TF32"]
+    return []
 
 
 def _on_vram(spec: Spec, attempt: Attempt) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from stoker.model.placements import Placement, StopCause
 from stoker.model.reasons import Reason
+from stoker.model.timeline import Timeline
 from stoker.model.usage import Usage
 
 
@@ -35,6 +36,8 @@ class Attempt:
     ended_at: float | None = None
     outcome: Outcome | None = None
     usage: Usage = field(default_factory=Usage)
+    timeline: Timeline = field(default_factory=list)  # while it is live
+    seen_at: float | None = None  # its last sign of life, while it is live
 
     @property
     def first(self) -> Placement:
@@ -63,8 +66,3 @@ class Attempt:
     def cost(self, since: float, now: float) -> float | None:
         hours = max(0.0, (self.ended_at or now) - max(self.assigned_at, since)) / 3600
         return self.hourly_cost and self.hourly_cost * hours
-
-    def measured_part(self, now: float) -> float:
-        """The part of its time in which its GPU use could be seen."""
-        ran_s = (self.ended_at or now) - (self.started_at or now)
-        return max(0.0, 1 - (self.usage.unmeasured_s or 0) / ran_s) if ran_s > 0 else 1.0

@@ -13,6 +13,7 @@ from stoker.model.words import printable
 VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 
 IDLE_WORTH_SAYING_S = 3
+IDLE_SLOWDOWN = 5  # times less often does a worker with nothing to do take a sample
 
 
 def describe_idleness(idle_s: float | None) -> str:
@@ -166,6 +167,7 @@ class Machine:
     home_inode: int | None = None
     machine_id: str | None = None
     init_started: int | None = None  # A container is restarted within one `boot_id`.
+    sample_interval_s: float | None = None
 
     @property
     def millicpus(self) -> int:

@@ -7,6 +7,8 @@ UTILISATION = "utilisation"  # percent
 MEMORY = "memory"  # bytes
 TEMPERATURE = "temperature"  # degrees Celsius
 POWER = "power"  # watts
+SM_ACTIVITY = "sm_activity"  # percent of the chip's SMs that are at work
+TENSOR_ACTIVITY = "tensor_activity"  # percent of the time that its tensor cores are
 THROTTLING = "throttling"  # 1 while the hardware slows itself down, else 0
 
 Figures = dict[str, float | None]  # by the statistic's name; None is unknown

@@ -25,6 +25,17 @@ class Usage:
     progress: Progress | None = None
     unmeasured_s: float | None = None  # for how long its GPU use could not be seen, if at all
     ended_unwatched: bool = False  # so its peaks may be too low
+    measured_s: float | None = None  # for how long its GPU use could be seen
+    busy_s: float | None = None  # of that, as the mean of its GPUs
+    # The driver gives these three only for whole cards.
+    energy_j: float | None = None
+    sm_activity_mean: float | None = None  # percent of the chip's SMs that were at work
+    tensor_activity_mean: float | None = None
+    shared_cards: bool = False  # so those three include the work of others
+
+    @property
+    def watched_s(self) -> float:
+        return (self.measured_s or 0) + (self.unmeasured_s or 0)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,3 +47,9 @@ class Load:
     cpus: float | None = None
     memory_bytes: int | None = None
     idle_s: float | None = None  # for how long all of its GPUs have done nothing for it
+    gpu_utils: tuple[int | None, ...] = ()  # on each of its GPUs
+    # Of its whole cards.
+    power_w: float | None = None
+    sm_activity: float | None = None
+    tensor_activity: float | None = None
+    shared_cards: bool = False

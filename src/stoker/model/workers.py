@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from stoker.model.jobs import Job
-from stoker.model.machines import Machine
+from stoker.model.machines import IDLE_SLOWDOWN, Machine
 from stoker.model.placements import Placement
 from stoker.model.pools import STARTING, Lease, Stage
+
+_LATE_S = 3  # that a report may be, beyond two missed samples
 
 
 class Closure(Enum):
@@ -35,6 +37,7 @@ class Worker:
     lease: Lease | None = None  # if it is a pool's
     connected: bool = False
     lost: bool = False  # silent for longer than `lost_after`
+    saved_at: float = 0.0  # when `last_seen_at` and its jobs' usage were last stored
     jobs: dict[int, Job] = field(default_factory=dict)  # those with a live attempt here
     leftovers: frozenset[str] = frozenset()  # the attempts that it had when it last connected
     listens: dict[int, int] = field(default_factory=dict)  # by queue id; it takes from 0 first
@@ -65,6 +68,11 @@ class Worker:
     def hourly_price(self) -> float:
         """Its pool's price, or -1 for a machine that is owned, so that it is the cheapest."""
         return self.lease.offer.hourly_price if self.lease else -1.0
+
+    def is_heard(self, now: float) -> bool:
+        """Whether its readings are current. A connection can outlast its machine by minutes."""
+        interval_s = (self.machine.sample_interval_s or 1) * (1 if self.jobs else IDLE_SLOWDOWN)
+        return self.connected and now - self.last_seen_at < 2 * interval_s + _LATE_S
 
     def placements(self) -> list[tuple[Job, Placement]]:
         return [(job, job.live_attempt.on(self.name)) for job in self.jobs.values()]

@@ -19,6 +19,11 @@ class UsageView(TypedDict):
     cpu_seconds: float | None
     gpus_used: int | None
     stray_gpus: list[int] | None  # null if it used none but its own
+    # The driver gives these three only for whole cards.
+    energy_j: float | None
+    sm_activity_mean: float | None
+    tensor_activity_mean: float | None
+    shared_cards: bool | None  # whether those include the work of others
 
 
 class LoadView(TypedDict):
@@ -29,6 +34,26 @@ class LoadView(TypedDict):
     cpus: float | None
     memory_bytes: int | None
     idle_s: float | None
+    power_w: float | None  # This and the next two are of its whole cards.
+    sm_activity: float | None
+    tensor_activity: float | None
+
+
+class JobGpuView(TypedDict):
+    """One GPU of a running job, now."""
+
+    worker: str
+    label: str
+    model: str | None
+    util: int | None  # the job's own
+    vram_bytes: int | None  # the job's own
+    vram_total_bytes: int | None
+    is_shared: bool  # The rest is of the whole card, and then includes the work of others.
+    sm_activity: float | None
+    tensor_activity: float | None
+    power_w: float | None
+    temperature_c: float | None
+    throttled: bool | None
 
 
 class ProgressView(TypedDict):
@@ -86,6 +111,7 @@ class JobView(TypedDict):
     submitted_at: str
     started_at: str | None
     ended_at: str | None
+    ran_s: float | None  # by the server's clock
     cost: float | None
     usage: UsageView
     vram_booked_bytes: int | None  # null for whole cards
@@ -117,6 +143,7 @@ class AttemptView(TypedDict):
     vram_booked_bytes: int | None
     started_at: str | None
     ended_at: str | None
+    ran_s: float | None
     exit_code: int | None
     reason: ReasonView | None
     usage: UsageView
@@ -130,6 +157,7 @@ class EventView(TypedDict):
 class JobDetailView(JobView):
     history: list[AttemptView]
     events: list[EventView]
+    gpus_now: list[JobGpuView]  # while it runs
 
 
 class SubmittedView(TypedDict):
@@ -184,12 +212,15 @@ class FigureView(StatisticView):
 
 class SeriesView(StatisticView):
     points: list[tuple[str, float, float]]  # a step's start, mean and peak; none for a gap
+    present: float | None  # the latest sample, if it is current
 
 
 class HistoryView(TypedDict):
     scope: str
     subject: str
-    step_s: int
+    step_s: int | float
+    are_means: bool  # If not, each point is one sample.
+    now: str  # by the server's clock
     series: list[SeriesView]
 
 
@@ -201,6 +232,8 @@ class UsageRow(TypedDict):
     gpu_hours_held: float
     gpu_hours_busy: float | None
     gpu_hours_measured: float  # the part of the time held for which use is known
+    gpu_hours_idle: float | None  # Busy, idle and unmeasured add up to held.
+    gpu_hours_unmeasured: float
     cost: float | None
 
 
@@ -265,6 +298,7 @@ class WorkerView(TypedDict):
     problem: str | None
     jobs: list[int]
     last_seen_at: str
+    silent_s: float | None  # set once its readings are overdue, connected or not
     figures: list[FigureView]
     device_kind: str | None
     gpu_models: list[str | None]  # one for each GPU
@@ -285,6 +319,7 @@ class HolderView(TypedDict):
     job: int | None  # null for someone outside this Stoker
     name: str
     user: str | None
+    pid: int | None  # of someone outside
     vram_bytes: int | None
 
 
@@ -292,6 +327,7 @@ class TileView(TypedDict):
     label: str
     model: str | None
     state: Literal["free", "busy", "idle", "outside", "drained", "faulty", "unknown"]
+    drained: bool  # itself or with its worker, also while a last job keeps it busy
     problem: str | None
     util: int | None
     vram_total_bytes: int | None
@@ -303,6 +339,8 @@ class TileView(TypedDict):
 class MachineView(TypedDict):
     name: str
     state: Literal["online", "draining", "unreachable"]
+    silent_s: float | None
+    problem: str | None
     jobs: int
     gpus: list[TileView]
 

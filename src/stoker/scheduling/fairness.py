@@ -55,6 +55,12 @@ class Accounts:
         account.milligpus += milligpus
         return account
 
+    def refund(self, user: str, milligpus: int, seconds: float) -> None:
+        """Takes back the last so many seconds, for an end that was learned of late."""
+        account, kept = self.of(user), math.exp(-max(0.0, seconds) / self._mean_life_s)
+        charged = milligpus / 1000 * self._mean_life_s * (1 - kept)
+        account.gpu_seconds = max(0.0, account.gpu_seconds - charged)
+
 
 def milligpus_of(attempt: Attempt) -> int:
     return round(1000 * attempt.gpus * attempt.first.gpu_share) or _MILLIGPUS_WITHOUT_GPU

@@ -142,6 +142,7 @@ async def serve(
     if personal:
         listeners.reopen()
     recorder = Recorder(writer, History(home.history), 5 * settings.sample_interval)
+    links.on_report = recorder.young_jobs.note_report
     drivers = PoolDrivers(
         writer, vault, listeners, settings.public_url, deployment, Path(home.root, "pools")
     )

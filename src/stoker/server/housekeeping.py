@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import shutil
+import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -24,8 +25,9 @@ _FIRST_EXPIRY_S = 60
 async def watch_workers(services: Services) -> None:
     while True:
         await asyncio.sleep(_TICK_S)
-        if services.writer.uncommitted_state.fleets or any(
-            not w.accepts_jobs for w in services.writer.uncommitted_state.workers.values()
+        state, now = services.writer.uncommitted_state, time.time()
+        if state.fleets or not all(
+            w.accepts_jobs and w.is_heard(now) for w in state.workers.values()
         ):
             with suppress(StokerError):
                 await services.writer.apply(

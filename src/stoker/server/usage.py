@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from stoker.engine.state import State
-from stoker.model.accounting import Dimension, Totals, UsageRecord
+from stoker.model.accounting import NO_POOL, Dimension, Totals, UsageRecord
 from stoker.model.ids import Ids
 from stoker.protocol.views import JobUsageRow, UsageRow
 from stoker.scaling.money import billed_until, cost
@@ -18,6 +18,7 @@ from stoker.server.writer import Writer
 from stoker.store.reading import Reader
 
 _IDS_PER_PAGE, _LEASES_PER_PAGE = 1000, 25
+_OWN_MACHINES = "(own machines)"  # No pool can have this name.
 
 
 class UsageReport:
@@ -29,9 +30,16 @@ class UsageReport:
     async def of_last(cls, seconds: float | None, writer: Writer, pacer: Pacer) -> "UsageReport":
         async with writer.committed_state() as state:
             now, workers = state.now, state.workers.values()
-            running = [(job, job.live_attempt) for one in workers for job in one.jobs.values()]
+            heard = [(one, one.is_heard(now)) for one in workers]
+            running = [
+                (job, job.live_attempt, is_heard)
+                for one, is_heard in heard
+                for job in one.jobs.values()
+            ]
         report = cls(writer, pacer, state, 0.0 if seconds is None else now - seconds)
-        records = await pacer.collect(UsageRecord.of(job, attempt, now) for job, attempt in running)
+        records = await pacer.collect(
+            UsageRecord.of(job, attempt, now, is_heard) for job, attempt, is_heard in running
+        )
         report._live = {record.job_id: record for record in records}
         return report
 
@@ -52,6 +60,9 @@ class UsageReport:
         for pool_id, paid in sorted((await self._costs_of_pools()).items()):
             rows.append(row := usage_row(totals.get(pool_id, Totals())))
             row["pool"], row["cost"] = self._state.pools[pool_id].name, round(paid, 6)
+        if rows and NO_POOL in totals:  # so that the hours add up to those of the other tables
+            rows.append(row := usage_row(totals[NO_POOL]))
+            row["pool"], row["cost"] = _OWN_MACHINES, 0.0
         return rows
 
     async def by_job(self) -> AsyncIterator[list[JobUsageRow]]:
@@ -64,10 +75,10 @@ class UsageReport:
             yield rows
 
     async def most_wasteful_jobs(self, most: int) -> list[JobUsageRow]:
-        def wasted_s(record: UsageRecord) -> float:
-            return (record.measured_gpus - record.busy_gpus) * record.seconds(self._since)
-
-        live = heapq.nlargest(most, self._live.values(), wasted_s)
+        idle = await self._pacer.collect(
+            (record.totals(self._since).idle_s, job_id) for job_id, record in self._live.items()
+        )
+        live = [self._live[job_id] for _, job_id in heapq.nlargest(most, idle)]
         live += [record for record in self._live.values() if record.number > 1]
         ended = await self._pacer.scan(lambda r: r.usage_since(self._since).most_wasteful(most))
         ids = Ids([*ended, *(record.job_id for record in live)])

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from stoker.model.pools import Lease, Stage
 from stoker.model.queues import Queue
 from stoker.model.reasons import Reason
 from stoker.model.specs import Environment, Request, Spec
+from stoker.model.timeline import Point, Timeline
 from stoker.model.usage import Usage
 from stoker.model.workers import Worker
 
@@ -31,7 +33,15 @@ _PLAIN_JOB_FIELDS = (
     "requeues_used", "ended_at", "outgrew_guess", "last_worker", "cost",
     "size", "index_step", "revision",
 )  # fmt: skip
-_PLAIN_ATTEMPT_FIELDS = ("id", "job_id", "number", "assigned_at", "started_at", "ended_at")
+_PLAIN_ATTEMPT_FIELDS = (
+    "id",
+    "job_id",
+    "number",
+    "assigned_at",
+    "started_at",
+    "ended_at",
+    "seen_at",
+)
 _PLAIN_PLACEMENT_FIELDS = (
     "id", "worker", "pid", "enforcement", "vram_bytes", "card_bytes", "pool_id", "hourly_cost",
     "millicpus", "memory_bytes",
@@ -184,7 +194,18 @@ def event_row(event: Event) -> Values:
 
 
 def usage_row(record: UsageRecord) -> Values:
-    return {name: getattr(record, name) for name in record.__slots__}
+    values = {name: getattr(record, name) for name in record.__slots__}
+    timeline = values.pop("timeline")
+    return values | {"timeline_json": encode(timeline) if len(timeline) > 1 else None}
+
+
+def to_usage_record(row: Mapping[Any, Any]) -> UsageRecord:
+    values = dict(row)
+    return UsageRecord(timeline=_to_timeline(values.pop("timeline_json")), **values)
+
+
+def _to_timeline(text: str | None) -> Timeline:
+    return list(map(Point._make, json.loads(text))) if text else []
 
 
 def attempt_row(attempt: Attempt) -> Values:
@@ -198,6 +219,7 @@ def attempt_row(attempt: Attempt) -> Values:
         "other_placements_json": _encode_optional(others or None),
         "outcome_json": _encode_optional(attempt.outcome),
         "usage_json": encode(attempt.usage),
+        "timeline_json": _encode_optional(attempt.timeline or None),
     }
 
 
@@ -214,6 +236,7 @@ def to_attempt(row: Values) -> Attempt:
         placements=(first, *others),
         outcome=_decode_optional(Outcome, row["outcome_json"]),
         usage=decode(Usage, row["usage_json"]),
+        timeline=_to_timeline(row["timeline_json"]),
     )
 
 

@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0008"
+REVISION = "0009"
 
 metadata = MetaData()
 _LIVE = text("ended_at IS NULL")
@@ -155,6 +155,8 @@ attempts = Table(
     Column("memory_bytes", BigInteger, nullable=False, server_default="0"),
     Column("stop_json", Text),
     Column("other_placements_json", Text),
+    Column("timeline_json", Text),
+    Column("seen_at", Double),
     Index("one_attempt_per_number", "job_id", "number", unique=True),
     Index(
         "one_live_attempt_per_job",
@@ -181,6 +183,7 @@ usage_records = Table(
     Column("measured_gpus", Double, nullable=False),
     Column("busy_gpus", Double, nullable=False),
     Column("hourly_cost", Double),
+    Column("timeline_json", Text),
     Index("usage_by_end", "ended_at", "assigned_at"),
     Index("usage_of_repeats", "job_id", sqlite_where=_REPEATS, postgresql_where=_REPEATS),
 )

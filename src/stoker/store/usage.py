@@ -1,11 +1,12 @@
 """Adding up usage in SQL.
 
 A period's totals are those of the whole hours in it, plus the records that ended in its first,
-partial hour, less whatever any record used before the period began.
+partial hour, less whatever the records that cross its start used before that.
 """
 
+import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -26,7 +27,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 
 from stoker.model.accounting import Dimension, Totals, UsageRecord
-from stoker.store.rows import Values
+from stoker.store.rows import Values, to_usage_record
 from stoker.store.schema import usage_hours, usage_records
 
 _HOUR_S = 3600
@@ -37,6 +38,7 @@ _IS_REPEAT = _record.number > literal_column("1")  # Not bound, so that the part
 _SINCE = bindparam("since", type_=Double)
 _IS_IN_PERIOD = _record.ended_at > _SINCE
 _IS_IN_PERIOD_UNINDEXED = _record.ended_at + 0 > _SINCE  # for queries that another index suits
+_BEGUN_BEFORE = select(usage_records).where(_IS_IN_PERIOD, _record.assigned_at < _SINCE)
 
 
 @cache
@@ -62,7 +64,7 @@ def hour_row(record: UsageRecord, sign: int = 1) -> Values:
 def delete_usage(connection: Connection, job_ids: Select[Any]) -> None:
     theirs = _record.job_id.in_(job_ids)
     found = connection.execute(select(usage_records).where(theirs)).mappings()
-    if rows := [hour_row(UsageRecord(**row), -1) for row in found]:
+    if rows := [hour_row(to_usage_record(row), -1) for row in found]:
         connection.execute(add_to_hours(connection.dialect.name == "postgresql"), rows)
         last = max(row["hour"] for row in rows)
         emptied = (usage_hours.c.hour <= last) & (usage_hours.c.records == 0)
@@ -80,18 +82,22 @@ class UsageReader:
         totals: defaultdict[Any, Totals] = defaultdict(Totals)
         hour = int(self._since // _HOUR_S)
         period = {"since": self._since, "first_hour": hour, "next_hour": (hour + 1) * _HOUR_S}
-        for part in (_whole_hours, _first_hour, _less_before, _repeats):
+        for part in (_whole_hours, _first_hour, _repeats):
             for row in self._connection.execute(part(by), period):
                 totals[row[0]].add(Totals(*row[1:]))
+        for record in self._begun_before():
+            group = totals[getattr(record, by)]
+            group.add(record.totals(0), -1)
+            group.add(record.totals(self._since))
         return totals
 
     def records(self, job_ids: Sequence[int]) -> list[UsageRecord]:
-        found = []
+        found: list[UsageRecord] = []
         for start in range(0, len(job_ids), _IDS_PER_QUERY):
             query = select(usage_records).where(
                 _record.job_id.in_(job_ids[start : start + _IDS_PER_QUERY])
             )
-            found += [UsageRecord(**row) for row in self._connection.execute(query).mappings()]
+            found += map(to_usage_record, self._connection.execute(query).mappings())
         return [record for record in found if record.ended_at > self._since]
 
     def job_ids(self, above: int, most: int) -> list[int]:
@@ -103,7 +109,15 @@ class UsageReader:
     def most_wasteful(self, most: int) -> Iterable[int]:
         """Some jobs, among which are the `most` with the most time measured as not busy."""
         values = {"since": self._since, "most": most}
-        return [job for query in _wasteful() for job in self._connection.scalars(query, values)]
+        within = [job for query in _wasteful() for job in self._connection.scalars(query, values)]
+        across = self._begun_before()
+        worst = heapq.nlargest(most, across, lambda record: record.totals(self._since).idle_s)
+        return [*within, *(record.job_id for record in worst)]
+
+    def _begun_before(self) -> Iterator[UsageRecord]:
+        """There are no more of these than ran at one moment."""
+        found = self._connection.execute(_BEGUN_BEFORE, {"since": self._since})
+        return map(to_usage_record, found.mappings())
 
 
 # These statements are built once. Building holds the interpreter, and so holds up submits.
@@ -129,13 +143,6 @@ def _first_hour(by: Dimension) -> Executable:
 
 
 @cache
-def _less_before(by: Dimension) -> Executable:
-    ran_s = case((_record.started_at < _SINCE, _record.started_at - _SINCE), else_=0.0)
-    query = select(_record[by], literal_column("0"), *_sums(ran_s, _record.assigned_at - _SINCE))
-    return query.where(_IS_IN_PERIOD, _record.assigned_at < _SINCE).group_by(_record[by])
-
-
-@cache
 def _repeats(by: Dimension) -> Executable:
     """Counts the jobs whose first attempt is not there to count them."""
     first = usage_records.alias().c
@@ -151,13 +158,15 @@ def _repeats(by: Dimension) -> Executable:
 
 @cache
 def _wasteful() -> tuple[Select[Any], Select[Any]]:
-    """The worst attempts, and the worst jobs that had several."""
+    """The worst attempts that lie within the period, and the worst jobs that had several."""
     began = case((_record.started_at > _SINCE, _record.started_at), else_=_SINCE)
     waste = (_record.measured_gpus - _record.busy_gpus) * (_record.ended_at - began)
     jobs = select(_record.job_id).where(_IS_IN_PERIOD_UNINDEXED).limit(bindparam("most"))
     repeated = jobs.where(_record.job_id.in_(select(_record.job_id).where(_IS_REPEAT)))
     return (
-        jobs.where(_record.measured_gpus > _record.busy_gpus).order_by(waste.desc()),
+        jobs.where(
+            _record.measured_gpus > _record.busy_gpus, _record.assigned_at >= _SINCE
+        ).order_by(waste.desc()),
         repeated.group_by(_record.job_id).order_by(func.sum(waste).desc()),
     )
 

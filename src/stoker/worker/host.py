@@ -42,7 +42,7 @@ class Host:
         deadline: Deadline | None,
     ) -> None:
         self._deadline, self._folder = deadline, folder
-        self._membership = membership
+        self._membership, self._sample_interval_s = membership, settings.sample_interval
         self._spool_id = identity.spool_id(Path(folder, "spool-id"))
         self._home, self._home_inode = os.path.realpath(folder), os.stat(folder).st_ino
         self._machine_id, self._init_started = identity.machine_id(), start_ticks(1)
@@ -95,6 +95,7 @@ class Host:
             home_inode=self._home_inode,
             machine_id=self._machine_id,
             init_started=self._init_started,
+            sample_interval_s=self._sample_interval_s,
         )
 
     @contextmanager

@@ -17,6 +17,7 @@ from stoker.errors import Refused
 from stoker.home import Home
 from stoker.logs.expiry import ExpiryClock
 from stoker.model.codec import decode, encode
+from stoker.model.machines import IDLE_SLOWDOWN
 from stoker.model.words import listing
 from stoker.protocol.worker import Orders, Report
 from stoker.settings import Settings
@@ -35,7 +36,6 @@ from stoker.worker.storage import Storage
 
 log = logging.getLogger(__name__)
 
-_IDLE_SLOWDOWN = 5
 _GLANCE_S = 0.1  # between looks at what is about to change: a neighbour's booking, a job's traces
 _LOCKED_S = 0.02
 _SWEEP_S = 3600
@@ -199,7 +199,7 @@ class Worker:
         """Waits for the next sample, watching meanwhile for other Stokers letting go of GPUs."""
         gpus = self._host.gpus
         while not (self._orders and self._orders.refresh != self._refreshed):
-            interval = self._settings.sample_interval * (1 if self._is_busy() else _IDLE_SLOWDOWN)
+            interval = self._settings.sample_interval * (1 if self._is_busy() else IDLE_SLOWDOWN)
             if gpus.has_lingering_use():
                 interval = min(interval, _GLANCE_S)
             left = sampled_at + interval - time.monotonic()
@@ -219,7 +219,7 @@ class Worker:
         with self._host.noting_trouble():
             await self._host.gpus.sample(brief=brief)
         if not brief:
-            pause = (_IDLE_SLOWDOWN - 0.5) * self._settings.sample_interval
+            pause = (IDLE_SLOWDOWN - 0.5) * self._settings.sample_interval
             self._full_sample_due = time.monotonic() + pause
             self._host.host_stats.sample()
         self._enforcer.inspect(list(self._runner.runs.values()), brief)

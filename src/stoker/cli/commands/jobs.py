@@ -191,6 +191,7 @@ def _facts(job: JobView) -> list[tuple[str, str | None]]:
         ("Ended", ended and describe.local_time(ended) + took),
         ("Progress", describe.describe_progress(job["progress"])),
         ("Used", describe.describe_usage(job["usage"])),
+        ("Its cards", describe.describe_cards(job["usage"])),
         ("Cost", dollars(job["cost"]) if job["cost"] else None),
     ]
 

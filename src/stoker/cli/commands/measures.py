@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from stoker.protocol.views import HistoryView, SeriesView
 
 _TOTALS = ["jobs", "gpu_hours_held", "gpu_hours_busy", "gpu_hours_measured", "cost"]
+_LATER = ["gpu_hours_idle", "gpu_hours_unmeasured"]  # last, so that no earlier column moves
 _CSV_FIELDS = {
     "user": ["user", *_TOTALS],
     "queue": ["queue", *_TOTALS],
@@ -33,13 +34,17 @@ _WIDTH_BESIDE_CHART = 44
 
 
 def usage(args: Namespace) -> int:
-    rows: list[dict[str, Any]] = connect(note).get("/usage", by=args.by, since_s=args.since)
+    rows: list[dict[str, Any]] = connect(note).get(
+        "/usage", by=args.by, since_s=args.since, most_wasteful=args.most_wasteful
+    )
     if args.json:
         say_json(rows)
     elif args.csv:
-        _write_csv(_CSV_FIELDS[args.by], rows)
+        _write_csv(_CSV_FIELDS[args.by] + _LATER, rows)
     elif rows:
         _print_usage(args.by, rows)
+    elif args.most_wasteful:
+        note("No job was seen to leave its GPUs idle.")
     else:
         note("No job ran in that time." if args.since is not None else "No job has run yet.")
     return 0
@@ -55,7 +60,8 @@ def history(args: Namespace) -> int:
     if args.json:
         say_json(found)
     elif charted:
-        _print_history(charted, args.period, found["step_s"])
+        now = seconds_since_epoch(found["now"]) if "now" in found else time.time()
+        _print_history(charted, args.period, found["step_s"], now)
     else:
         note(f"Nothing was recorded for that in the last {args.period}.")
     return 0
@@ -84,7 +90,7 @@ def _write_csv(fields: list[str], rows: list[dict[str, Any]]) -> None:
     # Text is always quoted, or a spreadsheet that splits at semicolons would find a formula in it.
     say(",".join(fields))
     for row in rows:
-        say(",".join(_csv_cell(row[field]) for field in fields))
+        say(",".join(_csv_cell(row.get(field)) for field in fields))
 
 
 def _csv_cell(cell: object) -> str:
@@ -99,8 +105,10 @@ def _print_usage(by: str, rows: list[dict[str, Any]]) -> None:
         Column("NAME", least=12),
         Column("JOBS", right=True),
         Column("GPU-HOURS HELD", right=True),
-        Column("GPU-HOURS BUSY", right=True),
         Column("BUSY", right=True),
+        Column("IDLE", right=True),
+        Column("UNMEASURED", right=True),
+        Column("BUSY %", right=True),
         Column("COST", right=True),
     )
     print_table(columns, [_usage_row(by, row) for row in rows])
@@ -119,6 +127,8 @@ def _usage_row(by: str, row: dict[str, Any]) -> tuple[object, ...]:
         None if by == "job" else row["jobs"],
         _hours(row["gpu_hours_held"]),
         "-" if busy is None else _hours(busy),
+        "-" if busy is None else _hours(max(0, measured - busy)),
+        _hours(unmeasured) if (unmeasured := row["gpu_hours_held"] - measured) >= 5e-5 else None,
         f"{busy / measured:.0%}" if measured else "-",
         None if row["cost"] is None else dollars(row["cost"]),
     )
@@ -128,7 +138,7 @@ def _hours(hours: float) -> str:
     return f"{hours:,.2f}" if hours >= 0.1 or not hours else f"{hours:.4f}"
 
 
-def _print_history(charted: list[SeriesView], period: str, step_s: int) -> None:
+def _print_history(charted: list[SeriesView], period: str, step_s: float, now: float) -> None:
     period_s = 31 * 86400 if period == "1mo" else parse_duration(period)
     width = max(10, min((screen_width() or 104) - _WIDTH_BESIDE_CHART, int(period_s // step_s)))
     columns = (
@@ -137,15 +147,15 @@ def _print_history(charted: list[SeriesView], period: str, step_s: int) -> None:
         Column("PEAK", right=True),
         Column(f"LAST {period}, {format_duration(period_s / width)} A BAR", least=10),
     )
-    print_table(columns, [_history_row(series, period_s, width) for series in charted])
+    print_table(columns, [_history_row(series, period_s, width, now) for series in charted])
 
 
-def _history_row(series: SeriesView, period_s: float, width: int) -> tuple[object, ...]:
+def _history_row(series: SeriesView, period_s: float, width: int, now: float) -> tuple[object, ...]:
     means = [mean for _, mean, _ in series["points"]]
     peak = max(peak for _, _, peak in series["points"])
     cells: list[list[float]] = [[] for _ in range(width)]
     for at, mean, _ in series["points"]:
-        place = int(width * (1 - (time.time() - seconds_since_epoch(at)) / period_s))
+        place = int(width * (1 - (now - seconds_since_epoch(at)) / period_s))
         cells[min(max(place, 0), width - 1)].append(mean)
     top = series["maximum"] or peak or 1
     levels = (min(1, max(0, sum(cell) / len(cell) / top)) if cell else None for cell in cells)

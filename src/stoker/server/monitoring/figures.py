@@ -23,12 +23,15 @@ _QUEUED = Statistic("queued", "jobs")
 _MEAN_WAIT = Statistic("mean_wait", "s")
 _GPU_UTIL = Statistic("gpu_util", "%", 100, statistics.UTILISATION)
 _VRAM = Statistic("vram", "bytes", None, statistics.MEMORY)
+_POWER = Statistic("power", "W", None, statistics.POWER)
+_SM_ACTIVITY = Statistic("sm_activity", "%", 100, statistics.SM_ACTIVITY)
+_TENSOR_ACTIVITY = Statistic("tensor_activity", "%", 100, statistics.TENSOR_ACTIVITY)
 _CPUS = Statistic("cpus", "cores")
 _MEMORY = Statistic("memory", "bytes")
 
 
 def samples(state: State) -> Iterator[tuple[Series, float]]:
-    """Every known figure of the queues, the pools and the connected workers.
+    """Every known figure of the queues, the pools and the workers that are heard.
 
     The state may change between one sample and the next.
     """
@@ -66,10 +69,33 @@ def job_figures(job: Job) -> Described:
         yield _up_to(_VRAM, most), max(_known(load.vram_bytes), default=None)
         yield _up_to(_CPUS, job.request.cpus), load.cpus
         yield _up_to(_MEMORY, job.request.memory_bytes), load.memory_bytes
+        yield _POWER, load.power_w
+        yield _SM_ACTIVITY, load.sm_activity
+        yield _TENSOR_ACTIVITY, load.tensor_activity
 
 
-def _subjects(state: State) -> Iterator[tuple[str, str, Described]]:
-    workers = [worker for worker in state.workers.values() if worker.connected]
+def job_history_figures(job: Job) -> Described:
+    """Adds each GPU of a job that has several, as in `gpu_util:3`."""
+    yield from job_figures(job)
+    placement = job.attempt.first if job.attempt else None
+    if placement and (load := placement.load) and len(indices := placement.gpu_indices) > 1:
+        most = placement.vram_bytes or placement.card_bytes
+        # MIG slices of one card share its index.
+        labels = indices if len(set(indices)) == len(indices) else range(len(indices))
+        for label, util, size in zip(labels, load.gpu_utils, load.vram_bytes, strict=False):
+            yield _of_one_gpu(_GPU_UTIL, label, 100), util
+            yield _of_one_gpu(_VRAM, label, most), size
+
+
+def present_figures(state: State, scope: str, subject: str) -> dict[str, float | None]:
+    """One subject's figures now, by name. There are none if its worker is silent."""
+    found = (described for *key, described in _subjects(state, scope) if key == [scope, subject])
+    return {statistic.name: value for statistic, value in next(found, ())}
+
+
+def _subjects(state: State, only: str | None = None) -> Iterator[tuple[str, str, Described]]:
+    """With `only`, the GPUs and the jobs are left out unless they are of that scope."""
+    workers = [worker for worker in state.workers.values() if worker.is_heard(state.now)]
     yield "cluster", "", _cluster_figures(state, workers)
     for queue in state.open_queues():
         # By id, so that its history follows it through a rename.
@@ -79,10 +105,10 @@ def _subjects(state: State) -> Iterator[tuple[str, str, Described]]:
         yield "pool", str(pool_id), iter([(_MACHINES, len(fleet.leases)), (_BUSY_MACHINES, busy)])
     for worker in workers:
         yield "worker", worker.name, host_figures(worker.machine)
-        for gpu in worker.machine.gpus:
+        for gpu in worker.machine.gpus if only in (None, "gpu") else ():
             yield "gpu", f"{worker.name}:{gpu.label}", gpu_figures(worker.machine, gpu)
-        for job in list(worker.jobs.values()):
-            yield "job", str(job.id), job_figures(job)
+        for job in list(worker.jobs.values()) if only in (None, "job") else ():
+            yield "job", str(job.id), job_history_figures(job)
 
 
 def _cluster_figures(state: State, workers: list[Worker]) -> Described:
@@ -103,3 +129,8 @@ def _known(values: Iterable[int | None]) -> list[int]:
 @lru_cache(maxsize=4096)
 def _up_to(statistic: Statistic, maximum: float | None) -> Statistic:
     return replace(statistic, maximum=maximum)
+
+
+@lru_cache(maxsize=4096)
+def _of_one_gpu(statistic: Statistic, label: int, maximum: float | None) -> Statistic:
+    return Statistic(f"{statistic.name}:{label}", statistic.unit, maximum)

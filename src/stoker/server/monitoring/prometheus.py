@@ -109,7 +109,7 @@ def _add_worker(gauges: _Gauges, state: State, worker: Worker) -> None:
     gauges.add("stoker_worker_up", "1 if it is connected.", worker.connected, labels)
     gauges.add("stoker_worker_draining", "1 if it is drained.", worker.draining, labels)
     gauges.add("stoker_worker_jobs", "The jobs that it runs.", len(worker.jobs), labels)
-    if not worker.connected:
+    if not worker.is_heard(state.now):
         return
     failing = bool(machine.driver_problem)
     gauges.add("stoker_worker_driver_failing", "1 if its GPU driver fails.", failing, labels)

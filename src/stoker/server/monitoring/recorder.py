@@ -1,6 +1,7 @@
 """Samples the server's state into the history, on a thread that scheduling never waits for."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +9,10 @@ from contextlib import suppress
 from typing import TypeVar
 
 from stoker.errors import StokerError
-from stoker.metrics.history import Batch, History, Point, add_sample
+from stoker.metrics.history import TIERS, Batch, History, Point, add_sample
 from stoker.model.statistics import Statistic
 from stoker.server.monitoring.figures import samples
+from stoker.server.monitoring.young_jobs import YoungJobs
 from stoker.server.writer import Writer
 
 T = TypeVar("T")
@@ -23,6 +25,7 @@ class Recorder:
     def __init__(self, writer: Writer, history: History, interval_s: float) -> None:
         self._writer, self._history, self._interval_s = writer, history, interval_s
         self._batch: Batch = {}
+        self.young_jobs = YoungJobs()
         self._thread = ThreadPoolExecutor(1, "history")
 
     async def run(self) -> None:
@@ -45,6 +48,12 @@ class Recorder:
         return await self._on_thread(
             lambda: self._history.read(scope, subject, period_s, time.time())
         )
+
+    async def age_s(self, scope: str, subject: str) -> int:
+        """How far back a period must go to have all of a subject's history."""
+        await self._flush()
+        first = await self._on_thread(lambda: self._history.first_reading(scope, subject))
+        return min(math.ceil(time.time() - first) if first else 0, TIERS[-1].kept_s)
 
     async def _sample(self) -> None:
         """Takes one sample, with pauses, so that a large fleet delays no job."""

@@ -57,9 +57,10 @@ async def revoke_embed(caller: Member, embed_id: JobId, services: Services) -> R
 async def embedded_chart(token: str, services: Services) -> Response:
     """The token in the path is the only one needed."""
     chart = _chart(find_token(services.writer.uncommitted_state.tokens, token, Use.EMBED))
-    history = await history_view(services, chart.scope, chart.subject, chart.period)
+    period = "all" if chart.scope == "job" else chart.period
+    history = await history_view(services, chart.scope, chart.subject, period)
     history["series"] = [series for series in history["series"] if series["name"] in chart.names]
-    return respond(EmbeddedView(title=chart.title, period=chart.period, history=history))
+    return respond(EmbeddedView(title=chart.title, period=period, history=history))
 
 
 def _chart(token: Token) -> EmbedBody:

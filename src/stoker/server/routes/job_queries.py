@@ -10,7 +10,7 @@ from stoker.engine.access import check_owner
 from stoker.engine.state import no_such_job
 from stoker.errors import NotFound
 from stoker.model.access import Caller
-from stoker.model.jobs import Job, JobState
+from stoker.model.jobs import ACTIVE, Job, JobState
 from stoker.protocol.id_lists import to_ids
 from stoker.protocol.requests import MAX_INTEGER, JobId, Name, WaitBody
 from stoker.protocol.views import EndedView, JobDetailView, JobPageView, JobView
@@ -24,6 +24,7 @@ from stoker.server.routes.replies import (
     to_json,
 )
 from stoker.server.routes.waiting import await_ends, deadline_after, ended_states
+from stoker.server.views.gpus import job_gpu_views
 from stoker.server.views.jobs import JobViews, attempt_view, event_view
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
@@ -141,8 +142,16 @@ async def show_job(_: Viewer, job_id: JobId, services: Services) -> Response:
     """One job, with each of its attempts and what was done to it."""
     view = await view_job(services, job_id)
     attempts, events = await services.writer.query(lambda r: (r.attempts(job_id), r.events(job_id)))
-    history = [attempt_view(attempt) for attempt in attempts]
-    return respond(JobDetailView(**view, history=history, events=list(map(event_view, events))))
+    async with services.writer.committed_state() as state:
+        job = state.jobs.get(job_id)
+        live = job.attempt if job and job.state in ACTIVE else None
+        history = [
+            attempt_view(live if live and live.id == one.id else one, state.now) for one in attempts
+        ]
+        gpus = job_gpu_views(state, live) if live else []
+    return respond(
+        JobDetailView(**view, history=history, events=list(map(event_view, events)), gpus_now=gpus)
+    )
 
 
 async def own_job(services: Services, caller: Caller, job_id: int) -> Job:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncIterator
 
 from fastapi import APIRouter, Response
@@ -45,6 +46,11 @@ async def _beats(caller: Caller, services: Services) -> AsyncIterator[str]:
         simulated = any(
             worker.machine.simulated for worker in writer.uncommitted_state.workers.values()
         )
-        beat = {"commits": writer.commits, "turns": writer.turns, "simulated": simulated}
+        beat = {
+            "commits": writer.commits,
+            "turns": writer.turns,
+            "simulated": simulated,
+            "now": time.time(),
+        }
         yield f"data: {json.dumps(beat)}\n\n"
         await asyncio.sleep(_BEAT_S)

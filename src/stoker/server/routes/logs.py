@@ -161,7 +161,13 @@ class _Stream:
             return b""
         self.retries_told = self.attempt
         attempts = await self.services.writer.query(lambda reader: reader.attempts(self.job_id))
-        return _encode([RetryEvent(type="retry", attempt=attempt_view(attempts[self.attempt - 1]))])
+        return _encode(
+            [
+                RetryEvent(
+                    type="retry", attempt=attempt_view(attempts[self.attempt - 1], time.time())
+                )
+            ]
+        )
 
     def _event(self, piece: Piece) -> OutputEvent:
         return OutputEvent(

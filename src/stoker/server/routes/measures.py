@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import AsyncIterator
+from functools import cache
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -13,6 +14,7 @@ from stoker.metrics.history import PERIODS, tier_for
 from stoker.model.limits import MAX_SECONDS
 from stoker.protocol.requests import Period, Scope
 from stoker.protocol.views import HistoryView, JobUsageRow, SeriesView, UsageRow
+from stoker.server.monitoring.figures import present_figures
 from stoker.server.monitoring.prometheus import expose
 from stoker.server.routes.context import Services, Viewer
 from stoker.server.routes.replies import respond, respond_with_list, respond_with_text, to_json
@@ -33,23 +35,41 @@ async def history(
     subject: str = "",
     period: Period = "3h",
 ) -> Response:
-    """Every statistic of a queue, a worker, a `WORKER:GPU`, a job or the whole, described."""
+    """Every statistic of a queue, a worker, a `WORKER:GPU`, a job or the whole, described.
+
+    The period `all` is the subject's own, and for a young job has every sample.
+    """
     async with services.writer.committed_state() as state:
         key = stored_subject(state, scope, subject)
     return respond(await history_view(services, scope, key, period) | {"subject": subject})
 
 
 async def history_view(services: Services, scope: Scope, key: str, period: Period) -> HistoryView:
-    found = await services.recorder.read(scope, key, PERIODS[period])
+    recorder = services.recorder
+    if young := recorder.young_jobs.get(int(key)) if (scope, period) == ("job", "all") else None:
+        found, step_s = young.points(), young.step_s
+    else:
+        period_s = await recorder.age_s(scope, key) if period == "all" else PERIODS[period]
+        found, step_s = await recorder.read(scope, key, period_s), tier_for(period_s).step_s
+    async with services.writer.committed_state() as state:
+        present, now = present_figures(state, scope, key), state.now
+    stamp = cache(timestamp)  # The series have the same times.
     series = [
         SeriesView(
             **statistic_view(statistic),
-            points=[(timestamp(point.at), round(point.mean, 3), point.peak) for point in points],
+            points=[(stamp(point.at), round(point.mean, 3), point.peak) for point in points],
+            present=present.get(statistic.name),
         )
         for statistic, points in found.items()
     ]
-    step_s = tier_for(PERIODS[period]).step_s
-    return HistoryView(scope=scope, subject=key, step_s=step_s, series=series)
+    return HistoryView(
+        scope=scope,
+        subject=key,
+        step_s=step_s,
+        are_means=not young,
+        now=timestamp(now),
+        series=series,
+    )
 
 
 @router.get("/usage", response_model=list[UsageRow | JobUsageRow])
@@ -65,10 +85,11 @@ async def usage(
     `most_wasteful` keeps only that many rows: those with the most hours measured as not busy.
     """
     report = await UsageReport.of_last(since_s, services.writer, services.pacer)
-    if by == "pool":
-        return respond(await report.by_pool())
     if by != "job":
-        rows, most = await report.by_group(by), most_wasteful
+        rows, most = (
+            await (report.by_pool() if by == "pool" else report.by_group(by)),
+            most_wasteful,
+        )
         return respond(heapq.nlargest(most, filter(waste, rows), waste) if most else rows)
     if most_wasteful:
         return respond(await report.most_wasteful_jobs(most_wasteful))

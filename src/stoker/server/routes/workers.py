@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 
 from stoker.engine.workers import forget, set_drained
+from stoker.model.words import natural
 from stoker.protocol.requests import DrainBody
 from stoker.protocol.views import GpuView, WorkerView
 from stoker.server.routes.context import Admin, Services, Viewer
@@ -18,7 +19,7 @@ async def list_workers(_: Viewer, services: Services, fresh: bool = True) -> Res
     if fresh:
         await services.links.refresh_readings()
     async with services.writer.committed_state() as state:
-        workers = list(state.workers.values())
+        workers = sorted(state.workers.values(), key=lambda worker: natural(worker.name))
     views = (to_json(worker_view(state, worker)) for worker in workers)
     return await respond_with_list(services.pacer.walk(views))
 

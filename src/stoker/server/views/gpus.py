@@ -4,16 +4,24 @@ from typing import Literal
 
 from stoker.engine.state import State
 from stoker.model import statistics
+from stoker.model.attempts import Attempt
 from stoker.model.machines import IDLE_WORTH_SAYING_S, Gpu, OutsideProcess
 from stoker.model.placements import Placement
 from stoker.model.statistics import Statistic
 from stoker.model.words import listing
 from stoker.model.workers import Worker
-from stoker.protocol.views import FigureView, GpuView, OutsideView, StatisticView, WorkerView
+from stoker.protocol.views import (
+    FigureView,
+    GpuView,
+    JobGpuView,
+    OutsideView,
+    StatisticView,
+    WorkerView,
+)
 from stoker.scheduling.capacity import Capacity
 from stoker.scheduling.explain import describe_holders, why_set_aside
 from stoker.server.monitoring.figures import Described, gpu_figures, host_figures
-from stoker.server.views.jobs import timestamp
+from stoker.server.views.jobs import current_load, timestamp
 
 
 def worker_view(state: State, worker: Worker) -> WorkerView:
@@ -27,6 +35,7 @@ def worker_view(state: State, worker: Worker) -> WorkerView:
         container_engine=machine.container_engine,
         pool=state.pools[worker.lease.pool_id].name if worker.lease else None,
         problem=worker_problem(worker),
+        silent_s=silent_s(worker, state.now),
         jobs=sorted(worker.jobs),
         last_seen_at=timestamp(worker.last_seen_at),
         device_kind=machine.kind.name if machine.kind else None,
@@ -37,7 +46,7 @@ def worker_view(state: State, worker: Worker) -> WorkerView:
         cpus=machine.cpus,
         memory_bytes=machine.memory_bytes,
         enforcement=machine.enforcement,
-        figures=_figure_views(worker, host_figures(machine)),
+        figures=_figure_views(host_figures(machine), worker.is_heard(state.now)),
     )
 
 
@@ -46,6 +55,10 @@ def worker_state(worker: Worker) -> Literal["online", "draining", "unreachable"]
         return "unreachable"
     is_ending = worker.lease and worker.lease.cause
     return "draining" if worker.draining or worker.set_aside_until or is_ending else "online"
+
+
+def silent_s(worker: Worker, now: float) -> float | None:
+    return None if worker.is_heard(now) else round(max(0.0, now - worker.last_seen_at), 1)
 
 
 def worker_problem(worker: Worker) -> str | None:
@@ -60,6 +73,37 @@ def worker_problem(worker: Worker) -> str | None:
 def gpu_views(state: State, worker: Worker) -> list[GpuView]:
     room = Capacity.of(worker).room
     return [_gpu_view(state, worker, gpu, room.get(gpu.uuid, 0)) for gpu in worker.machine.gpus]
+
+
+def job_gpu_views(state: State, attempt: Attempt) -> list[JobGpuView]:
+    return [
+        _job_gpu_view(state, placement, gpu)
+        for placement in attempt.placements
+        for gpu in state.workers[placement.worker].machine.gpus
+        if gpu.uuid in placement.gpu_uuids
+    ]
+
+
+def _job_gpu_view(state: State, placement: Placement, gpu: Gpu) -> JobGpuView:
+    worker, load = state.workers[placement.worker], current_load(state, placement)
+    figures = _figure_views(gpu_figures(worker.machine, gpu), worker.is_heard(state.now))
+    by_role = {figure["role"]: figure["value"] for figure in figures}
+    throttled = by_role.get(statistics.THROTTLING)
+    has_others = len(worker.jobs_on(gpu.uuid)) > 1 or bool(gpu.strays or others_on(gpu))
+    return JobGpuView(
+        worker=worker.name,
+        label=gpu.label,
+        model=gpu.model,
+        util=dict(zip(placement.gpu_uuids, load.gpu_utils, strict=False)).get(gpu.uuid),
+        vram_bytes=dict(zip(placement.gpu_uuids, load.vram_bytes, strict=False)).get(gpu.uuid),
+        vram_total_bytes=gpu.vram_total_bytes,
+        is_shared=has_others or gpu.mig_slice is not None,
+        sm_activity=by_role.get(statistics.SM_ACTIVITY),
+        tensor_activity=by_role.get(statistics.TENSOR_ACTIVITY),
+        power_w=by_role.get(statistics.POWER),
+        temperature_c=by_role.get(statistics.TEMPERATURE),
+        throttled=None if throttled is None else bool(throttled),
+    )
 
 
 def gpu_state(worker: Worker, gpu: Gpu) -> Literal["free", "busy", "outside", "drained", "faulty"]:
@@ -79,7 +123,8 @@ def statistic_view(statistic: Statistic) -> StatisticView:
 
 
 def _gpu_view(state: State, worker: Worker, gpu: Gpu, room: int) -> GpuView:
-    figures = _figure_views(worker, gpu_figures(worker.machine, gpu))
+    is_heard = worker.is_heard(state.now)
+    figures = _figure_views(gpu_figures(worker.machine, gpu), is_heard)
     by_role = {figure["role"]: figure["value"] for figure in figures}
     throttled = by_role.get(statistics.THROTTLING)
     return GpuView(
@@ -93,14 +138,14 @@ def _gpu_view(state: State, worker: Worker, gpu: Gpu, room: int) -> GpuView:
         problem=gpu.problem,
         drained=gpu.uuid in worker.drained_gpus,
         vram_total_bytes=gpu.vram_total_bytes,
-        vram_used_bytes=gpu.vram_used_bytes if worker.connected else None,
+        vram_used_bytes=gpu.vram_used_bytes if is_heard else None,
         vram_bookable_bytes=room,
         unshareable=gpu.unshareable,
-        util=gpu.util if worker.connected else None,
+        util=gpu.util if is_heard else None,
         temperature_c=by_role.get(statistics.TEMPERATURE),
         power_w=by_role.get(statistics.POWER),
         throttled=None if throttled is None else bool(throttled),
-        idle_s=idle_s(worker, gpu),
+        idle_s=idle_s(worker, gpu) if is_heard else None,
         jobs=sorted([*(job.id for job in worker.jobs_on(gpu.uuid)), *gpu.strays]),
         idle_jobs=[
             job.id
@@ -115,9 +160,9 @@ def _gpu_view(state: State, worker: Worker, gpu: Gpu, room: int) -> GpuView:
     )
 
 
-def _figure_views(worker: Worker, figures: Described) -> list[FigureView]:
+def _figure_views(figures: Described, is_heard: bool) -> list[FigureView]:
     return [
-        FigureView(**statistic_view(statistic), value=value if worker.connected else None)
+        FigureView(**statistic_view(statistic), value=value if is_heard else None)
         for statistic, value in figures
     ]
 

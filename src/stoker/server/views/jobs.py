@@ -35,6 +35,7 @@ from stoker.protocol.views import (
 )
 
 _REQUESTS_REMEMBERED, _JOBS_PER_EXPLAINER = 8, 500
+_NO_LOAD = Load()
 _WAITS_FOR_ROOM = (
     Code.GPUS_BUSY,
     Code.VRAM,
@@ -124,7 +125,7 @@ def workspace_view(workspace: Workspace) -> WorkspaceView:
     )
 
 
-def attempt_view(attempt: Attempt) -> AttemptView:
+def attempt_view(attempt: Attempt, now: float) -> AttemptView:
     outcome = attempt.outcome or Outcome()
     return AttemptView(
         number=attempt.number,
@@ -133,6 +134,7 @@ def attempt_view(attempt: Attempt) -> AttemptView:
         vram_booked_bytes=attempt.first.vram_bytes,
         started_at=_optional_timestamp(attempt.started_at),
         ended_at=_optional_timestamp(attempt.ended_at),
+        ran_s=_ran_s(attempt, now),
         exit_code=outcome.exit_code,
         reason=_reason_view(outcome.reason),
         usage=_usage_view(attempt.usage),
@@ -174,15 +176,28 @@ def _job_view(state: State, job: Job, reason: Reason | None, request: RequestVie
         submitted_at=timestamp(submission.submitted_at),
         started_at=_optional_timestamp(attempt.started_at if attempt else None),
         ended_at=_optional_timestamp(job.ended_at),
+        ran_s=_ran_s(attempt, state.now) if attempt else None,
         cost=_cost(job, state.now),
         usage=_usage_view(attempt.usage if attempt else Usage()),
         vram_booked_bytes=attempt.first.vram_bytes if attempt else None,
-        load=_load_view((attempt and attempt.first.load) or Load()),
+        load=_load_view(current_load(state, attempt.first) if attempt else _NO_LOAD),
         progress=_progress_view(attempt.usage.progress if attempt and attempt.outcome else None),
         report=advice.report(attempt) if attempt else None,
         advice=advice.advise(job.spec, attempt, state.now) if attempt else [],
         estimated_start_at=None,
     )
+
+
+def current_load(state: State, placement: Placement) -> Load:
+    """Empty while its worker is silent, since an old sample would pass for a new one."""
+    if placement.load and state.workers[placement.worker].is_heard(state.now):
+        return placement.load
+    return _NO_LOAD
+
+
+def _ran_s(attempt: Attempt, now: float) -> float | None:
+    began = attempt.started_at
+    return None if began is None else round(max(0.0, (attempt.ended_at or now) - began), 3)
 
 
 def _placement_view(placement: Placement) -> PlacementView:
@@ -208,6 +223,9 @@ def _load_view(load: Load) -> LoadView:
         cpus=load.cpus,
         memory_bytes=load.memory_bytes,
         idle_s=load.idle_s,
+        power_w=load.power_w,
+        sm_activity=load.sm_activity,
+        tensor_activity=load.tensor_activity,
     )
 
 
@@ -223,6 +241,10 @@ def _usage_view(usage: Usage) -> UsageView:
         cpu_seconds=usage.cpu_seconds,
         gpus_used=usage.gpus_used,
         stray_gpus=list(usage.stray_gpus) or None,
+        energy_j=usage.energy_j,
+        sm_activity_mean=usage.sm_activity_mean,
+        tensor_activity_mean=usage.tensor_activity_mean,
+        shared_cards=None if usage.energy_j is None else usage.shared_cards,
     )
 
 

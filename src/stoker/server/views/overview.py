@@ -6,10 +6,17 @@ from stoker.engine.state import State
 from stoker.engine.tally import Tally
 from stoker.model.machines import Gpu
 from stoker.model.units import format_duration
-from stoker.model.words import count
+from stoker.model.words import count, natural
 from stoker.model.workers import Worker
 from stoker.protocol.views import HolderView, MachineView, ProblemView, TileView
-from stoker.server.views.gpus import gpu_state, idle_s, others_on, worker_problem, worker_state
+from stoker.server.views.gpus import (
+    gpu_state,
+    idle_s,
+    others_on,
+    silent_s,
+    worker_problem,
+    worker_state,
+)
 from stoker.server.views.pools import pool_problem
 
 _IDLE_S = 60  # A shorter pause is a checkpoint or an evaluation, and no news.
@@ -29,18 +36,21 @@ def summary(state: State) -> dict[str, object]:
 
 def machine_views(state: State) -> Iterator[MachineView]:
     """By name, with those in trouble first."""
-    return map(_machine, sorted(state.workers.values(), key=lambda w: (_is_sound(w), w.name)))
+    now = state.now
+    workers = sorted(state.workers.values(), key=lambda w: (_is_sound(w, now), natural(w.name)))
+    return (_machine(worker, now) for worker in workers)
 
 
-def _is_sound(worker: Worker) -> bool:
-    return worker.connected and not any(gpu.problem for gpu in worker.machine.gpus)
+def _is_sound(worker: Worker, now: float) -> bool:
+    return worker.is_heard(now) and not any(gpu.problem for gpu in worker.machine.gpus)
 
 
 def _problems(state: State) -> Iterator[ProblemView]:
     for name, worker in sorted(state.workers.items()):
-        if not worker.connected:
+        if not worker.is_heard(state.now):
             silence = format_duration(state.now - worker.last_seen_at)
-            message = f"Unreachable for {silence}, with {count(len(worker.jobs), 'job')}."
+            what = "Silent" if worker.connected else "Unreachable"
+            message = f"{what} for {silence}, with {count(len(worker.jobs), 'job')}."
             yield ProblemView(kind="worker", name=name, message=message)
         elif problem := worker_problem(worker):
             yield ProblemView(kind="worker", name=name, message=problem)
@@ -59,28 +69,29 @@ def _problems(state: State) -> Iterator[ProblemView]:
             )
 
 
-def _machine(worker: Worker) -> MachineView:
-    tiles = [_tile(worker, gpu) for gpu in worker.machine.gpus]
+def _machine(worker: Worker, now: float) -> MachineView:
     return MachineView(
-        name=worker.name, state=worker_state(worker), jobs=len(worker.jobs), gpus=tiles
+        name=worker.name,
+        state=worker_state(worker),
+        silent_s=silent_s(worker, now),
+        problem=worker_problem(worker),
+        jobs=len(worker.jobs),
+        gpus=[_tile(worker, gpu, worker.is_heard(now)) for gpu in worker.machine.gpus],
     )
 
 
-def _tile(worker: Worker, gpu: Gpu) -> TileView:
+def _tile(worker: Worker, gpu: Gpu, is_heard: bool) -> TileView:
     state, idle = gpu_state(worker, gpu), idle_s(worker, gpu) or 0
-    is_idle = idle >= _IDLE_S and state in ("busy", "outside")
+    is_idle = is_heard and idle >= _IDLE_S and state in ("busy", "outside")
     return TileView(
         label=gpu.label,
         model=gpu.model,
-        state="unknown"
-        if not worker.connected
-        else "idle"
-        if is_idle and state == "busy"
-        else state,
+        state="unknown" if not is_heard else "idle" if is_idle and state == "busy" else state,
+        drained=worker.draining or gpu.uuid in worker.drained_gpus,
         problem=gpu.problem,
-        util=gpu.util if worker.connected else None,
+        util=gpu.util if is_heard else None,
         vram_total_bytes=gpu.vram_total_bytes,
-        vram_used_bytes=gpu.vram_used_bytes if worker.connected else None,
+        vram_used_bytes=gpu.vram_used_bytes if is_heard else None,
         idle_s=idle if is_idle else None,
         holders=list(_holders(worker, gpu)),
     )
@@ -90,7 +101,9 @@ def _holders(worker: Worker, gpu: Gpu) -> Iterator[HolderView]:
     strays = [worker.jobs[job_id] for job_id in gpu.strays if job_id in worker.jobs]
     for job in [*worker.jobs_on(gpu.uuid), *strays]:
         used = job.live_attempt.on(worker.name).vram_used_on(gpu.uuid)
-        yield HolderView(job=job.id, name=job.name, user=job.user, vram_bytes=used)
+        yield HolderView(job=job.id, name=job.name, user=job.user, pid=None, vram_bytes=used)
     for other in others_on(gpu):
-        name = other.command or (f"pid {other.pid}" if other.pid else "an unlisted process")
-        yield HolderView(job=None, name=name, user=other.user, vram_bytes=other.vram_bytes)
+        name = other.command or ("a process" if other.pid else "an unlisted process")
+        yield HolderView(
+            job=None, name=name, user=other.user, pid=other.pid, vram_bytes=other.vram_bytes
+        )

@@ -15,6 +15,8 @@ def usage_row(totals: Totals) -> UsageRow:
         gpu_hours_held=held,
         gpu_hours_busy=busy if measured or not held else None,
         gpu_hours_measured=measured,
+        gpu_hours_idle=_hours(totals.idle_s) if measured or not held else None,
+        gpu_hours_unmeasured=_hours(totals.held_s - totals.measured_s),
         cost=max(0.0, round(totals.cost, 6)) if totals.priced else None,
     )
 
@@ -36,6 +38,8 @@ def job_usage_row(
         gpu_hours_held=row["gpu_hours_held"],
         gpu_hours_busy=row["gpu_hours_busy"],
         gpu_hours_measured=row["gpu_hours_measured"],
+        gpu_hours_idle=row["gpu_hours_idle"],
+        gpu_hours_unmeasured=row["gpu_hours_unmeasured"],
         cost=row["cost"],
         submit_s=max(0.0, round(job.submission.submitted_at - origin, 3)),
         duration_s=round(sum(record.seconds(since) for record in records), 3),
@@ -49,7 +53,7 @@ def job_usage_row(
 
 
 def waste(row: UsageRow) -> float:
-    return max(0.0, row["gpu_hours_measured"] - (row["gpu_hours_busy"] or 0))
+    return row["gpu_hours_idle"] or 0.0
 
 
 def _hours(seconds: float) -> float:

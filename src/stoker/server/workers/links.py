@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -24,6 +24,7 @@ from stoker.model.access import Caller, Role, check_name
 from stoker.model.codec import decode, encode
 from stoker.model.machines import Machine
 from stoker.model.reports import AttemptReport
+from stoker.model.workers import Worker
 from stoker.protocol.worker import (
     CLOSE_WRONG_VERSION,
     VERSION,
@@ -61,6 +62,7 @@ class Links:
         self._own_deployments = files.note_deployment(deployment)
         self._links: dict[str, Link] = {}
         self.first_worker = asyncio.Event()
+        self.on_report: Callable[[Worker, float], None] = lambda *_: None
         writer.on_turn = self._wake
 
     async def serve(self, socket: WebSocket) -> None:
@@ -212,6 +214,7 @@ class Links:
     def _apply_report(self, link: Link, report: Report, state: State) -> None:
         if self._is_current(link, state):
             workers.report(state, link.name, report.machine, report.attempts)
+            self.on_report(state.workers[link.name], state.now)
 
     def _copy_log(self, link: Link, message: bytes) -> None:
         attempt_id, pieces = decode_log(message)

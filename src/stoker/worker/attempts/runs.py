@@ -19,6 +19,7 @@ from stoker.model.reports import AttemptReport, Phase
 from stoker.model.usage import Usage
 from stoker.protocol.worker import StopOrder
 from stoker.supervisor.launching import StartFailed
+from stoker.supervisor.processes import boot_id
 from stoker.supervisor.spool import (
     NEWS_STOPPING,
     Cause,
@@ -189,15 +190,26 @@ class Run:
             enforcement=started["enforcement"] if started else None,
             outcome=self._outcome,
             usage=self._final_usage or self.meter.usage(),
-            load=None if self.is_over else self.meter.load,
+            load=None if self.is_over or self._cleanup else self.meter.load,
         )
 
-    def _adopt_totals(self) -> None:
+    def _saved_totals(self) -> Totals:
         with suppress(OSError, ValueError):
-            self.meter.totals = decode(Totals, Path(self.spool.totals).read_text())
+            return decode(Totals, Path(self.spool.totals).read_text())
+        return Totals()
+
+    def _adopt_totals(self) -> None:
+        self.meter.totals = self._saved_totals()
         if started := self.spool.read_started():
             measured_s = (self.meter.totals.saved_at or started["at"]) - started["at"]
             self.meter.note_gap(Timing.of(started, self.spool.read_exit()).ran_s - measured_s)
+
+    def _end_at_last_sign(self, started: Started) -> None:
+        """For a job that went down with its machine, at some time after its totals were saved."""
+        totals = self._saved_totals()
+        ran_s = (totals.saved_at or started["at"]) - started["at"]
+        self._timing = replace(self._timing, ended=(self._timing.started or 0) + ran_s)
+        self._final_usage = Meter(totals, 0).usage()
 
     def _tell_supervisor(self, order: dict[str, object]) -> None:
         if self._control is not None:
@@ -256,6 +268,8 @@ class Run:
             self.refuse()
 
     async def _give_up_as_lost(self) -> None:
+        if self._started and self._started["boot_id"] != boot_id():
+            self._end_at_last_sign(self._started)
         await end_orphans(self.spool, self.launch, self._started)
         self._outcome = remains.RECORD_LOST if remains.has_lost_its_record(self.spool) else LOST
         self._end(Phase.ENDED)

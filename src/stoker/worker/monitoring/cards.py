@@ -9,7 +9,9 @@ from stoker.devices.attribution import Occupancy
 from stoker.devices.bookings import Entry
 from stoker.devices.outside import BUSY_PERCENT, OutsideWatch, may_be_booked_use
 from stoker.devices.readings import GpuProcess, Reading
+from stoker.model import statistics
 from stoker.model.machines import Gpu, Neighbour
+from stoker.model.statistics import DeviceKind
 
 FOREIGN_PIDS = "the driver's pids mean nothing here, as in a container, so use cannot be traced"
 NO_SIZES = "the driver does not say how much memory each process holds"
@@ -22,6 +24,16 @@ class Share:
     vram_bytes: int | None = None
     util: int | None = None
     idle: bool = False  # known to be so
+
+
+@dataclass(frozen=True, slots=True)
+class WholeCard:
+    """What the driver says only of a whole card, at one moment."""
+
+    power_w: float | None = None
+    sm_activity: float | None = None
+    tensor_activity: float | None = None
+    is_shared: bool = False
 
 
 @dataclass(slots=True)
@@ -83,6 +95,18 @@ class Card:
         # The card's figure covers as little as 1/6 s, and misses bursts that a process's catches.
         worked = any(process.util for process in processes)
         return Share(vram_bytes, util, idle=not worked and 0 in (util, reading.util))
+
+    def whole(self, key: str, kind: DeviceKind | None) -> WholeCard:
+        if self.reading is None or self.reading.problem or kind is None:
+            return WholeCard()
+        figures, occupancy = self.reading.figures, self.occupancy
+        has_others = bool(occupancy.outside or occupancy.booked.keys() - {key})
+        return WholeCard(
+            power_w=kind.by_role(figures, statistics.POWER),
+            sm_activity=kind.by_role(figures, statistics.SM_ACTIVITY),
+            tensor_activity=kind.by_role(figures, statistics.TENSOR_ACTIVITY),
+            is_shared=has_others or self.reading.mig_slice is not None,
+        )
 
     def _may_have_proxy(self, key: str) -> bool:
         """A process that came after the job may work for it, as under Docker, Ray or MPS."""

@@ -33,7 +33,8 @@ class Enforcer:
             shares = self._gpus.shares_of(run.id, launch["gpu_uuids"])
             if run.is_preparing:  # The idle clock starts with the job's own command.
                 shares = [replace(share, idle=False) for share in shares]
-            run.meter.add(shares, trees.get(root), time.monotonic())
+            cards = self._gpus.whole_cards(run.id, launch["gpu_uuids"])
+            run.meter.add(shares, trees.get(root), time.monotonic(), cards)
             self._flag_strays(run)
             self._enforce_vram(run, launch)
             _enforce_idle_limit(run, launch)

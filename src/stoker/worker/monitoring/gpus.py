@@ -18,7 +18,7 @@ from stoker.devices.simulated import SimulatedGpus
 from stoker.devices.waiters import Waiter
 from stoker.model.machines import Gpu
 from stoker.settings import Settings
-from stoker.worker.monitoring.cards import Card, Share
+from stoker.worker.monitoring.cards import Card, Share, WholeCard
 from stoker.worker.options import WorkerOptions
 
 _BOARD_GOOD_FOR_S = 0.02
@@ -32,7 +32,7 @@ class GpuMonitor:
         self._source: Source = (
             SimulatedGpus(options.simulate_gpus, party)
             if options.simulate_gpus
-            else Probe(settings.device_plugin, settings.device_timeout)
+            else Probe(settings.device_plugin, settings.device_timeout, settings.gpu_activity)
         )
         self._reading, self._fresh_for_s = asyncio.Lock(), min(0.1, settings.sample_interval / 10)
         self._bookings = Bookings(settings.bookings_dir)
@@ -110,6 +110,9 @@ class GpuMonitor:
 
     def shares_of(self, attempt: str, uuids: Sequence[str]) -> list[Share]:
         return [self._cards[uuid].share_of(self._key(attempt), self._blind) for uuid in uuids]
+
+    def whole_cards(self, attempt: str, uuids: Sequence[str]) -> list[WholeCard]:
+        return [self._cards[uuid].whole(self._key(attempt), self.survey.kind) for uuid in uuids]
 
     def strayed_onto(self, attempt: str) -> list[int]:
         key = self._key(attempt)

@@ -4,10 +4,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from stoker.model.usage import Load, Usage
-from stoker.worker.monitoring.cards import Share
+from stoker.worker.monitoring.cards import Share, WholeCard
 from stoker.worker.monitoring.processes import TreeUse
 
 _SAMPLES_TO_TRUST_ZERO = 3  # A briefer job may have done all of its work between them.
+
+
+@dataclass(slots=True)
+class Integral:
+    """A figure, added up over the time for which it was known."""
+
+    total: float = 0.0
+    seconds: float = 0.0
+
+    def add(self, value: float | None, seconds: float) -> None:
+        if value is not None:
+            self.total += value * seconds
+            self.seconds += seconds
+
+    @property
+    def mean(self) -> float | None:
+        return round(self.total / self.seconds, 1) if self.seconds else None
 
 
 @dataclass(slots=True)
@@ -27,6 +44,10 @@ class Totals:
     memory_peak_bytes: int | None = None
     cpu_seconds: float | None = None
     stray_gpus: list[int] = field(default_factory=list)
+    power: Integral = field(default_factory=Integral)
+    sm_activity: Integral = field(default_factory=Integral)
+    tensor_activity: Integral = field(default_factory=Integral)
+    shared_cards: bool = False
 
 
 class Meter:
@@ -38,7 +59,13 @@ class Meter:
         self._tree_at: float | None = None
         self._idle_since: float | None = None
 
-    def add(self, shares: Sequence[Share], tree: TreeUse | None, now: float) -> None:
+    def add(
+        self,
+        shares: Sequence[Share],
+        tree: TreeUse | None,
+        now: float,
+        cards: Sequence[WholeCard] = (),
+    ) -> None:
         elapsed, self._sampled_at = now - self._sampled_at, now
         if shares and all(share.idle for share in shares):
             self._idle_since = now if self._idle_since is None else self._idle_since
@@ -51,7 +78,13 @@ class Meter:
             cpus=self._add_tree(tree, now) if tree else last.cpus,
             memory_bytes=tree.memory_bytes if tree else last.memory_bytes,
             idle_s=None if self._idle_since is None else round(now - self._idle_since, 2),
+            gpu_utils=tuple(share.util for share in shares),
+            power_w=_sum([card.power_w for card in cards]),
+            sm_activity=_mean([card.sm_activity for card in cards]),
+            tensor_activity=_mean([card.tensor_activity for card in cards]),
+            shared_cards=any(card.is_shared for card in cards),
         )
+        self._add_cards(self.load, elapsed)
 
     def note_gap(self, seconds: float) -> None:
         """The job ran for this long with no worker to sample it."""
@@ -76,7 +109,20 @@ class Meter:
             else None,
             stray_gpus=tuple(totals.stray_gpus),
             unmeasured_s=round(totals.unmeasured_s, 3) or None,
+            measured_s=round(totals.util_s, 3) if totals.util_s else None,
+            busy_s=round(totals.util_percent_s / 100, 3) if totals.util_s else None,
+            energy_j=round(totals.power.total, 1) if totals.power.seconds else None,
+            sm_activity_mean=totals.sm_activity.mean,
+            tensor_activity_mean=totals.tensor_activity.mean,
+            shared_cards=totals.shared_cards,
         )
+
+    def _add_cards(self, load: Load, elapsed: float) -> None:
+        totals = self.totals
+        totals.power.add(load.power_w, elapsed)
+        totals.sm_activity.add(load.sm_activity, elapsed)
+        totals.tensor_activity.add(load.tensor_activity, elapsed)
+        totals.shared_cards |= load.shared_cards
 
     def _add_gpus(self, shares: Sequence[Share], elapsed: float) -> float | None:
         totals = self.totals
@@ -104,3 +150,14 @@ class Meter:
         if before is None or before_at is None or now <= before_at:
             return None
         return round((totals.cpu_seconds - before) / (now - before_at), 2)
+
+
+def _sum(values: Sequence[float | None]) -> float | None:
+    """Unknown if any is."""
+    return round(sum(filter(None, values)), 1) if values and None not in values else None
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    """Of the cards that have the figure, which an unused one does not."""
+    known = [value for value in values if value is not None]
+    return round(sum(known) / len(known), 1) if known else None

@@ -169,7 +169,7 @@ async def serve(
         recorder.run(),
         watch_workers(services),
         keep_expiring(services),
-        listeners.serve(app, settings),
+        listeners.serve(pages.answering_unknown_pages(app), settings),
         drivers.run(),
         webhooks.deliver(writer),
     )
@@ -198,7 +198,8 @@ async def _explain_hang_up(_: Request, __: Exception) -> Response:
 async def _explain_invalid(_: Request, error: RequestValidationError) -> Response:
     """Names the first faults. FastAPI's own reply would echo the request, environment and all."""
     faults = [
-        f"{'.'.join(map(str, fault['loc'][1:]))[:200] or 'body'}: {fault['msg']}"
+        f"{'.'.join(map(str, fault['loc'][1:]))[:200] or 'body'}: "
+        + ("It has a character that it cannot take" if "pattern" in fault["type"] else fault["msg"])
         for fault in error.errors()[:3]
     ]
     return respond({"detail": f"The request is not valid. {'; '.join(faults)}."}, 422)

@@ -13,7 +13,7 @@ from stoker.errors import Forbidden, Unauthorised
 from stoker.model.access import Caller
 
 LINK_LIFE_S = 600
-PAGES = ("workers", "queues", "jobs", "usage", "pools", "embeds", "embed")
+PAGES = ("workers", "queues", "jobs", "sweeps", "usage", "pools", "embeds", "embed")
 
 
 def is_page(path: str) -> bool:

@@ -80,6 +80,8 @@ def find_token(tokens: Mapping[str, Token], text: str, use: Use) -> Token:
         raise Unauthorised("That token is not one of this server's. Ask an administrator for one.")
     if not token.is_valid(time.time()):
         what = "has been revoked" if token.revoked_at else "has expired"
+        if use is Use.SESSION:
+            raise Unauthorised(f"Your sign-in {what}. Sign in again.")
         raise Unauthorised(f"That token {what}. Ask for a new one.")
     return token
 

@@ -46,7 +46,7 @@ def expand(
         if command or axes or table:
             raise Refused("--from-file has the commands. Give no other command, and no --sweep.")
         whole = Table([], read_lines(lines, note))
-        options.setdefault("name", os.path.basename(lines)[:200])
+        options.setdefault("name", "stdin" if lines == "-" else os.path.basename(lines)[:200])
         command = whole.rows[0]
     else:
         variables = filter(None, options.get("env", {}).values())

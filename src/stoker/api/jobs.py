@@ -98,9 +98,11 @@ class Job:
         bottom: bool = False,
         before: int | None = None,
         queue: str | None = None,
+        after: int | None = None,
     ) -> int:
         """Returns its place in its queue, from 1."""
         body = {"top": top, "bottom": bottom, "before": before, "queue": queue}
+        body |= {} if after is None else {"after": after}  # An older server refuses the key.
         return int(self._connection.request("POST", f"/jobs/{self.id}/move", body)["position"])
 
     def fetch(self, to: str | os.PathLike[str]) -> int:

@@ -113,6 +113,8 @@ def _conditions(request: RequestView) -> list[str]:
         parts.append(f"idle for up to {format_duration(request['idle_limit_s'])}")
     if request["retries"]:
         parts.append(f"up to {request['retries'] + 1} attempts")
+    if worker := request.get("worker"):  # An older server does not say.
+        parts.append(f"the worker {worker}")
     if request["labels"]:
         parts.append(f"a worker with {','.join(map('='.join, request['labels'].items()))}")
     if request["on_lost"] == "requeue":

@@ -55,6 +55,18 @@ def retry_failed(state: State, ids: Iterable[int]) -> list[Job]:
     return retry(state, _those_in(state, ids, {JobState.FAILED}))
 
 
+def retry_finished(state: State, ids: Iterable[int]) -> list[Job]:
+    return retry(state, _those_in(state, ids, FINISHED))
+
+
+def hold_waiting(state: State, ids: Iterable[int]) -> list[Job]:
+    return hold(state, _those_in(state, ids, WAITING))
+
+
+def release_waiting(state: State, ids: Iterable[int]) -> list[Job]:
+    return release(state, _those_in(state, ids, WAITING))
+
+
 def hold(state: State, ids: Iterable[int]) -> list[Job]:
     return _switch(state, ids, JobState.HELD, "held")
 

@@ -48,6 +48,22 @@ def move_before(state: State, job_id: int, other_id: int) -> Job:
     return job
 
 
+def move_after(state: State, job_id: int, other_id: int) -> Job:
+    """Puts the job just after another, which may be in another queue."""
+    job, other = _movable(state, job_id), state.take_one(other_id)
+    require_waiting(other, "passed")
+    if other.queue_id != job.queue_id:
+        _change_queue(state, job, state.queues[other.queue_id])
+    line = state.lines[job.queue_id].records
+    following = next(iter(line.islice(line.index(other) + 1)), None)
+    if job not in (other, following) or job.priority != other.priority:
+        is_peer = following and following.priority == other.priority
+        rank = _free_rank_before(state, following) if following and is_peer else state.next_rank()
+        _place(state, job, other.priority, rank)
+        state.record(job, f"moved after job {other.id}")
+    return job
+
+
 def move_to_queue(state: State, job_id: int, queue_name: str) -> Job:
     job, queue = _movable(state, job_id), state.queue(queue_name)
     if queue.id != job.queue_id:
@@ -56,10 +72,12 @@ def move_to_queue(state: State, job_id: int, queue_name: str) -> Job:
     return job
 
 
-def move_among_own(state: State, job_id: int, where: int | Literal["top", "bottom"]) -> Job:
+def move_among_own(
+    state: State, job_id: int, where: int | Literal["top", "bottom"], after: bool = False
+) -> Job:
     """Moves a job among its user's own, so that no one else's moves.
 
-    An id means before that job.
+    An id means before that job, or with `after` behind it.
     """
     job = _movable(state, job_id)
     target = _own_target(state, job, where)
@@ -70,9 +88,10 @@ def move_among_own(state: State, job_id: int, where: int | Literal["top", "botto
     first, last = sorted((job.place, target.place))
     stretch = list(state.user_lines[job.queue_id, job.user].records.irange_key(first, last))
     order = [other for other in stretch if other is not job]
-    order.insert(len(order) if where == "bottom" else order.index(target), job)
+    after = after or where == "bottom"
+    order.insert(order.index(target) + after, job)
     _deal_ranks(state, order, _joined(other.ranks for other in stretch))
-    state.record(job, f"moved {'after' if where == 'bottom' else 'before'} job {target.id}")
+    state.record(job, f"moved {'after' if after else 'before'} job {target.id}")
     return job
 
 

@@ -213,7 +213,8 @@ class State:
         by_name |= {queue.name: [queue] for queue in queues} | {EVERY_QUEUE: queues}
         worker.listens = {}
         for preference, name in enumerate(worker.machine.queues):
-            for queue in by_name.get(name, ()):
+            kept = [queue for queue in queues if queue.id == worker.kept_queues.get(name)]
+            for queue in (*kept, *by_name.get(name, ())):
                 worker.listens.setdefault(queue.id, preference)
 
     def user_lines_in(self, queue_id: int | None, user: str | None = None) -> list[Line]:
@@ -225,8 +226,8 @@ class State:
         ]
 
     def waiting_in_order(self, queue_id: int | None) -> Iterator[Job]:
-        """Single jobs, in the order in which they would start. Use it before anything changes."""
-        return in_fair_order(self.user_lines_in(queue_id), self.accounts, self.now)
+        """Single jobs, in the order in which they should start. Use it before anything changes."""
+        return in_fair_order(self.user_lines_in(queue_id), self.accounts, self.run_times, self.now)
 
     def next_rank(self, size: int = 1) -> int:
         """The first rank of a record of this size that goes behind every other."""

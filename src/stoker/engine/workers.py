@@ -211,26 +211,31 @@ def report(state: State, name: str, machine: Machine, reports: Sequence[AttemptR
         _save_readings(state, worker)
 
 
-def set_drained(state: State, name: str, gpu_label: str | None, drained: bool) -> Worker:
-    """Drains or opens a worker or a GPU. Opening also lifts the quarantine of what it covers."""
+def set_drained(
+    state: State, name: str, gpu_label: str | None, drained: bool, only_drain: bool = False
+) -> Worker:
+    """Drains or opens a worker or a GPU.
+
+    Opening also opens the GPUs that it covers and lifts their quarantine, unless `only_drain`.
+    """
     worker = state.worker(name)
     if gpu_label is None:
         worker.draining = drained
         start_failures.clear(worker)
-        named = set() if drained else worker.drained_gpus | worker.quarantine.keys()
+        named = set() if drained or only_drain else worker.drained_gpus | worker.quarantine.keys()
     else:
-        named = _find_gpus(worker, gpu_label)
+        named = find_gpus(worker, gpu_label)
     if drained:
         worker.drained_gpus |= named
     else:
         worker.drained_gpus -= named
-        lift_quarantine(worker, named)
+        lift_quarantine(worker, () if only_drain else named)
     state.touch(worker)
     state.changes.workers[name] = worker
     return worker
 
 
-def _find_gpus(worker: Worker, label: str) -> set[str]:
+def find_gpus(worker: Worker, label: str) -> set[str]:
     gpus = worker.machine.gpus
     if found := {gpu.uuid for gpu in gpus if label in (gpu.label, str(gpu.index), gpu.uuid)}:
         return found

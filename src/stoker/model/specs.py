@@ -31,7 +31,7 @@ class Request:
     )
     cpus: float | None = option(None, ge=0.01, le=1_000_000)
     memory_bytes: int | None = option(None, **_SIZE)
-    worker: str | None = option(None, **NAME, shown=False)
+    worker: str | None = option(None, **NAME)
     visible_devices: tuple[str, ...] | None = None  # the submitter's CUDA_VISIBLE_DEVICES
     labels: tuple[tuple[str, str], ...] = ()
     container: bool = False

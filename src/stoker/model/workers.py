@@ -30,6 +30,8 @@ class Worker:
     draining: bool = False
     drained_gpus: set[str] = field(default_factory=set)  # UUIDs
     quarantine: dict[str, str] = field(default_factory=dict)  # the cause, by UUID
+    # By a name that it was started with: a renamed queue, whose old name another now has.
+    kept_queues: dict[str, int] = field(default_factory=dict)
     owner: str | None = None  # the name of the token that it joined with
     forgotten: bool = False  # The row stays, since finished jobs point to it.
 

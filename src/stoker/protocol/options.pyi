@@ -32,6 +32,7 @@ class OptionsView(TypedDict):
     vram_bytes: int | None
     cpus: float | None
     memory_bytes: int | None
+    worker: str | None
     setup: str | None
     secrets: list[str]
     keep: list[str]

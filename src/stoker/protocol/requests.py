@@ -82,7 +82,8 @@ class SubmitBody(Body, OptionsBody):
     command: list[str]
     workspace: WorkspaceBody
     copy_of: JobId | None = Field(
-        default=None, description="Take that job's workspace and variables."
+        default=None,
+        description="Take its workspace and variables, and by default its worker and priority.",
     )
     key: Name | None = Field(default=None, description="A repeat with the same key adds no jobs.")
     name: Name | None = None
@@ -136,24 +137,27 @@ class WaitBody(Body):
     timeout_s: Seconds | None = None
 
 
-class CancelBody(JobsBody):
-    only_waiting: bool = False
+class WaitingJobsBody(JobsBody):
+    only_waiting: bool = Field(default=False, description="Leave any other job as it is.")
 
 
 class RetryBody(JobsBody):
     only_failed: bool = False
+    only_finished: bool = Field(default=False, description="Leave any other job as it is.")
 
 
 class MoveBody(Body):
     top: bool = False
     bottom: bool = False
     before: JobId | None = None
+    after: JobId | None = None
     queue: Name | None = None
 
     @model_validator(mode="after")
     def _one_destination(self) -> Self:
-        if self.top + self.bottom + (self.before is not None) + (self.queue is not None) != 1:
-            raise ValueError("give exactly one of top, bottom, before and queue")
+        named = sum(one is not None for one in (self.before, self.after, self.queue))
+        if self.top + self.bottom + named != 1:
+            raise ValueError("give exactly one of top, bottom, before, after and queue")
         return self
 
 
@@ -178,6 +182,9 @@ class DrainBody(Body):
     drained: bool
     gpu: Name | None = Field(
         default=None, description="An index or a UUID. Default: the whole worker."
+    )
+    only_drain: bool = Field(
+        default=False, description="Undo just this drain: clear no fault, and open no other GPU."
     )
 
 

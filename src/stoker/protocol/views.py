@@ -168,6 +168,7 @@ class SubmittedView(TypedDict):
     request: RequestView
     workspace: WorkspaceView
     inherits_environment: bool
+    is_repeat: bool  # Its key was known, so these are the jobs of an earlier request.
     notes: list[str]
 
 
@@ -185,6 +186,7 @@ class MovedView(TypedDict):
 
 class QueueView(TypedDict):
     name: str
+    is_default: bool  # Jobs that name no queue go to it.
     paused: bool
     queued: int
     held: int
@@ -197,6 +199,10 @@ class QueueView(TypedDict):
     max_gpus_per_user: int | None
     workers: list[str]  # that listen to it
     mean_wait_s: float | None  # so far, of the jobs that are queued now
+
+
+class ChangedQueueView(QueueView):
+    notes: list[str]
 
 
 class StatisticView(TypedDict):
@@ -308,6 +314,36 @@ class WorkerView(TypedDict):
     cpus: float
     memory_bytes: int
     enforcement: str | None
+
+
+class DrainedView(WorkerView):
+    notes: list[str]  # after an undrain: each GPU that it opened, and why any stays shut
+
+
+class GroupView(TypedDict):
+    """An array or a sweep."""
+
+    id: int  # of its first job; the others follow
+    size: int
+    name: str
+    command: list[str]  # with its placeholders; empty if each job has its own
+    user: str
+    submitted_at: str
+    states: dict[str, int]  # how many of its jobs are in each
+
+
+class FoundView(TypedDict):
+    """A job, or the newest of several in one array or sweep."""
+
+    job: JobView
+    matches: int
+    group: GroupView | None  # set if several match
+
+
+class FoundPageView(TypedDict):
+    total: int  # of rows
+    jobs: int
+    rows: list[FoundView]
 
 
 class JobPageView(TypedDict):

@@ -4,10 +4,12 @@ import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from stoker.model.attempts import Attempt
-from stoker.model.jobs import Job
+from stoker.model.jobs import Job, JobState
 from stoker.scheduling.backlog import Place
+from stoker.scheduling.durations import RunTimes, known_time_left
 
 DEFAULT_HALF_LIFE_S = 86400.0
 # A GPU that is held counts this much in advance. Otherwise, of two users with no past, the first
@@ -32,6 +34,9 @@ class Accounts:
 
     def of(self, user: str) -> Account:
         return self._accounts.setdefault(user, Account())
+
+    def users(self) -> Iterable[str]:
+        return self._accounts.keys()
 
     def gpu_seconds(self, user: str, now: float) -> float:
         account = self.of(user)
@@ -115,21 +120,31 @@ class FairOrder:
         return place[0], round(self._standings[user] * 1000), place, user
 
 
-def in_fair_order(lines: Sequence[Iterable[Job]], accounts: Accounts, now: float) -> Iterator[Job]:
-    """The order in which jobs would start if each did. A line holds one user's, by place."""
+def in_fair_order(
+    lines: Sequence[Iterable[Job]], accounts: Accounts, run_times: RunTimes, now: float
+) -> Iterator[Job]:
+    """The likeliest order of starts. A line holds one user's jobs, by place.
+
+    Whose turn comes next depends on how long the jobs before it run, so this is an estimate.
+    """
     if len(lines) == 1:
         yield from lines[0]
         return
-    fair_order, rests = FairOrder(accounts, now), {}
+    turns: list[tuple[int, float, Place, Job, Iterator[Job]]] = []
 
-    def advance(rest: Iterator[Job]) -> None:
-        if job := next(rest, None):
-            rests[job.id] = rest
-            fair_order.add(job)
+    def expected_s(job: Job) -> float:
+        seconds = known_time_left(job, run_times, now)
+        return seconds if seconds < math.inf else _ADVANCE_S
 
-    for line in lines:
-        advance(iter(line))
-    for job in fair_order:
+    for rest in map(iter, lines):
+        for job in islice(rest, 1):
+            held = accounts.of(job.user).milligpus / 1000
+            used = accounts.gpu_seconds(job.user, now) + held * min(_ADVANCE_S, expected_s(job))
+            heapq.heappush(turns, (job.place[0], round(used, 3), job.place, job, rest))
+    while turns:
+        _, used, _, job, rest = heapq.heappop(turns)
         yield job
-        fair_order.charge(job)
-        advance(rests.pop(job.id))
+        if job.state is not JobState.HELD:
+            used += (job.request.gpus or _MILLIGPUS_WITHOUT_GPU / 1000) * expected_s(job)
+        for following in islice(rest, 1):
+            heapq.heappush(turns, (following.place[0], used, following.place, following, rest))

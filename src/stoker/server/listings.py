@@ -46,7 +46,7 @@ class Listing:
 
     def waiting(self) -> Iterator[Job]:
         lines = [members_of(line) for line in self._lines]
-        return in_fair_order(lines, self._state.accounts, self._state.now)
+        return in_fair_order(lines, self._state.accounts, self._state.run_times, self._state.now)
 
     def unfinished(self) -> Iterator[Job | None]:
         """Running jobs, then waiting ones in order, with None for each that is passed over."""
@@ -89,6 +89,15 @@ class Listing:
             spans += Ids(job.id for job in jobs).ranges
             sweeps.update(job.submission.id for job in jobs if job.submission.is_sweep)
         return Ids(spans), sweeps
+
+
+def meant_user(state: State, name: str | None) -> str | None:
+    """`ada` for `Ada`, unless someone has exactly that name."""
+    if name is None:
+        return None
+    known = {*state.accounts.users(), *state.holdings, *(one.name for one in state.tokens.values())}
+    alike = sorted(user for user in known if user.casefold() == name.strip().casefold())
+    return name if name in known or not alike else alike[0]
 
 
 async def find_job(writer: Writer, job_id: int) -> Job:

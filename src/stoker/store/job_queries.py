@@ -6,11 +6,9 @@ from typing import Any
 from sqlalchemy import (
     ColumnElement,
     Select,
-    case,
     exists,
     func,
     literal_column,
-    or_,
     select,
     union_all,
 )
@@ -69,38 +67,3 @@ def events_of(job_id: int) -> Select[Any]:
     )
     found = union_all(select(events).where(events.c.job_id == job_id), of_ranges).subquery()
     return select(found).order_by(found.c.id)
-
-
-def search(text: str, states: Sequence[str], queue_id: int | None, user: str | None) -> Select[Any]:
-    """The `first` id and `size` of each run of jobs that has every word, or has it as its id."""
-    has = {
-        word: submissions.c.words.contains(word, autoescape=True) for word in text.lower().split()
-    }
-    ids = {word: int(word) for word in has if word.isascii() and word.isdigit() and len(word) < 10}
-    first, size = jobs.c.id, jobs.c.size
-    query = select(first.label("first"), size.label("size"))
-    if ids:
-        # A number that the text lacks can only be the id, which narrows a range to one member.
-        only = case(*((has[word].is_not(True), job_id) for word, job_id in ids.items()))
-        has |= {word: has[word] | (only == job_id) for word, job_id in ids.items()}
-        query = select(
-            func.coalesce(only, first).label("first"),
-            case((only.is_(None), size), else_=1).label("size"),
-        ).where(or_(only.is_(None), only.between(first, first + size - 1)))
-    query = query.select_from(jobs.join(submissions)).where(*has.values())
-    if states:
-        query = query.where(jobs.c.state.in_(states))
-    if queue_id is not None:
-        query = query.where(jobs.c.queue_id == queue_id)
-    if user is not None:
-        query = query.where(submissions.c.user == user)
-    return query
-
-
-def page_of(matches: Select[Any], page: slice) -> Select[Any]:
-    """Adds `through`, the count of jobs up to each row's end, newest first. Skips earlier pages."""
-    through = func.sum(matches.selected_columns.size).over(order_by=jobs.c.id.desc())
-    counted = matches.add_columns(through.label("through")).order_by(jobs.c.id.desc())
-    rows = counted.limit(page.stop).subquery()
-    query = select(rows).where(rows.c.through > page.start).order_by(rows.c.through)
-    return query.limit(page.stop - page.start)

@@ -31,7 +31,7 @@ from stoker.model.pools import Lease, Level, Pool
 from stoker.model.reasons import Code
 from stoker.model.specs import Environment
 from stoker.scheduling.fairness import Account
-from stoker.store import job_queries, rows
+from stoker.store import job_queries, rows, search
 from stoker.store.schema import (
     accounts,
     attempts,
@@ -51,6 +51,7 @@ from stoker.store.schema import (
     vram_peaks,
     workers,
 )
+from stoker.store.search import GroupedPage, Search
 from stoker.store.usage import UsageReader
 
 _LARGEST = 2**31 - 1  # PostgreSQL refuses to compare an id with more
@@ -196,18 +197,11 @@ class Reader:
             for row in found
         ]
 
-    def search(
-        self, text: str, states: Sequence[str], queue_id: int | None, user: str | None, page: slice
-    ) -> tuple[int, list[int]]:
-        """How many jobs match, and the ids of one page of them, newest first."""
-        matches = job_queries.search(text, states, queue_id, user)
-        total = self._connection.scalar(select(func.sum(matches.subquery().c.size)))
-        ids: list[int] = []
-        for row in self._rows(job_queries.page_of(matches, page)):
-            newer = row["through"] - row["size"]
-            newest_first = range(row["first"], row["first"] + row["size"])[::-1]
-            ids += newest_first[max(0, page.start - newer) : max(0, page.stop - newer)]
-        return total or 0, ids
+    def search(self, wanted: Search, page: slice) -> tuple[int, list[int]]:
+        return search.find_jobs(self._connection, wanted, page)
+
+    def search_grouped(self, wanted: Search, page: slice) -> GroupedPage:
+        return search.find_grouped(self._connection, wanted, page)
 
     def latest_job_id(self, user: str) -> int | None:
         last_job = submissions.c.id + submissions.c.size - 1

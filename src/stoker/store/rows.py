@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from stoker.engine.changes import Event
+from stoker.model import sweeps
 from stoker.model.access import Role, Token, Use
 from stoker.model.accounting import UsageRecord
 from stoker.model.attempts import Attempt, Outcome
@@ -83,6 +84,7 @@ def worker_row(worker: Worker) -> Values:
         "draining": worker.draining,
         "drained_gpus_json": encode(sorted(worker.drained_gpus)),
         "quarantine_json": encode(worker.quarantine),
+        "kept_queues_json": encode(worker.kept_queues),
         "last_seen_at": worker.last_seen_at,
         "owner": worker.owner,
         "forgotten": worker.forgotten,
@@ -96,6 +98,7 @@ def to_worker(row: Values) -> Worker:
         draining=row["draining"],
         drained_gpus=set(json.loads(row["drained_gpus_json"])),
         quarantine=json.loads(row["quarantine_json"]),
+        kept_queues=json.loads(row["kept_queues_json"]),
         last_seen_at=row["last_seen_at"],
         owner=row["owner"],
     )
@@ -110,12 +113,32 @@ def to_environment(row: Values) -> Environment:
 
 
 def submission_row(submission: Submission) -> Values:
-    words = " ".join([submission.spec.name, *submission.spec.command])[:_SEARCHED_LENGTH].lower()
+    spec = submission.spec
+    command = () if spec.sweep == "lines" else spec.command  # That is only its first job's.
     return {name: getattr(submission, name) for name in _PLAIN_SUBMISSION_FIELDS} | {
         "spec_json": encode(submission.spec),
-        "words": words.encode(errors="replace").decode(),
+        "words": _searchable(" ".join([spec.name, *command])),
         "environment_digest": submission.environment.digest,
     }
+
+
+def _searchable(text: str) -> str:
+    return text[:_SEARCHED_LENGTH].lower().encode(errors="replace").decode()
+
+
+def _own_words(submission: Submission) -> str:
+    spec = submission.spec
+    return (
+        f"{{{sweeps.LINE}}}"
+        if spec.sweep == "lines"
+        else _with_placeholders(spec.name, spec.command)
+    )
+
+
+@lru_cache(maxsize=16)
+def _with_placeholders(name: str, command: tuple[str, ...]) -> str:
+    words = " ".join([name, *command]).split()
+    return " ".join(word for word in words if "{" in word or "}" in word)
 
 
 def to_submission(row: Values, environment: Environment) -> Submission:
@@ -141,6 +164,8 @@ def job_row(job: Job) -> Values:
         "overrides_json": _encode_optional(job.overrides),
         "defaults_json": None if job.defaults == NO_DEFAULTS else encode(job.defaults),
         "parameters_json": _encode_optional(job.parameters),
+        "words": job.parameters
+        and _searchable(sweeps.fill(_own_words(job.submission), job.parameters)),
         "queued_at": job.queued_at,
         "reason_json": _encode_optional(job.reason),
     }

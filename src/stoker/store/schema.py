@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0009"
+REVISION = "0010"
 
 metadata = MetaData()
 _LIVE = text("ended_at IS NULL")
@@ -50,6 +50,7 @@ workers = Table(
     Column("drained_gpus_json", Text, nullable=False),
     Column("last_seen_at", Double, nullable=False),
     Column("quarantine_json", Text, nullable=False, server_default="{}"),
+    Column("kept_queues_json", Text, nullable=False, server_default="{}"),
     Column("owner", Text),
     Column("forgotten", Boolean, nullable=False, server_default=false()),
 )
@@ -113,6 +114,7 @@ jobs = Table(
     Column("index_step", BigInteger, nullable=False, server_default="1"),
     Column("overrides_json", Text),
     Column("defaults_json", Text),
+    Column("words", Text),  # in a sweep: those that its own values add to its submission's
     Column("revision", Integer, nullable=False, server_default="0"),
     CheckConstraint(
         "state IN ('queued', 'held') AND attempt_id IS NULL AND ended_at IS NULL"

@@ -10,6 +10,7 @@ from stoker.engine import control, ordering
 from stoker.engine.lines import members_of
 from stoker.errors import NotFound, Refused
 from stoker.model.ids import Ids
+from stoker.store.search import Search
 from stoker.store.store import Store
 from tests.support.world import World, machine
 
@@ -111,7 +112,7 @@ def read_back(reader, last):
         Ids(row.ids for row in reader.newest_finished(None, None, last + 1, last)),
         (reader.states(ids[3::3]), reader.needed_after(ids, 1), reader.count_states(1)),
         [
-            reader.search(text, (), None, None, slice(start, start + 6))
+            reader.search(Search(text=text), slice(start, start + 6))
             for text in ("", "red", "1", "red 12", "1 12", "12 13")
             for start in (0, 4, 17)
         ],

@@ -1,15 +1,18 @@
 """Fair share, quotas, workers' queues, estimates and suspect workers, with no processes."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from stoker.engine import control, ordering, queues, workers
 from stoker.engine.estimates import estimate_start
+from stoker.engine.state import State
 from stoker.errors import Forbidden, Refused
 from stoker.model.attempts import Outcome
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
+from stoker.store.reading import Reader
 from tests.support.world import World, machine
 
 HOUR = 3600
@@ -194,3 +197,48 @@ def test_a_job_that_a_lowered_quota_shuts_out_is_told_so(quota):
         "it asks for 3 GPUs, and the queue default now has a quota of 2" in world.why(job).message
     )
     assert estimate_start(world.state, world.job(job)).wait_s is None
+
+
+def test_the_listed_order_is_the_order_of_starts_when_run_times_are_known():
+    world = World(machine(1))
+    seconds = {"ada": 10, "bo": 35}
+
+    def run_next():
+        [job] = map(world.job, world.active())
+        world.report(job.id, Phase.RUNNING, started_ago_s=0)
+        world.state.now += seconds[job.user]
+        world.end(job.id)
+        return job.id
+
+    for user in ("ada", "bo", "bo"):
+        world.submit(user=user)
+        run_next()
+    set_queue(world, paused=True)
+    world.submit(user="ada", held=True)
+    for user in ("bo", "ada"):
+        world.submit(user=user, array=range(9))
+    listed = [job.id for job in world.state.waiting_in_order(None) if job.state == "queued"]
+    set_queue(world, paused=False)
+    assert [run_next() for _ in listed] == listed
+
+
+def test_a_worker_keeps_a_renamed_queue_whose_name_is_used_again():
+    world = World(machine(1, queues=("default",)))
+    set_queue(world, name="old")
+    world.do(queues.create_queue, "default")
+    world.connect("b", machine(1, "b", queues=("default",)))
+    world.state = State(world.store.read(Reader.stored_state), 0)
+    assert [list(worker.listens) for worker in world.state.workers.values()] == [[1, 2], [2]]
+
+
+@pytest.mark.parametrize(
+    "mover", [ordering.move_after, partial(ordering.move_among_own, after=True)]
+)
+@pytest.mark.parametrize(
+    ("job", "other", "order"), [(1, 3, "2314"), (4, 1, "1423"), (1, 4, "2341"), (3, 2, "1234")]
+)
+def test_a_job_is_moved_behind_another(mover, job, other, order):
+    world = World()
+    world.submit(array=range(4))
+    world.do(lambda state: mover(state, job, other))
+    assert "".join(str(one.id) for one in world.state.waiting_in_order(None)) == order

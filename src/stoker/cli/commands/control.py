@@ -50,6 +50,7 @@ def change(args: Namespace) -> int:
 def move(args: Namespace) -> int:
     connection = connect(note)
     body = {"top": args.top, "bottom": args.bottom, "before": args.before, "queue": args.queue}
+    body |= {} if args.after is None else {"after": args.after}  # An older server refuses the key.
     moved: MovedView = connection.request(
         "POST", f"/jobs/{job_id(connection, args.id)}/move", body, repeatable=True
     )

@@ -16,7 +16,7 @@ from stoker.model.units import GIB, format_duration, format_size
 from stoker.model.words import count, numbered
 
 if TYPE_CHECKING:
-    from stoker.protocol.views import GpuView, WorkerView
+    from stoker.protocol.views import DrainedView, GpuView, WorkerView
 
 _GPU_COLUMNS = (
     Column("WORKER", least=8),
@@ -78,7 +78,7 @@ def drain(args: Namespace) -> int:
         raise Refused(
             f"{args.target!r} is not WORKER or WORKER:GPU. See `stoker workers` for names."
         )
-    worker: WorkerView = connect(note).request(
+    worker: DrainedView = connect(note).request(
         "POST", f"/workers/{quote(name)}/drain", {"drained": drained, "gpu": gpu or None}, True
     )
     what = f"GPU {gpu} of {name}" if gpu else name
@@ -86,15 +86,9 @@ def drain(args: Namespace) -> int:
         say_json(worker)
     elif drained:
         note(f"Drained {what}: what runs there will finish, and nothing new will start.")
-    elif worker["state"] == "draining":
-        note(
-            f"Opened {what}, but the worker itself is drained. Open it with: stoker undrain {name}"
-        )
     else:
-        note(f"Opened {what} to jobs.")
-        for card in connect(note).get("/gpus"):
-            if card["worker"] == name and card["problem"]:
-                note(f"GPU {gpu_label(card)} is still faulty: {card['problem']}.")
+        for text in worker.get("notes", [f"Opened {what} to jobs."]):  # An older server has none.
+            note(text)
     return 0
 
 

@@ -16,7 +16,7 @@ from stoker.errors import Refused
 from stoker.model.units import format_duration
 
 if TYPE_CHECKING:
-    from stoker.protocol.views import QueueView
+    from stoker.protocol.views import ChangedQueueView, QueueView
 
 _read_quota = partial(read_integer, least=1, most=1_000_000)
 _SETTINGS: dict[str, tuple[str, Callable[[str], object]]] = {
@@ -98,11 +98,13 @@ def _change(args: Namespace, changes: dict[str, object], message: str) -> int:
     return _done(args, queue, message)
 
 
-def _done(args: Namespace, queue: QueueView, message: str) -> int:
+def _done(args: Namespace, queue: ChangedQueueView, message: str) -> int:
     if args.json:
         say_json(queue)
     else:
         note(message)
+    for text in queue.get("notes", ()):  # An older server has none.
+        note(text)
     return 0
 
 

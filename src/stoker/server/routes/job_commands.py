@@ -3,26 +3,28 @@
 from collections.abc import Callable, Iterable
 from functools import partial, update_wrapper, wraps
 from itertools import islice
+from typing import Literal
 
 from fastapi import APIRouter, Response
 
 from stoker.engine import control, ordering, submitting
 from stoker.engine.access import audit, require_owner
+from stoker.engine.queues import default_queue
 from stoker.engine.state import State
 from stoker.engine.submitting import Draft
 from stoker.errors import Forbidden, NeedsSnapshot, Refused
 from stoker.model.access import Caller
 from stoker.model.ids import Ids
 from stoker.model.jobs import FINISHED, Job, JobState
+from stoker.model.queues import DEFAULT_QUEUE
 from stoker.model.words import numbered
 from stoker.protocol.requests import (
-    CancelBody,
     JobId,
-    JobsBody,
     MoveBody,
     RequeueBody,
     RetryBody,
     SubmitBody,
+    WaitingJobsBody,
 )
 from stoker.protocol.views import ChangedView, MovedView, SubmittedView
 from stoker.server import webhooks
@@ -46,6 +48,7 @@ _NO_GPU_NOTE = "No GPU or GPU driver was found, so this runs without one (-G 0 h
 @router.post("", response_model=SubmittedView, status_code=201)
 async def submit(caller: Member, body: SubmitBody, services: Services) -> Response:
     """Queue a job or an array. The reply comes once it is on disk."""
+    body = _with_default_queue(services.writer.uncommitted_state, body)
     if body.priority > 0 and not caller.is_admin:
         raise Forbidden("Only an administrator sets a priority above 0. Use 0 or less.")
     if body.notify is not None:
@@ -72,7 +75,7 @@ async def submit(caller: Member, body: SubmitBody, services: Services) -> Respon
 
 
 @router.post("/cancel", response_model=ChangedView)
-async def cancel(caller: Member, body: CancelBody, services: Services) -> Response:
+async def cancel(caller: Member, body: WaitingJobsBody, services: Services) -> Response:
     """Running jobs get SIGTERM, and SIGKILL after their grace. Finished ones stay as they are."""
     command = control.cancel_waiting if body.only_waiting else control.cancel
     return await _change(services, caller, command, body.ids)
@@ -86,21 +89,24 @@ async def requeue(caller: Member, body: RequeueBody, services: Services) -> Resp
 
 
 @router.post("/hold", response_model=ChangedView)
-async def hold(caller: Member, body: JobsBody, services: Services) -> Response:
+async def hold(caller: Member, body: WaitingJobsBody, services: Services) -> Response:
     """Keep waiting jobs from starting. They keep their places."""
-    return await _change(services, caller, control.hold, body.ids)
+    command = control.hold_waiting if body.only_waiting else control.hold
+    return await _change(services, caller, command, body.ids)
 
 
 @router.post("/release", response_model=ChangedView)
-async def release(caller: Member, body: JobsBody, services: Services) -> Response:
+async def release(caller: Member, body: WaitingJobsBody, services: Services) -> Response:
     """Let held jobs start."""
-    return await _change(services, caller, control.release, body.ids)
+    command = control.release_waiting if body.only_waiting else control.release
+    return await _change(services, caller, command, body.ids)
 
 
 @router.post("/retry", response_model=ChangedView)
 async def retry(caller: Member, body: RetryBody, services: Services) -> Response:
     """Queue finished jobs again, and the dependants that failed with them."""
-    command = control.retry_failed if body.only_failed else control.retry
+    command = control.retry_finished if body.only_finished else control.retry
+    command = control.retry_failed if body.only_failed else command
     states = {JobState.FAILED} if body.only_failed else FINISHED
 
     @wraps(command)
@@ -120,15 +126,21 @@ async def move(caller: Member, job_id: JobId, body: MoveBody, services: Services
 
     A user's job trades places only with that user's others.
     """
-    named = [job_id] if body.before is None else [job_id, body.before]
     moved = await services.act(
         caller,
         "move",
         f"job {job_id}: {body.model_dump_json(exclude_defaults=True)}",
         lambda state: _move(state, caller, job_id, body),
-        lambda reader: reader.records(named),
+        lambda reader: reader.records(_named_in(job_id, body)),
     )
     return respond(moved)
+
+
+def _with_default_queue(state: State, body: SubmitBody) -> SubmitBody:
+    """A job that names no queue follows `default` through a rename."""
+    if body.queue != DEFAULT_QUEUE or (name := default_queue(state).name) == DEFAULT_QUEUE:
+        return body
+    return body.model_copy(update={"queue": name})
 
 
 def _submit(
@@ -153,6 +165,10 @@ def _submit(
         ids, spec = list(submission.job_ids), state.job(submission.id).spec
         if is_new:
             audit(state, caller, "submit", f"{numbered('job', ids)} ({spec.name})")
+        elif submission.spec.command != draft.spec.command:
+            notes.append(
+                f"That key was used for {numbered('job', ids)}, so this command was not queued."
+            )
     return SubmittedView(
         ids=ids,
         jobs=draft.size,
@@ -161,6 +177,7 @@ def _submit(
         request=request_view(spec, spec.request),
         workspace=workspace_view(spec.workspace),
         inherits_environment=bool(draft.environment.inherited and not spec.runtime.image),
+        is_repeat=not is_new,
         notes=notes,
     )
 
@@ -182,15 +199,22 @@ async def _change(
     return respond(ChangedView(ids=changed))
 
 
+def _named_in(job_id: int, body: MoveBody) -> list[int]:
+    return [one for one in (job_id, body.before, body.after) if one is not None]
+
+
 def _move(state: State, caller: Caller, job_id: int, body: MoveBody) -> MovedView:
-    require_owner(state, caller, [job_id] if body.before is None else [job_id, body.before])
+    require_owner(state, caller, _named_in(job_id, body))
     former_priority = state.job(job_id).priority
     if body.queue is not None:
         job = ordering.move_to_queue(state, job_id, body.queue)
     elif not caller.is_admin:
-        job = ordering.move_among_own(
-            state, job_id, body.before or ("top" if body.top else "bottom")
+        where: int | Literal["top", "bottom"] = (
+            body.before or body.after or ("top" if body.top else "bottom")
         )
+        job = ordering.move_among_own(state, job_id, where, after=body.after is not None)
+    elif body.after is not None:
+        job = ordering.move_after(state, job_id, body.after)
     elif body.before is not None:
         job = ordering.move_before(state, job_id, body.before)
     else:

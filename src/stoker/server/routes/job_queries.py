@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import chain, islice
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 
 from stoker.engine.access import check_owner
 from stoker.engine.state import no_such_job
@@ -14,7 +14,7 @@ from stoker.model.jobs import ACTIVE, Job, JobState
 from stoker.protocol.id_lists import to_ids
 from stoker.protocol.requests import MAX_INTEGER, JobId, Name, WaitBody
 from stoker.protocol.views import EndedView, JobDetailView, JobPageView, JobView
-from stoker.server.listings import Listing, Selection, find_job, find_jobs
+from stoker.server.listings import Listing, Selection, find_job, find_jobs, meant_user
 from stoker.server.routes.context import Services, Viewer
 from stoker.server.routes.replies import (
     Batches,
@@ -26,6 +26,7 @@ from stoker.server.routes.replies import (
 from stoker.server.routes.waiting import await_ends, deadline_after, ended_states
 from stoker.server.views.gpus import job_gpu_views
 from stoker.server.views.jobs import JobViews, attempt_view, event_view
+from stoker.store.search import Search
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -51,7 +52,9 @@ async def list_jobs(
     """
     async with services.writer.committed_state() as state:
         queue_id = None if queue is None else state.queue(queue).id
-        selection = Selection(queue_id=queue_id, user=user, finished=finished, limit=limit)
+        selection = Selection(
+            queue_id=queue_id, user=meant_user(state, user), finished=finished, limit=limit
+        )
         listing, views = Listing(state, selection), JobViews(state, services.files.logs, brief)
 
     async def batches() -> Batches:
@@ -64,22 +67,40 @@ async def list_jobs(
     return await respond_with_list(batches())
 
 
-@router.get("/search", response_model=JobPageView)
-async def search_jobs(
-    _: Viewer,
+async def _search(
     services: Services,
     text: Annotated[str, Query(max_length=200, pattern=r"^[^\x00]*$")] = "",
     state: Annotated[list[JobState] | None, Query()] = None,
     queue: str | None = None,
     user: Name | None = None,
+    array: Annotated[int | None, Query(ge=1, le=2**31 - 1, description="Its first id.")] = None,
+) -> Search:
+    known = services.writer.uncommitted_state
+    return Search(
+        text=text,
+        states=[one.value for one in state or ()],
+        queue_id=None if queue is None else known.queue(queue).id,
+        user=meant_user(known, user),
+        array_id=array,
+    )
+
+
+Searching = Annotated[Search, Depends(_search)]
+
+
+@router.get("/search", response_model=JobPageView)
+async def search_jobs(
+    _: Viewer,
+    services: Services,
+    search: Searching,
     offset: Offset = 0,
     limit: PageSize = 50,
     brief: Brief = False,
 ) -> Response:
     """Newest first. Each word of `text` must be in the name or the command, or be the id."""
-    queue_id = None if queue is None else services.writer.uncommitted_state.queue(queue).id
-    states, page = [one.value for one in state or ()], slice(offset, offset + limit)
-    total, ids = await services.pacer.scan(lambda r: r.search(text, states, queue_id, user, page))
+    total, ids = await services.pacer.scan(
+        lambda r: r.search(search, slice(offset, offset + limit))
+    )
     return await respond_with_object({"total": total}, "jobs", _describe_ids(services, ids, brief))
 
 
@@ -92,7 +113,7 @@ async def waiting_jobs(
     limit: PageSize = 50,
     brief: Brief = False,
 ) -> Response:
-    """A page of a queue's queued and held jobs, in the order in which they would start."""
+    """A page of a queue's queued and held jobs, in the likeliest order of their starts."""
     async with services.writer.committed_state() as state:
         queue_id = state.queue(queue).id
         listing = Listing(state, Selection(queue_id=queue_id, limit=offset + limit))

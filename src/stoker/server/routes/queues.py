@@ -6,13 +6,16 @@ from fastapi import APIRouter, Response
 
 from stoker.engine import queues
 from stoker.engine.state import State
-from stoker.model.queues import Queue
+from stoker.model.queues import DEFAULT_QUEUE, Queue
 from stoker.protocol.requests import NewQueueBody, QueueChangesBody
-from stoker.protocol.views import QueueView
+from stoker.protocol.views import ChangedQueueView, QueueView
 from stoker.server.routes.context import Admin, Services, Viewer
 from stoker.server.routes.replies import respond
 
 router = APIRouter(prefix="/queues", tags=["queues"])
+
+_MOST_NOTES = 8
+_NO_DEFAULT = "Warning: jobs must now name a queue. To undo that: stoker queue create default"
 
 
 @router.get("", response_model=list[QueueView])
@@ -21,41 +24,64 @@ async def list_queues(_: Viewer, services: Services) -> Response:
         return respond([_view(state, queue) for queue in state.open_queues()])
 
 
-@router.post("", response_model=QueueView, status_code=201)
+@router.post("", response_model=ChangedQueueView, status_code=201)
 async def create_queue(caller: Admin, body: NewQueueBody, services: Services) -> Response:
-    view = await services.act(
-        caller, "queue create", body.name, lambda s: _view(s, queues.create_queue(s, body.name))
-    )
-    return respond(view, 201)
+    def create(state: State) -> ChangedQueueView:
+        return _changed(state, queues.create_queue(state, body.name), None)
+
+    return respond(await services.act(caller, "queue create", body.name, create), 201)
 
 
-@router.patch("/{name:path}", response_model=QueueView)
+@router.patch("/{name:path}", response_model=ChangedQueueView)
 async def change_queue(
     caller: Admin, name: str, body: QueueChangesBody, services: Services
 ) -> Response:
     """Rename, pause or resume it, or set its quotas, and the defaults of later submits."""
 
-    def change(state: State) -> QueueView:
+    def change(state: State) -> ChangedQueueView:
         changed = replace(state.queue(name), **body.model_dump(exclude_unset=True))
-        return _view(state, queues.update_queue(state, changed))
+        return _changed(state, queues.update_queue(state, changed), name)
 
     detail = f"{name}: {body.model_dump_json(exclude_unset=True)}"
     return respond(await services.act(caller, "queue set", detail, change))
 
 
-@router.delete("/{name:path}", response_model=QueueView)
+@router.delete("/{name:path}", response_model=ChangedQueueView)
 async def delete_queue(caller: Admin, name: str, services: Services) -> Response:
     """Only a queue with no unfinished job can be deleted."""
-    view = await services.act(
-        caller, "queue delete", name, lambda s: _view(s, queues.delete_queue(s, name))
-    )
-    return respond(view)
+
+    def delete(state: State) -> ChangedQueueView:
+        was_default = _is_default(state.queue(name))
+        view = _view(state, queues.delete_queue(state, name))
+        return ChangedQueueView(**view, notes=[_NO_DEFAULT] if was_default else [])
+
+    return respond(await services.act(caller, "queue delete", name, delete))
+
+
+def _changed(state: State, queue: Queue, old_name: str | None) -> ChangedQueueView:
+    """With notes on whom a new name concerns."""
+    notes, name = [], queue.name
+    if name != old_name:
+        for worker in state.listeners(queue.id):
+            if (other := worker.kept_queues.get(name, queue.id)) != queue.id:
+                notes.append(
+                    f"The worker {worker.name} was started with --queue {name}, so it serves this "
+                    f"queue as well as {state.queues[other].name}, which had that name."
+                )
+        if old_name and _is_default(queue):
+            notes.append(f"Jobs that name no queue go to {name}.")
+    return ChangedQueueView(**_view(state, queue), notes=notes[:_MOST_NOTES])
+
+
+def _is_default(queue: Queue) -> bool:
+    return not queue.deleted and DEFAULT_QUEUE in (queue.name, *queue.former_names)
 
 
 def _view(state: State, queue: Queue) -> QueueView:
     tally = state.tallies[queue.id]
     return QueueView(
         name=queue.name,
+        is_default=_is_default(queue),
         paused=queue.paused,
         queued=tally.queued,
         held=tally.held,

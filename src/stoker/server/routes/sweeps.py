@@ -1,18 +1,24 @@
-"""The list of jobs in which a sweep is one line."""
+"""Routes that show a sweep as one thing."""
 
 from collections.abc import AsyncIterator
 from functools import partial
 
 from fastapi import APIRouter, Response
 
-from stoker.model.jobs import Job
-from stoker.protocol.requests import Name
-from stoker.protocol.views import LineView
-from stoker.server.listings import Listing, Selection, find_jobs
+from stoker.model.jobs import Job, Submission
+from stoker.protocol.requests import JobId, Name
+from stoker.protocol.views import FoundPageView, FoundView, GroupView, LineView
+from stoker.server.listings import Listing, Selection, find_job, find_jobs, meant_user
 from stoker.server.routes.context import Services, Viewer
-from stoker.server.routes.job_queries import Brief, Limit
-from stoker.server.routes.replies import Batches, respond_with_list, to_json
-from stoker.server.views.jobs import JobViews
+from stoker.server.routes.job_queries import Brief, Limit, Offset, PageSize, Searching
+from stoker.server.routes.replies import (
+    Batches,
+    respond,
+    respond_with_list,
+    respond_with_object,
+    to_json,
+)
+from stoker.server.views.jobs import JobViews, timestamp
 from stoker.store.reading import Reader
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
@@ -33,7 +39,11 @@ async def list_lines(
     async with writer.committed_state() as state:
         queue_id = None if queue is None else state.queue(queue).id
         selection = Selection(
-            queue_id=queue_id, user=user, finished=finished, limit=limit, one_per_sweep=True
+            queue_id=queue_id,
+            user=meant_user(state, user),
+            finished=finished,
+            limit=limit,
+            one_per_sweep=True,
         )
         listing, views = Listing(state, selection), JobViews(state, services.files.logs, brief)
 
@@ -55,6 +65,47 @@ async def list_lines(
                 yield batch
 
     return await respond_with_list(batches())
+
+
+@router.get("/grouped", response_model=FoundPageView)
+async def search_grouped(
+    _: Viewer, services: Services, search: Searching, offset: Offset = 0, limit: PageSize = 50
+) -> Response:
+    """As `GET /jobs/search`, but with one row for each array or sweep."""
+    writer, pacer = services.writer, services.pacer
+    page = await pacer.scan(lambda r: r.search_grouped(search, slice(offset, offset + limit)))
+    matches, views = dict(page.found), JobViews(writer.uncommitted_state, services.files.logs, True)
+
+    async def rows() -> Batches:
+        async for jobs in find_jobs(writer, pacer, matches):
+            groups = {j.id: await _group(services, j.submission) for j in jobs if matches[j.id] > 1}
+            found = (
+                FoundView(job=views.of(job), matches=matches[job.id], group=groups.get(job.id))
+                for job in jobs
+            )
+            async for batch in pacer.walk(map(to_json, found)):
+                yield batch
+
+    return await respond_with_object({"total": page.submissions, "jobs": page.jobs}, "rows", rows())
+
+
+@router.get("/{job_id}/group", response_model=GroupView)
+async def show_group(_: Viewer, job_id: JobId, services: Services) -> Response:
+    """The array or sweep that a job is in. Its jobs are at `GET /jobs/search?array=ID`."""
+    return respond(await _group(services, (await find_job(services.writer, job_id)).submission))
+
+
+async def _group(services: Services, submission: Submission) -> GroupView:
+    spec = submission.spec
+    return GroupView(
+        id=submission.id,
+        size=submission.size,
+        name=spec.name,
+        command=[] if spec.sweep == "lines" else list(spec.command),
+        user=submission.user,
+        submitted_at=timestamp(submission.submitted_at),
+        states=await services.pacer.query(lambda reader: reader.count_states(submission.id)),
+    )
 
 
 def _count_states(submission_ids: list[int], reader: Reader) -> dict[int, dict[str, int]]:

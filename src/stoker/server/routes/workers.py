@@ -2,13 +2,15 @@
 
 from fastapi import APIRouter, Response
 
+from stoker.engine.state import State
 from stoker.engine.workers import forget, set_drained
 from stoker.model.words import natural
 from stoker.protocol.requests import DrainBody
-from stoker.protocol.views import GpuView, WorkerView
+from stoker.protocol.views import DrainedView, GpuView, WorkerView
 from stoker.server.routes.context import Admin, Services, Viewer
 from stoker.server.routes.replies import respond, respond_with_list, to_json
 from stoker.server.views.gpus import gpu_views, worker_view
+from stoker.server.views.undrain import describe_undrain, shut_gpus
 
 router = APIRouter(tags=["workers"])
 
@@ -37,19 +39,29 @@ async def list_gpus(
     return await respond_with_list(services.pacer.walk(views))
 
 
-@router.post("/workers/{name:path}/drain", response_model=WorkerView)
+@router.post("/workers/{name:path}/drain", response_model=DrainedView)
 async def drain(caller: Admin, name: str, body: DrainBody, services: Services) -> Response:
     """A drained worker or GPU finishes what it runs, and starts nothing.
 
-    Undraining also puts a GPU that had a fault back in service.
+    Undraining also puts a GPU that had a fault back in service, unless `only_drain` is set.
     """
-    view = await services.act(
-        caller,
+
+    def change(state: State) -> dict[str, str]:
+        before = shut_gpus(state.worker(name))
+        set_drained(state, name, body.gpu, body.drained, body.only_drain)
+        return before
+
+    verb, target = (
         "drain" if body.drained else "undrain",
         f"{name}:{body.gpu}" if body.gpu else name,
-        lambda state: worker_view(state, set_drained(state, name, body.gpu, body.drained)),
     )
-    return respond(view)
+    before = await services.act(caller, verb, target, change)
+    if before and not body.drained:  # A fault that is still there shows in the next reading.
+        await services.links.refresh_readings(name)
+    async with services.writer.committed_state() as state:
+        worker = state.worker(name)
+        notes = [] if body.drained else list(describe_undrain(worker, body.gpu, before))
+        return respond(DrainedView(**worker_view(state, worker), notes=notes))
 
 
 @router.delete("/workers/{name}", response_model=WorkerView)

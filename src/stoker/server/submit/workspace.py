@@ -54,7 +54,13 @@ def copy(original: Job, body: SubmitBody, caller: Caller, services: Services) ->
         own.parent.mkdir(0o700, exist_ok=True)
         own.hardlink_to(files.snapshot(original.user, workspace.digest))
     draft, before = to_draft(body, caller.name, workspace), original.environment
-    request = replace(draft.spec.request, among=original.spec.request.among)
+    asked, given = original.spec.request, body.model_fields_set
+    worker = body.worker if "worker" in given else asked.worker
+    request = replace(draft.spec.request, among=asked.among, worker=worker)
+    if "priority" not in given:
+        draft = replace(
+            draft, priority=original.priority if caller.is_admin else min(original.priority, 0)
+        )
     environment = replace(before, chosen=before.chosen | body.env)
     return replace(draft, spec=replace(draft.spec, request=request), environment=environment)
 

@@ -1,6 +1,6 @@
 import { useEffect } from "preact/hooks";
-import { caller, request, useRights } from "./api/client";
-import { listen, lostSince, simulated } from "./api/live";
+import { caller, request, signInTrouble, useRights } from "./api/client";
+import { hasClock, listen, lostSince, simulated } from "./api/live";
 import type { Caller } from "./api/types";
 import icon from "./icon.svg";
 import { Embeds } from "./pages/Embeds";
@@ -9,12 +9,14 @@ import { Jobs } from "./pages/Jobs";
 import { Overview } from "./pages/Overview";
 import { Pools } from "./pages/Pools";
 import { Queues } from "./pages/Queues";
+import { Sweep } from "./pages/Sweep";
 import { Usage } from "./pages/Usage";
 import { Workers } from "./pages/Workers";
+import { Empty } from "./parts/basics";
 import { Dialogs, openDialog } from "./parts/dialogs";
 import { Menu } from "./parts/Menu";
 import { Toasts, tell } from "./parts/toasts";
-import { Link, useRoute } from "./router";
+import { Link, useRoute, useTitle } from "./router";
 import { useStore } from "./store";
 import { switchTheme, theme } from "./theme";
 
@@ -30,7 +32,10 @@ const PAGES = [
 
 function signOut() {
   request("DELETE", "/session").then(
-    () => caller.set(null),
+    () => {
+      signInTrouble.set("");
+      caller.set(null);
+    },
     (error) => tell(error.message, true),
   );
 }
@@ -39,9 +44,11 @@ export function Shell({ me }: { me: Caller }) {
   const { page, item } = useRoute();
   const { maySubmit } = useRights();
   useEffect(listen, []);
+  useStore(hasClock); // so that every age is drawn again, by the server's clock
   useEffect(() => void (page && openDialog(null)), [page]);
   const pages = PAGES.filter(([name]) => maySubmit || name !== "embeds");
-  const Page = pages.find(([name]) => name === page)?.[2] ?? Overview;
+  const Page = pages.find(([name]) => name === page)?.[2] ?? NoSuchPage;
+  const ItemPage = page === "jobs" ? JobView : page === "sweeps" && Sweep;
   return (
     <>
       <header class="top">
@@ -50,7 +57,7 @@ export function Shell({ me }: { me: Caller }) {
         </Link>
         <nav aria-label="Main">
           {pages.map(([name, title]) => (
-            <Link key={name} to={`/${name}`} current={name === page}>
+            <Link key={name} to={`/${name}`} current={name === (page === "sweeps" ? "jobs" : page)}>
               {title}
             </Link>
           ))}
@@ -69,12 +76,21 @@ export function Shell({ me }: { me: Caller }) {
       </header>
       <main>
         <Banners />
-        {page === "jobs" && item ? <JobView id={item} /> : <Page />}
+        {item && ItemPage ? <ItemPage id={item} /> : <Page />}
         <Menu />
       </main>
       <Dialogs />
       <Toasts />
     </>
+  );
+}
+
+function NoSuchPage() {
+  useTitle("No such page");
+  return (
+    <Empty>
+      There is no page at this address. Go to the <Link to="/">overview</Link>.
+    </Empty>
   );
 }
 

@@ -1,4 +1,5 @@
 import type { Job } from "./api/types";
+import { serverNow } from "./clock";
 
 export const UNKNOWN = "–";
 
@@ -65,14 +66,21 @@ export function moment(at: string | null): string {
   return at ? dates.format(new Date(at)) : UNKNOWN;
 }
 
-export function ago(at: string): string {
-  return `${duration((Date.now() - Date.parse(at)) / 1000)} ago`;
+/** Puts the titles of a form's fields where a message of the server's has their keys. */
+export function withTitles(message: string, titles: Record<string, string>): string {
+  // A plain word, such as "budget", is a key only where a fault begins.
+  const keys = /\b[a-z\d]+[._][\w.]*\w|(?<=^|valid[:.] |; )[a-z]+(?=:| is | takes | has )/g;
+  return message.replace(keys, (key) => (Object.hasOwn(titles, key) ? `“${titles[key]}”` : key));
 }
 
-export function runningTime(run: Pick<Job, "started_at" | "ended_at">): string {
-  if (!run.started_at) return UNKNOWN;
-  const end = run.ended_at ? Date.parse(run.ended_at) : Date.now();
-  return duration((end - Date.parse(run.started_at)) / 1000);
+export function ago(at: string): string {
+  return `${duration((serverNow() - Date.parse(at)) / 1000)} ago`;
+}
+
+export function energy(joules: number): string {
+  const wattHours = joules / 3600;
+  if (wattHours >= 1000) return `${number(wattHours / 1000)} kWh`;
+  return `${wattHours < 1 ? wattHours.toFixed(2) : number(wattHours)} Wh`;
 }
 
 export function progress({ progress }: Job): string {
@@ -97,10 +105,12 @@ export function commandLine(words: string[]): string {
 }
 
 export function label(name: string): string {
+  const [, gpu] = name.split(":");
+  if (gpu) return `GPU ${gpu}`;
   const words = name
     .replace("gpu_util", "gpu use")
     .replaceAll("_", " ")
-    .replace(/\b(cpu|gpu|vram)/g, (word) => word.toUpperCase());
+    .replace(/\b(cpu|gpu|vram|sm\b)/g, (word) => word.toUpperCase());
   return words.charAt(0).toUpperCase() + words.slice(1);
 }
 

@@ -6,6 +6,9 @@ export type Params = Record<string, string | number | boolean | string[] | null 
 /** Undefined until it is known, and null for no one. */
 export const caller = new Store<Caller | null | undefined>(undefined);
 
+/** Why no one is signed in, if there is more to say than that. */
+export const signInTrouble = new Store("");
+
 const UNREACHABLE = "The server cannot be reached. Check that it is running.";
 const UNANSWERED =
   "No answer came from the server, so this may or may not have been done. Look before you repeat it.";
@@ -33,8 +36,11 @@ export async function send(url: string, options: RequestInit = {}): Promise<Resp
     throw new Refusal(isChange ? UNANSWERED : UNREACHABLE, 0);
   });
   if (response.ok) return response;
-  if (response.status === 401) caller.set(null);
   const answer = await response.json().catch(() => ({}));
+  if (response.status === 401) {
+    if (caller.value || /^Your sign-in/.test(answer.detail)) signInTrouble.set(answer.detail ?? "");
+    caller.set(null);
+  }
   throw new Refusal(answer.detail ?? `The server answered ${response.status}.`, response.status);
 }
 

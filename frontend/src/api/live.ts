@@ -1,6 +1,7 @@
 /** One event stream says when something has changed, and each view then asks for its own data. */
 
 import { useEffect, useState } from "preact/hooks";
+import { setServerTime } from "../clock";
 import { Store } from "../store";
 import { type Refusal, request } from "./client";
 
@@ -8,6 +9,7 @@ interface Beat {
   commits: number;
   turns: number;
   simulated: boolean;
+  now: number;
 }
 
 const SILENCE_MS = 6000;
@@ -16,6 +18,8 @@ const REDIAL_MS = 1000;
 export const simulated = new Store(false);
 /** When the stream was last heard, while it is broken. */
 export const lostSince = new Store<Date | null>(null);
+/** Whether the server has said what time it is. */
+export const hasClock = new Store(false);
 const beats = new Store<Beat | null>(null);
 const refreshes = new Store(0);
 
@@ -42,8 +46,11 @@ export function listen(): () => void {
     clearTimeout(timer);
     timer = setTimeout(broken, SILENCE_MS);
     heardAt = new Date();
-    beats.set(JSON.parse(event.data));
-    simulated.set(beats.value?.simulated ?? false);
+    const beat: Beat = JSON.parse(event.data);
+    setServerTime(beat.now);
+    beats.set(beat);
+    simulated.set(beat.simulated);
+    if (!hasClock.value) hasClock.set(true);
     if (lostSince.value) {
       lostSince.set(null);
       refresh();

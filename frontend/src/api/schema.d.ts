@@ -189,6 +189,46 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/jobs/grouped": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Search Grouped
+         * @description As `GET /jobs/search`, but with one row for each array or sweep.
+         */
+        get: operations["search_grouped_api_v1_jobs_grouped_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/jobs/{job_id}/group": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Show Group
+         * @description The array or sweep that a job is in. Its jobs are at `GET /jobs/search?array=ID`.
+         */
+        get: operations["show_group_api_v1_jobs__job_id__group_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/jobs/search": {
         parameters: {
             query?: never;
@@ -218,7 +258,7 @@ export interface paths {
         };
         /**
          * Waiting Jobs
-         * @description A page of a queue's queued and held jobs, in the order in which they would start.
+         * @description A page of a queue's queued and held jobs, in the likeliest order of their starts.
          */
         get: operations["waiting_jobs_api_v1_jobs_waiting_get"];
         put?: never;
@@ -644,7 +684,7 @@ export interface paths {
          * Drain
          * @description A drained worker or GPU finishes what it runs, and starts nothing.
          *
-         *     Undraining also puts a GPU that had a fault back in service.
+         *     Undraining also puts a GPU that had a fault back in service, unless `only_drain` is set.
          */
         post: operations["drain_api_v1_workers__name__drain_post"];
         delete?: never;
@@ -683,6 +723,8 @@ export interface paths {
         /**
          * History
          * @description Every statistic of a queue, a worker, a `WORKER:GPU`, a job or the whole, described.
+         *
+         *     The period `all` is the subject's own, and for a young job has every sample.
          */
         get: operations["history_api_v1_history__scope__get"];
         put?: never;
@@ -1226,6 +1268,8 @@ export interface components {
             started_at: string | null;
             /** Ended At */
             ended_at: string | null;
+            /** Ran S */
+            ran_s: number | null;
             /** Exit Code */
             exit_code: number | null;
             reason: components["schemas"]["ReasonView"] | null;
@@ -1272,15 +1316,38 @@ export interface components {
             /** Copy Env Paths */
             copy_env_paths: string[];
         };
-        /** CancelBody */
-        CancelBody: {
-            /** Ids */
-            ids: (number | string)[];
-            /**
-             * Only Waiting
-             * @default false
-             */
-            only_waiting?: boolean;
+        /** ChangedQueueView */
+        ChangedQueueView: {
+            /** Name */
+            name: string;
+            /** Is Default */
+            is_default: boolean;
+            /** Paused */
+            paused: boolean;
+            /** Queued */
+            queued: number;
+            /** Held */
+            held: number;
+            /** Running */
+            running: number;
+            /** Default Time S */
+            default_time_s: number | null;
+            /** Max Time S */
+            max_time_s: number | null;
+            /** Idle Limit S */
+            idle_limit_s: number | null;
+            /** Image */
+            image: string | null;
+            /** Max Gpus */
+            max_gpus: number | null;
+            /** Max Gpus Per User */
+            max_gpus_per_user: number | null;
+            /** Workers */
+            workers: string[];
+            /** Mean Wait S */
+            mean_wait_s: number | null;
+            /** Notes */
+            notes: string[];
         };
         /** ChangedView */
         ChangedView: {
@@ -1365,6 +1432,62 @@ export interface components {
              * @description An index or a UUID. Default: the whole worker.
              */
             gpu?: string | null;
+            /**
+             * Only Drain
+             * @description Undo just this drain: clear no fault, and open no other GPU.
+             * @default false
+             */
+            only_drain?: boolean;
+        };
+        /** DrainedView */
+        DrainedView: {
+            /** Name */
+            name: string;
+            /**
+             * State
+             * @enum {string}
+             */
+            state: "online" | "draining" | "unreachable";
+            /** Drained */
+            drained: boolean;
+            /** Queues */
+            queues: string[];
+            /** Labels */
+            labels: {
+                [key: string]: string;
+            };
+            /** Container Engine */
+            container_engine: string | null;
+            /** Pool */
+            pool: string | null;
+            /** Problem */
+            problem: string | null;
+            /** Jobs */
+            jobs: number[];
+            /** Last Seen At */
+            last_seen_at: string;
+            /** Silent S */
+            silent_s: number | null;
+            /** Figures */
+            figures: components["schemas"]["FigureView"][];
+            /** Device Kind */
+            device_kind: string | null;
+            /** Gpu Models */
+            gpu_models: (string | null)[];
+            /** Driver Version */
+            driver_version: string | null;
+            /** Simulated */
+            simulated: boolean;
+            /** Restriction */
+            restriction: string | null;
+            /** Cpus */
+            cpus: number;
+            /** Memory Bytes */
+            memory_bytes: number;
+            /** Enforcement */
+            enforcement: string | null;
+            /** Notes */
+            notes: string[];
         };
         /** EmbedBody */
         EmbedBody: {
@@ -1390,7 +1513,7 @@ export interface components {
              * @default 3h
              * @enum {string}
              */
-            period?: "3h" | "6h" | "12h" | "1d" | "1w" | "1mo";
+            period?: "3h" | "6h" | "12h" | "1d" | "1w" | "1mo" | "all";
         };
         /** EmbedView */
         EmbedView: {
@@ -1441,6 +1564,25 @@ export interface components {
             role: string | null;
             /** Value */
             value: number | null;
+        };
+        /** FoundPageView */
+        FoundPageView: {
+            /** Total */
+            total: number;
+            /** Jobs */
+            jobs: number;
+            /** Rows */
+            rows: components["schemas"]["FoundView"][];
+        };
+        /**
+         * FoundView
+         * @description A job, or the newest of several in one array or sweep.
+         */
+        FoundView: {
+            job: components["schemas"]["JobView"];
+            /** Matches */
+            matches: number;
+            group: components["schemas"]["GroupView"] | null;
         };
         /** GpuView */
         GpuView: {
@@ -1498,6 +1640,28 @@ export interface components {
             /** Restriction */
             restriction: string | null;
         };
+        /**
+         * GroupView
+         * @description An array or a sweep.
+         */
+        GroupView: {
+            /** Id */
+            id: number;
+            /** Size */
+            size: number;
+            /** Name */
+            name: string;
+            /** Command */
+            command: string[];
+            /** User */
+            user: string;
+            /** Submitted At */
+            submitted_at: string;
+            /** States */
+            states: {
+                [key: string]: number;
+            };
+        };
         /** HTTPValidationError */
         HTTPValidationError: {
             /** Detail */
@@ -1511,6 +1675,10 @@ export interface components {
             subject: string;
             /** Step S */
             step_s: number;
+            /** Are Means */
+            are_means: boolean;
+            /** Now */
+            now: string;
             /** Series */
             series: components["schemas"]["SeriesView"][];
         };
@@ -1522,6 +1690,8 @@ export interface components {
             name: string;
             /** User */
             user: string | null;
+            /** Pid */
+            pid: number | null;
             /** Vram Bytes */
             vram_bytes: number | null;
         };
@@ -1589,6 +1759,8 @@ export interface components {
             started_at: string | null;
             /** Ended At */
             ended_at: string | null;
+            /** Ran S */
+            ran_s: number | null;
             /** Cost */
             cost: number | null;
             usage: components["schemas"]["UsageView"];
@@ -1606,6 +1778,38 @@ export interface components {
             history: components["schemas"]["AttemptView"][];
             /** Events */
             events: components["schemas"]["EventView"][];
+            /** Gpus Now */
+            gpus_now: components["schemas"]["JobGpuView"][];
+        };
+        /**
+         * JobGpuView
+         * @description One GPU of a running job, now.
+         */
+        JobGpuView: {
+            /** Worker */
+            worker: string;
+            /** Label */
+            label: string;
+            /** Model */
+            model: string | null;
+            /** Util */
+            util: number | null;
+            /** Vram Bytes */
+            vram_bytes: number | null;
+            /** Vram Total Bytes */
+            vram_total_bytes: number | null;
+            /** Is Shared */
+            is_shared: boolean;
+            /** Sm Activity */
+            sm_activity: number | null;
+            /** Tensor Activity */
+            tensor_activity: number | null;
+            /** Power W */
+            power_w: number | null;
+            /** Temperature C */
+            temperature_c: number | null;
+            /** Throttled */
+            throttled: boolean | null;
         };
         /** JobPageView */
         JobPageView: {
@@ -1635,6 +1839,10 @@ export interface components {
             gpu_hours_busy: number | null;
             /** Gpu Hours Measured */
             gpu_hours_measured: number;
+            /** Gpu Hours Idle */
+            gpu_hours_idle: number | null;
+            /** Gpu Hours Unmeasured */
+            gpu_hours_unmeasured: number;
             /** Cost */
             cost: number | null;
             /** Job */
@@ -1713,6 +1921,8 @@ export interface components {
             started_at: string | null;
             /** Ended At */
             ended_at: string | null;
+            /** Ran S */
+            ran_s: number | null;
             /** Cost */
             cost: number | null;
             usage: components["schemas"]["UsageView"];
@@ -1726,11 +1936,6 @@ export interface components {
             advice: string[];
             /** Estimated Start At */
             estimated_start_at: string | null;
-        };
-        /** JobsBody */
-        JobsBody: {
-            /** Ids */
-            ids: (number | string)[];
         };
         /** JoinBody */
         JoinBody: {
@@ -1817,6 +2022,12 @@ export interface components {
             memory_bytes: number | null;
             /** Idle S */
             idle_s: number | null;
+            /** Power W */
+            power_w: number | null;
+            /** Sm Activity */
+            sm_activity: number | null;
+            /** Tensor Activity */
+            tensor_activity: number | null;
         };
         /** MachineView */
         MachineView: {
@@ -1827,6 +2038,10 @@ export interface components {
              * @enum {string}
              */
             state: "online" | "draining" | "unreachable";
+            /** Silent S */
+            silent_s: number | null;
+            /** Problem */
+            problem: string | null;
             /** Jobs */
             jobs: number;
             /** Gpus */
@@ -1846,6 +2061,8 @@ export interface components {
             bottom?: boolean;
             /** Before */
             before?: number | null;
+            /** After */
+            after?: number | null;
             /** Queue */
             queue?: string | null;
         };
@@ -2139,6 +2356,8 @@ export interface components {
         QueueView: {
             /** Name */
             name: string;
+            /** Is Default */
+            is_default: boolean;
             /** Paused */
             paused: boolean;
             /** Queued */
@@ -2183,6 +2402,8 @@ export interface components {
             cpus: number | null;
             /** Memory Bytes */
             memory_bytes: number | null;
+            /** Worker */
+            worker: string | null;
             /** Setup */
             setup: string | null;
             /** Secrets */
@@ -2236,6 +2457,12 @@ export interface components {
              * @default false
              */
             only_failed?: boolean;
+            /**
+             * Only Finished
+             * @description Leave any other job as it is.
+             * @default false
+             */
+            only_finished?: boolean;
         };
         /**
          * Role
@@ -2291,6 +2518,8 @@ export interface components {
                 number,
                 number
             ][];
+            /** Present */
+            present: number | null;
         };
         /** SignInBody */
         SignInBody: {
@@ -2377,7 +2606,7 @@ export interface components {
             workspace: components["schemas"]["WorkspaceBody"];
             /**
              * Copy Of
-             * @description Take that job's workspace and variables.
+             * @description Take its workspace and variables, and by default its worker and priority.
              */
             copy_of?: number | null;
             /**
@@ -2483,6 +2712,8 @@ export interface components {
             workspace: components["schemas"]["WorkspaceView"];
             /** Inherits Environment */
             inherits_environment: boolean;
+            /** Is Repeat */
+            is_repeat: boolean;
             /** Notes */
             notes: string[];
         };
@@ -2510,6 +2741,8 @@ export interface components {
              * @enum {string}
              */
             state: "free" | "busy" | "idle" | "outside" | "drained" | "faulty" | "unknown";
+            /** Drained */
+            drained: boolean;
             /** Problem */
             problem: string | null;
             /** Util */
@@ -2552,6 +2785,10 @@ export interface components {
             gpu_hours_busy: number | null;
             /** Gpu Hours Measured */
             gpu_hours_measured: number;
+            /** Gpu Hours Idle */
+            gpu_hours_idle: number | null;
+            /** Gpu Hours Unmeasured */
+            gpu_hours_unmeasured: number;
             /** Cost */
             cost: number | null;
         };
@@ -2569,6 +2806,14 @@ export interface components {
             gpus_used: number | null;
             /** Stray Gpus */
             stray_gpus: number[] | null;
+            /** Energy J */
+            energy_j: number | null;
+            /** Sm Activity Mean */
+            sm_activity_mean: number | null;
+            /** Tensor Activity Mean */
+            tensor_activity_mean: number | null;
+            /** Shared Cards */
+            shared_cards: boolean | null;
         };
         /** ValidationError */
         ValidationError: {
@@ -2589,6 +2834,17 @@ export interface components {
             ids: (number | string)[];
             /** Timeout S */
             timeout_s?: number | null;
+        };
+        /** WaitingJobsBody */
+        WaitingJobsBody: {
+            /** Ids */
+            ids: (number | string)[];
+            /**
+             * Only Waiting
+             * @description Leave any other job as it is.
+             * @default false
+             */
+            only_waiting?: boolean;
         };
         /** WorkerView */
         WorkerView: {
@@ -2617,6 +2873,8 @@ export interface components {
             jobs: number[];
             /** Last Seen At */
             last_seen_at: string;
+            /** Silent S */
+            silent_s: number | null;
             /** Figures */
             figures: components["schemas"]["FigureView"][];
             /** Device Kind */
@@ -2787,7 +3045,7 @@ export interface operations {
         };
         requestBody: {
             content: {
-                "application/json": components["schemas"]["CancelBody"];
+                "application/json": components["schemas"]["WaitingJobsBody"];
             };
         };
         responses: {
@@ -2853,7 +3111,7 @@ export interface operations {
         };
         requestBody: {
             content: {
-                "application/json": components["schemas"]["JobsBody"];
+                "application/json": components["schemas"]["WaitingJobsBody"];
             };
         };
         responses: {
@@ -2886,7 +3144,7 @@ export interface operations {
         };
         requestBody: {
             content: {
-                "application/json": components["schemas"]["JobsBody"];
+                "application/json": components["schemas"]["WaitingJobsBody"];
             };
         };
         responses: {
@@ -3014,17 +3272,88 @@ export interface operations {
             };
         };
     };
-    search_jobs_api_v1_jobs_search_get: {
+    search_grouped_api_v1_jobs_grouped_get: {
         parameters: {
             query?: {
+                offset?: number;
+                limit?: number;
                 text?: string;
                 state?: components["schemas"]["JobState"][] | null;
                 queue?: string | null;
                 user?: string | null;
+                /** @description Its first id. */
+                array?: number | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FoundPageView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    show_group_api_v1_jobs__job_id__group_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                job_id: number;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["GroupView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    search_jobs_api_v1_jobs_search_get: {
+        parameters: {
+            query?: {
                 offset?: number;
                 limit?: number;
                 /** @description Leave each job's `after` and `after_any` empty. */
                 brief?: boolean;
+                text?: string;
+                state?: components["schemas"]["JobState"][] | null;
+                queue?: string | null;
+                user?: string | null;
+                /** @description Its first id. */
+                array?: number | null;
             };
             header?: never;
             path?: never;
@@ -3674,7 +4003,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["QueueView"];
+                    "application/json": components["schemas"]["ChangedQueueView"];
                 };
             };
             /** @description Validation Error */
@@ -3705,7 +4034,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["QueueView"];
+                    "application/json": components["schemas"]["ChangedQueueView"];
                 };
             };
             /** @description Validation Error */
@@ -3740,7 +4069,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["QueueView"];
+                    "application/json": components["schemas"]["ChangedQueueView"];
                 };
             };
             /** @description Validation Error */
@@ -3838,7 +4167,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["WorkerView"];
+                    "application/json": components["schemas"]["DrainedView"];
                 };
             };
             /** @description Validation Error */
@@ -3887,7 +4216,7 @@ export interface operations {
         parameters: {
             query?: {
                 subject?: string;
-                period?: "3h" | "6h" | "12h" | "1d" | "1w" | "1mo";
+                period?: "3h" | "6h" | "12h" | "1d" | "1w" | "1mo" | "all";
             };
             header?: never;
             path: {

@@ -33,34 +33,34 @@ export function PeriodChoice() {
   return <Choice name="period" title="Period" options={PERIODS} />;
 }
 
-export function useHistory(scope: Scope, subject: string, period: string): Source {
-  const query = useQuery<History>(withParams(`/history/${scope}`, { subject, period }), "time", 5);
-  return { scope, subject, period, query };
+export function useHistory(scope: Scope, subject: string, period: string, gapS = 3): Source {
+  const path = withParams(`/history/${scope}`, { subject, period });
+  return { scope, subject, period, query: useQuery<History>(path, "time", gapS) };
 }
 
 interface LinesProps {
   title: string;
   history: History;
+  /** For `all`, only the time that has readings is shown. */
   period: string;
   names?: string[];
-  /** Shows only the time that has readings, as for a job. */
-  snug?: boolean;
 }
 
-export function Lines({ title, history, period, names, snug }: LinesProps) {
+export function Lines({ title, history, period, names }: LinesProps) {
   const wanted = names?.join();
   const shown = useMemo(() => {
     const order = wanted?.split(",") ?? history.series.map((one) => one.name);
     const series = order.flatMap((name) => history.series.filter((one) => one.name === name));
-    const times = series.flatMap((one) => one.points.map(([at]) => Date.parse(at) / 1000));
-    const [step, now] = [history.step_s, Math.max(Date.now() / 1000, ...times)];
-    const length = PERIODS.find(([name]) => name === period)?.[2] ?? 0;
-    const [from, to] = snug
-      ? [Math.min(...times) - step, Math.max(...times) + step]
-      : [now - length, now];
+    const ends = series.flatMap(({ points }) => [...points.slice(0, 1), ...points.slice(-1)]);
+    const times = ends.map(([at]) => Date.parse(at) / 1000);
+    const [step, now] = [history.step_s, Date.parse(history.now) / 1000];
+    const length = PERIODS.find(([name]) => name === period)?.[2];
+    const [from, to] = length
+      ? [now - length, now]
+      : [Math.min(...times) - step, Math.max(...times) + step];
     return times.length ? { series, span: { from, to, step } } : null;
-  }, [history, wanted, period, snug]);
-  if (shown) return <Plot title={title} {...shown} />;
+  }, [history, wanted, period]);
+  if (shown) return <Plot title={title} areMeans={history.are_means} {...shown} />;
   return <Empty>Nothing was recorded in this period. New readings appear by themselves.</Empty>;
 }
 
@@ -91,9 +91,7 @@ export function Chart({ title, source, names, tools }: ChartProps) {
   );
   return (
     <Card title={title} tools={[tools, button]}>
-      <Loaded query={query}>
-        {(history) => <Lines {...{ title, history, period, names }} snug={scope === "job"} />}
-      </Loaded>
+      <Loaded query={query}>{(history) => <Lines {...{ title, history, period, names }} />}</Loaded>
     </Card>
   );
 }

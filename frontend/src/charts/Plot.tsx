@@ -2,18 +2,26 @@ import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import uPlot from "uplot";
 import "uplot/dist/uPlot.min.css";
 import type { Series } from "../api/types";
-import { figure, label, moment } from "../format";
+import { duration, figure, label, moment } from "../format";
 import { useStore } from "../store";
 import { theme } from "../theme";
-import { align, ceilingOf, DASHES, options, type Span } from "./plotting";
+import { align, ceilingOf, options, type Span, styleOf } from "./plotting";
 
-/** The legend gives the values under the pointer or the arrow keys, and otherwise the latest. */
-export function Plot({ title, series, span }: { title: string; series: Series[]; span: Span }) {
+interface PlotProps {
+  title: string;
+  series: Series[];
+  span: Span;
+  areMeans: boolean;
+}
+
+/** The legend has the point under the pointer or the arrow keys, and otherwise the present. */
+export function Plot({ title, series, span, areMeans }: PlotProps) {
   const box = useRef<HTMLDivElement>(null);
   const plot = useRef<uPlot>();
   const [cursor, setCursor] = useState<number | null>(null);
   const data = useMemo(() => align(series, span), [series, span]);
-  const look = useStore(theme) + JSON.stringify(series.map(({ points: _, ...rest }) => rest));
+  const look =
+    useStore(theme) + JSON.stringify(series.map(({ points: _, present: __, ...rest }) => rest));
 
   // New data alone needs no new plot.
   useLayoutEffect(() => {
@@ -38,8 +46,15 @@ export function Plot({ title, series, span }: { title: string; series: Series[];
     ...columns.map((values) => [...values].findLastIndex((v) => v != null)),
   );
   const at = Math.min(cursor ?? latest, times.length - 1);
-  const when = moment(new Date((times[at] ?? 0) * 1000).toISOString());
-  const values = series.map((one, n) => figure(columns[n]?.[at], one.unit));
+  const isPresent = cursor === null && series.some((one) => one.present != null);
+  const time = new Date((times[at] ?? 0) * 1000);
+  const then = areMeans
+    ? `mean of ${duration(span.step)} from ${moment(time.toISOString())}`
+    : `at ${time.toLocaleTimeString()}`;
+  const when = isPresent ? "now" : then;
+  const values = series.map((one, n) =>
+    figure(isPresent ? one.present : columns[n]?.[at], one.unit),
+  );
   const ceiling = ceilingOf(series);
   const onKeyDown = (event: KeyboardEvent) => {
     const next = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: latest }[event.key];
@@ -65,7 +80,7 @@ export function Plot({ title, series, span }: { title: string; series: Series[];
       <ul class="legend">
         {series.map((one, n) => (
           <li key={one.name}>
-            <Swatch colour={`series-${n % 4}`} dashes={DASHES[n % 4]} />
+            <Swatch {...styleOf(n)} />
             {label(one.name)} <b>{values[n]}</b>
           </li>
         ))}

@@ -10,6 +10,8 @@ export interface Span {
   step: number;
 }
 
+const LEAST_GAP_S = 4; // Single samples come a little unevenly.
+const AXIS_MARGIN_PX = 14;
 const WHOLE = [1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 5e5];
 const BINARY = Array.from({ length: 50 }, (_, power) => 2 ** power);
 const TICKS: Record<string, number[]> = {
@@ -21,20 +23,26 @@ const TICKS: Record<string, number[]> = {
   s: [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400, 604800, 2419200],
 };
 
-export const DASHES = [[], [7, 4], [2, 3], [10, 3, 2, 3]];
+const DASHES = [[], [7, 4], [2, 3], [10, 3, 2, 3]];
 
-/** Every step of the span, so that time with no reading stays a gap. */
+/** Sixteen lines differ in colour or in dashes, and the first four in both. */
+export function styleOf(place: number): { colour: string; dashes?: number[] } {
+  return { colour: `series-${place % 4}`, dashes: DASHES[(place + Math.floor(place / 4)) % 4] };
+}
+
+/** Time with no reading gets an empty point, so that it stays a gap. */
 export function align(series: Series[], { from, to, step }: Span): uPlot.AlignedData {
-  const first = Math.floor(from / step) * step;
-  const times = Array.from(
-    { length: Math.floor((to - first) / step) + 1 },
-    (_, n) => first + n * step,
+  const values = series.map(
+    ({ points }) => new Map(points.map(([at, mean]) => [Date.parse(at) / 1000, mean])),
   );
-  const columns = series.map(({ points }) => {
-    const means = new Map(points.map(([at, mean]) => [Date.parse(at) / 1000, mean]));
-    return times.map((time) => means.get(time) ?? null);
+  const known = [...new Set(values.flatMap((one) => [...one.keys()]))].sort((a, b) => a - b);
+  const times = known.flatMap((time, n) => {
+    const isGap = (known[n + 1] ?? time) - time > Math.max(1.5 * step, LEAST_GAP_S);
+    return isGap ? [time, time + step] : time;
   });
-  return [times, ...columns];
+  if (from < (times[0] ?? 0)) times.unshift(from);
+  if (to > (times.at(-1) ?? 0)) times.push(to);
+  return [times, ...values.map((one) => times.map((time) => one.get(time) ?? null))];
 }
 
 /** The line across a chart that marks what a job booked, or what a device has. */
@@ -59,7 +67,7 @@ export function options(series: Series[], element: HTMLElement): uPlot.Options {
   return {
     width: element.clientWidth,
     height: element.clientHeight,
-    padding: [10, units.length > 1 ? 0 : 12, 0, 0],
+    padding: [10, units.length > 1 ? 0 : 28, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false } },
     scales: Object.fromEntries(units.map((unit) => [`y${unit}`, scale(unit)])),
@@ -67,11 +75,11 @@ export function options(series: Series[], element: HTMLElement): uPlot.Options {
       {},
       ...series.map((one, n) => ({
         scale: `y${one.unit}`,
-        stroke: colour(`series-${n % 4}`),
-        fill: n === 0 ? `${colour("series-0")}1f` : undefined,
-        dash: DASHES[n % 4],
+        stroke: colour(styleOf(n).colour),
+        fill: n === 0 && series.length < 3 ? `${colour("series-0")}1f` : undefined,
+        dash: styleOf(n).dashes,
         width: 2,
-        points: { show: false, size: 6, fill: colour(`series-${n % 4}`), filter: lonePoints },
+        points: { show: false, size: 6, fill: colour(styleOf(n).colour), filter: lonePoints },
       })),
     ],
     axes: [
@@ -80,7 +88,7 @@ export function options(series: Series[], element: HTMLElement): uPlot.Options {
         ...axis,
         scale: `y${unit}`,
         side: n ? 1 : 3,
-        size: unit.startsWith("bytes") ? 76 : 56,
+        size: widthOfLabels,
         grid: { ...grid, show: !n },
         ...(TICKS[unit] && { incrs: TICKS[unit] }),
         values: (_: uPlot, ticks: number[]) => ticks.map((tick) => figure(tick, unit)),
@@ -88,6 +96,12 @@ export function options(series: Series[], element: HTMLElement): uPlot.Options {
     ],
     hooks: { draw: [(plot) => drawCeiling(plot, ceilingOf(series), colour("muted"))] },
   };
+}
+
+function widthOfLabels(plot: uPlot, labels: string[] | null, axis: number): number {
+  plot.ctx.font = plot.axes[axis]?.font?.[0] ?? "";
+  const widths = (labels ?? []).map((text) => plot.ctx.measureText(text).width);
+  return Math.ceil(Math.max(24, ...widths.map((w) => w / devicePixelRatio))) + AXIS_MARGIN_PX;
 }
 
 function timeLabels(_: uPlot, ticks: number[], _axis: number, _space: number, step: number) {

@@ -32,8 +32,14 @@ export function Log({ job }: { job: Job }) {
       </a>
     </>
   );
+  const isBetween = attempt === job.attempts && ["queued", "held"].includes(job.state);
   return (
     <Card title="Log" tools={tools}>
+      {attempt > 0 && isBetween && (
+        <p class="muted">
+          This is attempt {attempt}. The log of attempt {attempt + 1} appears when that starts.
+        </p>
+      )}
       {attempt ? (
         <Output key={attempt} job={job.id} attempt={attempt} find={params.find ?? ""} />
       ) : (
@@ -47,6 +53,7 @@ function Output({ job, attempt, find }: { job: number; attempt: number; find: st
   const [screen] = useState(() => new Screen());
   const [, redraw] = useState(0);
   const [error, setError] = useState("");
+  const [isLoaded, setLoaded] = useState(false);
   const box = useRef<HTMLElement>(null);
   const isAtEnd = useRef(true);
   useEffect(() => {
@@ -61,7 +68,9 @@ function Output({ job, attempt, find }: { job: number; attempt: number; find: st
       if (!isDue) setTimeout(draw, REDRAW_MS);
       isDue = true;
     };
-    follow(job, attempt, onText, stop.signal).catch((failure) => setError(failure.message));
+    follow(job, attempt, onText, () => setLoaded(true), stop.signal).catch((failure) =>
+      setError(failure.message),
+    );
     return () => stop.abort();
   }, [job, attempt, screen]);
   useLayoutEffect(() => {
@@ -94,7 +103,7 @@ function Output({ job, attempt, find }: { job: number; attempt: number; find: st
                 ))}
           </div>
         ))}
-        {!all.length && <p>No output yet.</p>}
+        {!all.length && <p>{isLoaded ? "No output." : "Loading…"}</p>}
       </section>
       <p class="muted">
         {needle && `Found in ${count(found.length, "line")} of the last ${number(all.length)}. `}

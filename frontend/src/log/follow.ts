@@ -12,6 +12,7 @@ export async function follow(
   job: number,
   attempt: number,
   onText: (text: string) => void,
+  onCaughtUp: () => void,
   signal: AbortSignal,
 ) {
   const decoder = new TextDecoder();
@@ -23,7 +24,10 @@ export async function follow(
     const response = await send(withParams(`/api/v1/jobs/${job}/log`, params), { signal });
     let isOver = false;
     for await (const event of events(response)) {
-      if (event.type === "end") return isOver;
+      if (event.type === "end") {
+        onCaughtUp();
+        return isOver;
+      }
       if (event.type === "job") isOver = event.job.ended_at || event.job.attempts > attempt;
       if (event.type !== "output") continue;
       if (event.offset > offset) onText(`\n[${size(event.offset - offset)} not shown here]\n`);

@@ -4,14 +4,13 @@ import type { Embed, Embedded } from "../api/types";
 import { Lines } from "../charts/Chart";
 import { moment } from "../format";
 import { Card, Empty, Loaded, Table } from "../parts/basics";
-import { act } from "../parts/toasts";
+import { ActionButton } from "../parts/toasts";
 import { useTitle } from "../router";
 
 const REFRESH_MS = 5000;
 
 export function Embeds() {
   useTitle("Embeds");
-  const revoke = ({ id, title }: Embed) => act(`Revoked “${title}”.`, "DELETE", `/embeds/${id}`);
   return (
     <>
       <header class="heading">
@@ -25,13 +24,16 @@ export function Embeds() {
                 {embeds.map((embed) => (
                   <tr key={embed.id}>
                     <td>{embed.title}</td>
-                    <td class="wide">{embed.period}</td>
+                    <td class="wide">{embed.period === "all" ? "the job’s own" : embed.period}</td>
                     <td>{embed.user}</td>
                     <td class="wide">{moment(embed.created_at)}</td>
                     <td class="right">
-                      <button type="button" onClick={() => revoke(embed)}>
+                      <ActionButton
+                        done={`Revoked “${embed.title}”.`}
+                        send={["DELETE", `/embeds/${embed.id}`]}
+                      >
                         Revoke
-                      </button>
+                      </ActionButton>
                     </td>
                   </tr>
                 ))}
@@ -59,7 +61,7 @@ export function EmbeddedChart({ token }: { token: string }) {
         {(chart) => (
           <>
             <h1>{chart.title}</h1>
-            <Lines {...chart} snug={chart.history.scope === "job"} />
+            <Lines {...chart} />
           </>
         )}
       </Loaded>

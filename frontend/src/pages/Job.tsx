@@ -1,13 +1,13 @@
 import { request, useRights } from "../api/client";
 import { useQuery } from "../api/live";
 import type { JobDetail } from "../api/types";
-import { Chart, PERIODS, useHistory } from "../charts/Chart";
 import * as format from "../format";
 import { Log } from "../log/Log";
 import { Badge, Card, Empty, Facts, Loaded, Prose, Table } from "../parts/basics";
 import { Dialog, openDialog } from "../parts/dialogs";
-import { act } from "../parts/toasts";
-import { Link, pathTo, useRoute, useTitle } from "../router";
+import { ActionButton } from "../parts/toasts";
+import { go, Link, pathTo, useRoute, useTitle } from "../router";
+import { GpusNow, JobCharts } from "./JobGpus";
 import { SubmitDialog } from "./SubmitDialog";
 
 export function JobView({ id }: { id: string }) {
@@ -34,7 +34,8 @@ export function JobView({ id }: { id: string }) {
             <Tools job={job} />
           </header>
           <Summary job={job} />
-          {job.history.some((attempt) => attempt.started_at) && <Charts job={job} />}
+          {job.gpus_now.length > 0 && <GpusNow job={job} />}
+          {job.history.some((attempt) => attempt.started_at) && <JobCharts job={job} />}
           {maySee(job.user) ? (
             <Log key={job.id} job={job} />
           ) : (
@@ -48,6 +49,7 @@ export function JobView({ id }: { id: string }) {
 }
 
 function Tools({ job }: { job: JobDetail }) {
+  const { here } = useRoute();
   if (!useRights().mayChange(job.user)) return null;
   const ids = { ids: [job.id] };
   const button = (text: string, onClick: () => unknown) => (
@@ -55,8 +57,17 @@ function Tools({ job }: { job: JobDetail }) {
       {text}
     </button>
   );
-  const change = (text: string, verb: string, done: string) =>
-    button(text, () => act(`${done} job ${job.id}.`, "POST", `/jobs/${verb}`, ids));
+  const change = (text: string, verb: string, done: string) => {
+    const onDone = () => {
+      if (verb === "retry") go(here({ attempt: null }), true); // The log follows the new one.
+      return `${done} job ${job.id}.`;
+    };
+    return (
+      <ActionButton done={onDone} send={["POST", `/jobs/${verb}`, ids]}>
+        {text}
+      </ActionButton>
+    );
+  };
   const confirmation = (
     <Dialog
       title={`Cancel job ${job.id}?`}
@@ -80,19 +91,22 @@ function Tools({ job }: { job: JobDetail }) {
 
 function inWords(job: JobDetail): string {
   if (job.reason) return job.reason.message;
-  if (job.state === "succeeded") return `Succeeded after ${format.runningTime(job)}.`;
-  if (job.state === "running") return `Has been running for ${format.runningTime(job)}.`;
+  if (job.state === "succeeded") return `Succeeded after ${format.duration(job.ran_s)}.`;
+  if (job.state === "running") return `Has been running for ${format.duration(job.ran_s)}.`;
   return `Is ${job.state} on ${job.worker}.`;
 }
 
 function Summary({ job }: { job: JobDetail }) {
-  const { request: asked, workspace } = job;
+  const { request: asked, workspace, usage } = job;
+  const whole = usage.shared_cards ? " (whole card, shared)" : "";
+  const percent = (value: number | null) => value != null && format.figure(value, "%");
   const asks = [
     format.count(asked.gpus, asked.gpu_model ? `${asked.gpu_model} GPU` : "GPU"),
     asked.min_vram_bytes && `cards of at least ${format.size(asked.min_vram_bytes)}`,
     asked.vram_bytes && `${format.size(asked.vram_bytes)} of VRAM on each`,
     asked.cpus && format.count(asked.cpus, "CPU"),
     asked.memory_bytes && `${format.size(asked.memory_bytes)} of memory`,
+    asked.worker && `the worker ${asked.worker}`,
     asked.time_limit_s && `up to ${format.duration(asked.time_limit_s)}`,
   ];
   const code = {
@@ -117,11 +131,24 @@ function Summary({ job }: { job: JobDetail }) {
               {job.queue}
             </Link>,
           ],
+          [
+            "Part of",
+            job.array_id && (job.array_size ?? 0) > 1 && (
+              <Link key="" to={pathTo("sweeps", job.array_id)}>
+                a sweep of {format.count(job.array_size ?? 0, "job")}
+              </Link>
+            ),
+          ],
+          ["Priority", job.priority],
           ["Asks for", asks.filter(Boolean).join(", ")],
           ["Worker", job.worker && <Link to={pathTo("workers", job.worker)}>{job.worker}</Link>],
           ["Submitted", format.moment(job.submitted_at)],
           ["Last iteration", job.progress && format.progress(job)],
-          ["GPU use", job.report],
+          ["GPU use so far", !job.ended_at && job.report],
+          ["GPU use", job.ended_at && job.report],
+          [`Mean SM activity${whole}`, percent(usage.sm_activity_mean)],
+          [`Mean tensor activity${whole}`, percent(usage.tensor_activity_mean)],
+          [`Energy${whole}`, usage.energy_j != null && format.energy(usage.energy_j)],
           ["Cost", job.cost != null && `$${job.cost.toFixed(2)}`],
           ["Code", code[workspace.kind]],
           ["Image", asked.image],
@@ -129,33 +156,6 @@ function Summary({ job }: { job: JobDetail }) {
       />
       <pre class="command">{format.commandLine(job.command)}</pre>
     </section>
-  );
-}
-
-function Charts({ job }: { job: JobDetail }) {
-  const began = job.history.find((attempt) => attempt.started_at)?.started_at ?? job.submitted_at;
-  const age = (Date.now() - Date.parse(began)) / 1000;
-  const source = useHistory(
-    "job",
-    `${job.id}`,
-    PERIODS.find(([, , length]) => length > age)?.[0] ?? "1mo",
-  );
-  if (job.ended_at && source.query.data?.series.length === 0) {
-    return <Empty>It has no charts: it ended between two samples, or over a month ago.</Empty>;
-  }
-  return (
-    <div class="charts">
-      {job.request.gpus > 0 && <Chart title="GPU use" source={source} names={["gpu_util"]} />}
-      {job.request.gpus > 0 && (
-        <Chart
-          title={job.vram_booked_bytes ? "VRAM against its booking" : "VRAM against its card"}
-          source={source}
-          names={["vram"]}
-        />
-      )}
-      <Chart title="CPU" source={source} names={["cpus"]} />
-      <Chart title="Memory" source={source} names={["memory"]} />
-    </div>
   );
 }
 
@@ -170,7 +170,7 @@ function Attempts({ job }: { job: JobDetail }) {
           "~GPUs",
           "~Started",
           ">Time",
-          "~>GPU use",
+          "~>Mean GPU use",
           "~>Peak VRAM",
           "Result",
         ]}
@@ -183,7 +183,7 @@ function Attempts({ job }: { job: JobDetail }) {
             <td>{run.worker}</td>
             <td class="wide">{run.gpus.join(", ")}</td>
             <td class="wide">{format.moment(run.started_at)}</td>
-            <td class="right">{format.runningTime(run)}</td>
+            <td class="right">{format.duration(run.ran_s)}</td>
             <td class="right wide">{format.figure(run.usage.gpu_util_mean, "%")}</td>
             <td class="right wide">{format.size(run.usage.vram_peak_bytes)}</td>
             <td>

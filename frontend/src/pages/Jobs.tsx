@@ -1,21 +1,12 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { useRights, withParams } from "../api/client";
 import { useQuery } from "../api/live";
-import type { Job, JobPage, Queue } from "../api/types";
-import { ago, count, figure, firstLine, jobName, runningTime } from "../format";
-import {
-  Badge,
-  Card,
-  Choice,
-  Empty,
-  Loaded,
-  PAGE_SIZE,
-  Pager,
-  Table,
-  usePageOffset,
-} from "../parts/basics";
+import type { FoundPage, Queue } from "../api/types";
+import { count } from "../format";
+import { Card, Choice, Empty, Loaded, PAGE_SIZE, Pager, usePageOffset } from "../parts/basics";
 import { Field, openDialog } from "../parts/dialogs";
-import { go, Link, pathTo, useRoute, useTitle } from "../router";
+import { go, Link, useRoute, useTitle } from "../router";
+import { JobList } from "./JobList";
 import { SubmitDialog } from "./SubmitDialog";
 
 const TYPING_MS = 200;
@@ -28,12 +19,21 @@ const STATES = [
   ["cancelled", "Cancelled", ["cancelled"]],
 ] as const;
 
+/** The search that the address asks for. */
+export function useSearch() {
+  const { text, queue, user, state } = useRoute().params;
+  const states = [...(STATES.find(([name]) => name === state)?.[2] ?? [])];
+  return { text, queue, user, state: states, offset: usePageOffset(), limit: PAGE_SIZE };
+}
+
+export function StateChoice() {
+  return <Choice name="state" title="State" options={STATES} />;
+}
+
 export function Jobs() {
   useTitle("Jobs");
   const { text, queue, user, state } = useRoute().params;
-  const states = [...(STATES.find(([name]) => name === state)?.[2] ?? [])];
-  const filter = { text, queue, user, state: states, offset: usePageOffset(), limit: PAGE_SIZE };
-  const query = useQuery<JobPage>(withParams("/jobs/search", { ...filter, brief: 1 }));
+  const query = useQuery<FoundPage>(withParams("/jobs/grouped", useSearch()));
   return (
     <>
       <header class="heading">
@@ -45,14 +45,11 @@ export function Jobs() {
         )}
       </header>
       <Filters />
-      <Card
-        title={query.data ? count(query.data.total, "job") : "Jobs"}
-        tools={<Choice name="state" title="State" options={STATES} />}
-      >
+      <Card title={query.data ? count(query.data.jobs, "job") : "Jobs"} tools={<StateChoice />}>
         <Loaded query={query}>
-          {({ jobs, total }) => (
+          {({ rows, total }) => (
             <>
-              {jobs.length > 0 && <JobList jobs={jobs} />}
+              {rows.length > 0 && <JobList rows={rows} />}
               {!total && (text || queue || user || state) && (
                 <Empty>
                   No job matches. <Link to="/jobs">Show all</Link>
@@ -72,7 +69,7 @@ export function Jobs() {
   );
 }
 
-function Filters() {
+export function Filters({ onlyText }: { onlyText?: boolean }) {
   const { params } = useRoute();
   const queues = useQuery<Queue[]>("/queues", "commits", 10).data ?? [];
   const timer = useRef(0);
@@ -91,7 +88,7 @@ function Filters() {
     >;
     const apply = () => {
       const state = new URLSearchParams(location.search).get("state"); // It may have changed since.
-      go(withParams("/jobs", { state, ...fields }), true);
+      go(withParams(location.pathname, { state, ...fields }), true);
     };
     clearTimeout(timer.current);
     if (event.target instanceof HTMLInputElement) timer.current = setTimeout(apply, TYPING_MS);
@@ -106,7 +103,7 @@ function Filters() {
         placeholder="Name, command or id"
         maxLength={200}
       />
-      <Field title="User" name="user" type="search" maxLength={100} />
+      {!onlyText && <Field title="User" name="user" type="search" maxLength={100} />}
       <label class="field">
         <span>Queue</span>
         <select name="queue" value={params.queue ?? ""}>
@@ -117,47 +114,5 @@ function Filters() {
         </select>
       </label>
     </form>
-  );
-}
-
-function JobList({ jobs }: { jobs: Job[] }) {
-  return (
-    <Table
-      heads={[
-        ">ID",
-        "Name",
-        "State",
-        "~User",
-        "~Queue",
-        "~>GPUs",
-        "~>GPU use",
-        ">Time",
-        "~>Submitted",
-        "~Where or why",
-      ]}
-    >
-      {jobs.map((job) => (
-        <tr key={job.id}>
-          <td class="right muted">{job.id}</td>
-          <td class="name">
-            <Link to={pathTo("jobs", job.id)}>{jobName(job)}</Link>
-          </td>
-          <td>
-            <Badge state={job.state} />
-          </td>
-          <td class="wide" title={job.user}>
-            {job.user}
-          </td>
-          <td class="wide" title={job.queue}>
-            {job.queue}
-          </td>
-          <td class="right wide">{job.request.gpus}</td>
-          <td class="right wide">{figure(job.usage.gpu_util_mean, "%")}</td>
-          <td class="right">{runningTime(job)}</td>
-          <td class="right wide">{ago(job.submitted_at)}</td>
-          <td class="wide muted">{firstLine(job.reason?.message) || job.worker}</td>
-        </tr>
-      ))}
-    </Table>
   );
 }

@@ -65,14 +65,18 @@ function Problems({ problems }: { problems: OverviewData["problems"] }) {
 function Totals({ data }: { data: OverviewData }) {
   const gpus = data.workers.flatMap((machine) => machine.gpus);
   const inState = (...states: string[]) => gpus.filter((gpu) => states.includes(gpu.state)).length;
+  const idle = gpus.filter((gpu) => gpu.idle_s != null).length;
   const utils = gpus.flatMap((gpu) => gpu.util ?? []);
   const mean = utils.length ? utils.reduce((a, b) => a + b) / utils.length : null;
   return (
     <dl class="totals">
-      <Total name="GPUs in use" note={`${inState("free")} free, ${inState("idle")} held but idle`}>
+      <Total name="GPUs in use" note={`${inState("free")} free, ${idle} held but idle`}>
         {number(inState("busy", "idle", "outside"))} <small>of {number(gpus.length)}</small>
       </Total>
-      <Total name="Utilisation" note="mean of all GPUs">
+      <Total
+        name="Utilisation"
+        note={`mean of ${utils.length < gpus.length ? `the ${number(utils.length)} measured` : "all GPUs"}`}
+      >
         {figure(mean, "%")}
       </Total>
       <Total name="Queued jobs" note={`${number(data.running)} running, ${number(data.held)} held`}>
@@ -103,6 +107,26 @@ export function describeModels(models: (string | null)[]): string {
   return counted.join(", ") || "no GPU";
 }
 
+/** Every state that a worker is in. It is green only if it is in no other. */
+export function Health({ worker }: { worker: Pick<Machine, "state" | "silent_s" | "problem"> }) {
+  const { state, silent_s, problem } = worker;
+  const isAway = state === "unreachable";
+  return (
+    <span class="badges">
+      {silent_s != null && (
+        <Badge
+          state={isAway ? state : "silent"}
+          text={`${isAway ? state : "silent"} for ${duration(silent_s)}`}
+        />
+      )}
+      {problem && !isAway && <Badge state="faulty" text="has a fault" />}
+      {(state === "draining" || (state === "online" && silent_s == null && !problem)) && (
+        <Badge state={state} />
+      )}
+    </span>
+  );
+}
+
 function MachineCard({ machine }: { machine: Machine }) {
   const models = machine.gpus.map((gpu) => gpu.model);
   return (
@@ -115,7 +139,7 @@ function MachineCard({ machine }: { machine: Machine }) {
           {describeModels(models)} · {count(machine.jobs, "job")}
         </span>
         <div class="tools">
-          <Badge state={machine.state} />
+          <Health worker={machine} />
         </div>
       </header>
       <ul class="tiles">
@@ -131,12 +155,16 @@ function GpuTile({ gpu, namesModel }: { gpu: Tile; namesModel: boolean }) {
   const { holders, vram_total_bytes: total } = gpu;
   const isTraced = holders.some((holder) => holder.vram_bytes != null);
   const parts = isTraced ? holders.map((holder) => holder.vram_bytes) : [gpu.vram_used_bytes];
+  const lines = holders.map((holder, n) => (
+    <Holder key={holder.job ?? holder.pid} holder={holder} place={n} />
+  ));
   return (
     <li class={`tile ${toneOf(gpu.state)}`}>
       <div class="row">
         <b>GPU {gpu.label}</b>
         <Badge state={gpu.state} />
       </div>
+      {gpu.drained && gpu.state !== "drained" && <Badge state="drained" />}
       {namesModel && <p class="muted">{gpu.model}</p>}
       {gpu.problem ? (
         <p>{gpu.problem.split(";")[0]}</p>
@@ -151,21 +179,25 @@ function GpuTile({ gpu, namesModel }: { gpu: Tile; namesModel: boolean }) {
           />
         </>
       )}
-      {holders.slice(0, HOLDERS_NAMED).map(({ job, name, user, vram_bytes }, n) => (
-        <p
-          class={`holder part-${n}`}
-          key={job ?? n}
-          title={`${name}, ${user}: ${size(vram_bytes)}`}
-        >
-          {job ? <Link to={pathTo("jobs", job)}>{name}</Link> : name}{" "}
-          <span class="muted">{user}</span>
-        </p>
-      ))}
-      {holders.length > HOLDERS_NAMED && (
-        <p class="muted">and {holders.length - HOLDERS_NAMED} more</p>
+      {lines.slice(0, HOLDERS_NAMED)}
+      {lines.length > HOLDERS_NAMED && (
+        <details>
+          <summary>{lines.length - HOLDERS_NAMED} more</summary>
+          {lines.slice(HOLDERS_NAMED)}
+        </details>
       )}
       {gpu.idle_s != null && <p class="muted">idle for {duration(gpu.idle_s)}</p>}
     </li>
+  );
+}
+
+function Holder({ holder, place }: { holder: Tile["holders"][number]; place: number }) {
+  const { job, name, user, pid, vram_bytes } = holder;
+  return (
+    <p class={`holder part-${place % 4}`} title={`${name}: ${size(vram_bytes)}`}>
+      {job ? <Link to={pathTo("jobs", job)}>{name}</Link> : name}{" "}
+      <span class="muted">{[user, pid && `pid ${pid}`].filter(Boolean).join(", ")}</span>
+    </p>
   );
 }
 

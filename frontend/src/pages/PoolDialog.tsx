@@ -3,7 +3,7 @@ import { useRef, useState } from "preact/hooks";
 import { type Refusal, request } from "../api/client";
 import { useQuery } from "../api/live";
 import type { Imported, Offer, Pool, Queue, SavedPool } from "../api/types";
-import { dollars, number, size } from "../format";
+import { dollars, number, size, withTitles } from "../format";
 import { Facts, Prose } from "../parts/basics";
 import { Dialog, Field, reveal, type Values } from "../parts/dialogs";
 import { tell } from "../parts/toasts";
@@ -15,7 +15,6 @@ import {
   PROVIDERS,
   type Settings,
   textOf,
-  withTitles,
   withValues,
 } from "./poolForm";
 
@@ -55,6 +54,7 @@ export function PoolDialog({ pool: opened }: { pool?: Pool }) {
   const [fills, setFills] = useState(0);
   const edits = useRef(0);
   const entries = entriesFor(settings, provider);
+  const titles = { name: "Name", ...Object.fromEntries(entries) };
   const removable = pool?.secrets.filter((name) => name !== "git.host") ?? [];
 
   function noteEdit() {
@@ -120,7 +120,7 @@ export function PoolDialog({ pool: opened }: { pool?: Pool }) {
     const saved = await request<SavedPool>(method, path, body).catch((refusal: Refusal) => {
       setChecked(undefined);
       if (refusal.status === CONFLICT) return merge(name, values);
-      throw new Error(withTitles(refusal.message, entries));
+      throw refusal;
     });
     if (checked) {
       tell(`Saved the pool ${name}.`);
@@ -129,7 +129,7 @@ export function PoolDialog({ pool: opened }: { pool?: Pool }) {
     if (edits.current !== editsBefore) {
       throw new Error("The form was changed while it was being checked. Check it again.");
     }
-    setChecked({ ...saved, notes: saved.notes.map((note) => withTitles(note, entries)) });
+    setChecked({ ...saved, notes: saved.notes.map((note) => withTitles(note, titles)) });
     return "stay open";
   }
 
@@ -139,6 +139,7 @@ export function PoolDialog({ pool: opened }: { pool?: Pool }) {
       verb={checked ? "Save" : "Check"}
       onSubmit={submit}
       onInput={noteEdit}
+      titles={titles}
     >
       <Field title="Fill from a pool’s file, or ClearML’s" type="file" onChange={importFile} />
       {fileError && (

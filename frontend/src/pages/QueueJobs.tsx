@@ -2,16 +2,21 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useRights, withParams } from "../api/client";
 import { useQuery } from "../api/live";
 import type { Job, JobPage, Moved, Queue } from "../api/types";
-import { count, firstLine, jobName } from "../format";
+import { count, firstLine, jobName, UNKNOWN } from "../format";
 import { Badge, Empty, Loaded, PAGE_SIZE, Pager, usePageOffset } from "../parts/basics";
 import { type MenuItem, openMenu } from "../parts/Menu";
 import { act, tell } from "../parts/toasts";
 import { Link, pathTo } from "../router";
+import { confirmCancel } from "./jobActions";
 
-type Place = { top: true } | { bottom: true } | { before: number } | { queue: string };
+type Place = Partial<{ top: true; bottom: true; before: number; after: number; queue: string }>;
 
 function move(job: Job, place: Place) {
-  const done = ({ position, queue }: Moved) => `Job ${job.id} is number ${position} in ${queue}.`;
+  const done = ({ position, queue, priority, former_priority }: Moved) =>
+    `Job ${job.id} is number ${position} in ${queue}.` +
+    (priority === former_priority
+      ? ""
+      : ` Its priority went from ${former_priority} to ${priority}.`);
   return act(done, "POST", `/jobs/${job.id}/move`, place);
 }
 
@@ -22,11 +27,12 @@ function menuOf(job: Job, all: Queue[]): MenuItem[] {
     ["Move to top", () => move(job, { top: true })],
     ["Move to bottom", () => move(job, { bottom: true })],
     ...others.map(({ name }): MenuItem => [`Move to ${name}`, () => move(job, { queue: name })]),
+    ["Cancel", () => confirmCancel(`job ${job.id}`, [job.id])],
     job.state === "held"
-      ? ["Queue again", () => act(`Queued job ${job.id} again.`, "POST", "/jobs/release", ids)]
+      ? ["Release", () => act(`Released job ${job.id}.`, "POST", "/jobs/release", ids)]
       : [
-          "Remove from queue",
-          () => act(`Job ${job.id} is held until it is queued again.`, "POST", "/jobs/hold", ids),
+          "Hold",
+          () => act(`Job ${job.id} is held until it is released.`, "POST", "/jobs/hold", ids),
         ],
   ];
 }
@@ -45,7 +51,6 @@ export function QueueJobs({ queue, all }: { queue: Queue; all: Queue[] }) {
       {({ jobs, total }) => (
         <>
           {jobs.length > 0 && <Line jobs={jobs} all={all} offset={offset} />}
-          {!jobs.length && total > 0 && <Empty>The queue ends before this page.</Empty>}
           {!total && (
             <Empty>
               No job waits here. Submit one from <Link to="/jobs">Jobs</Link>.
@@ -59,7 +64,7 @@ export function QueueJobs({ queue, all }: { queue: Queue; all: Queue[] }) {
 }
 
 function Line({ jobs, all, offset }: { jobs: Job[]; all: Queue[]; offset: number }) {
-  const { mayChange } = useRights();
+  const { mayChange, isAdmin } = useRights();
   const list = useRef<HTMLOListElement>(null);
   const [drag, setDrag] = useState<{ job: Job; slot: number } | null>(null);
   // A row loses the focus when it is moved in the page.
@@ -70,18 +75,17 @@ function Line({ jobs, all, offset }: { jobs: Job[]; all: Queue[]; offset: number
     }
   });
 
-  /** Fair share orders the users, so a job can only change places with its owner's others. */
-  const peersOf = (job: Job) => jobs.filter(({ user }) => user === job.user);
+  /** Within a priority, fair share orders the users, so a job passes only its owner's others. */
+  const mayPass = (job: Job, other: Job) =>
+    other !== job && (other.user === job.user || (isAdmin && other.priority !== job.priority));
+  /** It goes as far towards the slot as it may. */
   const putAt = (job: Job, slot: number) => {
-    const next = jobs
-      .slice(slot)
-      .find(
-        (other) =>
-          other !== job &&
-          (other.user === job.user || other.priority !== job.priority) &&
-          mayChange(other.user),
-      );
-    return move(job, next ? { before: next.id } : { bottom: true });
+    const index = jobs.indexOf(job);
+    const above = jobs.slice(slot, index).find((other) => mayPass(job, other));
+    const below = jobs.slice(index, slot).findLast((other) => mayPass(job, other));
+    if (above || below) return move(job, { before: above?.id, after: below?.id });
+    const way = isAdmin && slot < index ? " “Move to top” raises its priority." : "";
+    tell(`Job ${job.id} stays: fair share decides whose job goes first.${way}`);
   };
   const slotAt = (y: number) => {
     const boxes = [...(list.current?.children ?? [])].map((row) => row.getBoundingClientRect());
@@ -102,7 +106,8 @@ function Line({ jobs, all, offset }: { jobs: Job[]; all: Queue[]; offset: number
     onPointerCancel: () => setDrag(null),
     onKeyDown(event: KeyboardEvent) {
       const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
-      const neighbour = step && peersOf(job)[peersOf(job).indexOf(job) + step];
+      const beyond = step === 1 ? jobs.slice(index + 1) : jobs.slice(0, index).reverse();
+      const neighbour = step && (beyond.find((other) => mayPass(job, other)) ?? beyond[0]);
       if (event.key === "Escape") setDrag(null);
       if (step) event.preventDefault();
       if (step === -1 && !neighbour && offset) {
@@ -113,9 +118,16 @@ function Line({ jobs, all, offset }: { jobs: Job[]; all: Queue[]; offset: number
     },
   });
 
+  const isEstimate = new Set(jobs.map(({ user }) => user)).size > 1;
   const shown = jobs.slice(0, PAGE_SIZE);
   return (
     <>
+      {isEstimate && (
+        <p class="muted">
+          This order is an estimate. Users take turns by fair share, which depends on how long their
+          jobs run. A move changes the order of one user’s jobs.
+        </p>
+      )}
       <ol class={`line ${drag?.slot === shown.length ? "drop-last" : ""}`} ref={list}>
         {shown.map((job, index) => (
           <li
@@ -136,7 +148,9 @@ function Line({ jobs, all, offset }: { jobs: Job[]; all: Queue[]; offset: number
             ) : (
               <span />
             )}
-            <span class="muted">{offset + index + 1}</span>
+            <span class="muted">
+              {job.state === "held" ? UNKNOWN : `${isEstimate ? "~" : ""}${offset + index + 1}`}
+            </span>
             <div>
               <Link to={pathTo("jobs", job.id)}>{jobName(job)}</Link>{" "}
               <span class="muted">
@@ -160,11 +174,6 @@ function Line({ jobs, all, offset }: { jobs: Job[]; all: Queue[]; offset: number
           </li>
         ))}
       </ol>
-      {new Set(jobs.map(({ user }) => user)).size > 1 && (
-        <p class="muted">
-          Users take turns by fair share, so a move changes the order of one user's jobs.
-        </p>
-      )}
     </>
   );
 }

@@ -1,12 +1,12 @@
 import { request, useRights, withParams } from "../api/client";
 import { useQuery } from "../api/live";
-import type { Queue, Worker } from "../api/types";
+import type { ChangedQueue, Queue, Worker } from "../api/types";
 import { Chart, PeriodChoice, useHistory, usePeriod } from "../charts/Chart";
-import { duration, number } from "../format";
+import { count, duration, number } from "../format";
 import { Badge, Card, Choice, Empty, Loaded, Table } from "../parts/basics";
 import { Dialog, Field, openDialog, type Values } from "../parts/dialogs";
 import { Panel } from "../parts/Panel";
-import { act } from "../parts/toasts";
+import { ActionButton, tell } from "../parts/toasts";
 import { go, Link, pathTo, useRoute, useTitle } from "../router";
 import { QueueJobs } from "./QueueJobs";
 import { WorkerList } from "./Workers";
@@ -98,36 +98,51 @@ function QueueDetails({ queue, all }: { queue: Queue; all: Queue[] }) {
 
 function QueueTools({ queue }: { queue: Queue }) {
   const { name, paused } = queue;
-  const path = pathTo("queues", name);
-  const pause = () =>
-    act(`${paused ? "Resumed" : "Paused"} ${name}.`, "PATCH", path, { paused: !paused });
-  const remove = () => request("DELETE", path).then(() => go("/queues"));
-  const confirmation = (
-    <Dialog title={`Delete ${name}?`} verb="Delete" onSubmit={remove}>
-      <p>Its finished jobs stay on record.</p>
-    </Dialog>
-  );
   return (
     <>
-      <button type="button" onClick={pause}>
+      <ActionButton
+        done={`${paused ? "Resumed" : "Paused"} ${name}.`}
+        send={["PATCH", pathTo("queues", name), { paused: !paused }]}
+      >
         {paused ? "Resume" : "Pause"}
-      </button>
+      </ActionButton>
       <button type="button" onClick={() => openDialog(<NameDialog old={name} />)}>
         Rename
       </button>
-      {queue.queued + queue.held + queue.running === 0 && (
-        <button type="button" onClick={() => openDialog(confirmation)}>
-          Delete
-        </button>
-      )}
+      <button type="button" onClick={() => openDialog(<DeleteDialog queue={queue} />)}>
+        Delete
+      </button>
     </>
+  );
+}
+
+function DeleteDialog({ queue }: { queue: Queue }) {
+  const { name } = queue;
+  const jobs = queue.queued + queue.held + queue.running;
+  if (jobs) {
+    return (
+      <Dialog title={`${name} cannot be deleted yet`}>
+        <p>It has {count(jobs, "unfinished job")}. Move or cancel them, or let them end.</p>
+      </Dialog>
+    );
+  }
+  const remove = () => request("DELETE", pathTo("queues", name)).then(() => go("/queues"));
+  return (
+    <Dialog title={`Delete ${name}?`} verb="Delete" onSubmit={remove}>
+      {queue.is_default && (
+        <p class="notice warn">Jobs that name no queue go to this one. They would be refused.</p>
+      )}
+      <p>Its finished jobs stay on record.</p>
+    </Dialog>
   );
 }
 
 function NameDialog({ old }: { old?: string }) {
   async function save(values: Values) {
     const name = values("name").trim();
-    await request(old ? "PATCH" : "POST", old ? pathTo("queues", old) : "/queues", { name });
+    const [method, path] = old ? ["PATCH", pathTo("queues", old)] : ["POST", "/queues"];
+    const { notes } = await request<ChangedQueue>(method, path, { name });
+    if (notes.length) tell(notes.join(" "));
     go(pathTo("queues", name));
   }
   return (
@@ -135,8 +150,10 @@ function NameDialog({ old }: { old?: string }) {
       title={old ? `Rename ${old}` : "New queue"}
       verb={old ? "Rename" : "Create"}
       onSubmit={save}
+      titles={{ name: "Name" }}
     >
       <Field title="Name" name="name" defaultValue={old} required />
+      {old && <p class="muted">Its workers and its jobs stay with it.</p>}
     </Dialog>
   );
 }

@@ -1,19 +1,24 @@
-import { useState } from "preact/hooks";
-import { caller, request } from "../api/client";
+import { caller, request, signInTrouble } from "../api/client";
 import type { Caller } from "../api/types";
+import { withTitles } from "../format";
 import icon from "../icon.svg";
+import { Prose } from "../parts/basics";
 import { Field } from "../parts/dialogs";
 import { useTitle } from "../router";
+import { useStore } from "../store";
 
-export function SignIn({ trouble }: { trouble: string }) {
+export function SignIn() {
   useTitle("Sign in");
-  const [error, setError] = useState("");
+  const trouble = useStore(signInTrouble);
   function submit(event: SubmitEvent) {
     event.preventDefault();
     const token = new FormData(event.target as HTMLFormElement).get("token");
     request<Caller>("POST", "/session", { token }).then(
-      (me) => caller.set(me),
-      (failure) => setError(failure.message),
+      (me) => {
+        signInTrouble.set("");
+        caller.set(me);
+      },
+      (failure) => signInTrouble.set(withTitles(failure.message, { token: "Token" })),
     );
   }
   return (
@@ -26,9 +31,9 @@ export function SignIn({ trouble }: { trouble: string }) {
           Run <code>stoker ui</code> for a link that signs you in, or paste a token.
         </p>
         <Field title="Token" name="token" type="password" required />
-        {(error || trouble) && (
+        {trouble && (
           <p class="notice bad" role="alert">
-            {error || trouble}
+            <Prose text={trouble} />
           </p>
         )}
         <button type="submit" class="primary">

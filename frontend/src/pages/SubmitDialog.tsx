@@ -1,11 +1,26 @@
-import { useState } from "preact/hooks";
-import { request } from "../api/client";
+import { useRef } from "preact/hooks";
+import { type Refusal, request } from "../api/client";
 import { useQuery } from "../api/live";
 import type { Job, Queue, Submit, Submitted } from "../api/types";
 import { commandLine, parseDuration, parseSize } from "../format";
 import { Dialog, Field, type Values } from "../parts/dialogs";
 import { tell } from "../parts/toasts";
 import { go, pathTo } from "../router";
+
+const TITLES = {
+  command: "Command",
+  name: "Name",
+  gpus: "GPUs",
+  vram_bytes: "VRAM on each",
+  cpus: "CPUs",
+  memory_bytes: "Memory",
+  time_limit_s: "Time limit",
+  priority: "Priority",
+  worker: "Only on the worker",
+  "runtime.image": "Container image",
+  "workspace.git_url": "Git URL",
+  "workspace.git_ref": "Git commit",
+};
 
 /** A copy has the original's code and variables, and every option that the form does not show. */
 function inherited(job: Job, gpus: number | null): Partial<Submit> {
@@ -36,10 +51,16 @@ function exactDuration(seconds: number | null | undefined): string {
   return seconds % 3600 ? `${seconds}s` : `${seconds / 3600}h`;
 }
 
+function newKey(): string {
+  return crypto.getRandomValues(new Uint32Array(4)).join("-");
+}
+
 export function SubmitDialog({ copyOf }: { copyOf?: Job }) {
   const queues = useQuery<Queue[]>("/queues", "commits", 60).data ?? [];
   // The same key on every try, so that a lost answer cannot queue the job twice.
-  const [key] = useState(() => crypto.getRandomValues(new Uint32Array(4)).join("-"));
+  const key = useRef(newKey());
+  /** What was sent with that key and never answered. */
+  const unanswered = useRef(new Set<string>());
   const asked = copyOf?.request;
   const command = copyOf && commandLine(copyOf.command);
 
@@ -50,10 +71,11 @@ export function SubmitDialog({ copyOf }: { copyOf?: Job }) {
       ...(copyOf
         ? inherited(copyOf, amount("gpus"))
         : { workspace: source(values("code").trim()) }),
-      key,
       command: values("command") === command ? copyOf?.command : [values("command")],
       name: values("name").trim() || null,
       queue: values("queue") || "default",
+      priority: amount("priority") ?? 0,
+      worker: values("worker").trim() || null,
       gpus: amount("gpus"),
       cpus: amount("cpus"),
       vram_auto: isAuto,
@@ -62,7 +84,20 @@ export function SubmitDialog({ copyOf }: { copyOf?: Job }) {
       time_limit_s: parseDuration(values("time")),
       runtime: { image: values("image").trim() || null },
     };
-    const { ids, notes } = await request<Submitted>("POST", "/jobs", body);
+    const sent = JSON.stringify(body);
+    const { ids, notes, is_repeat } = await request<Submitted>("POST", "/jobs", {
+      ...body,
+      key: key.current,
+    }).catch((refusal: Refusal) => {
+      if (refusal.status === 0 || refusal.status >= 500) unanswered.current.add(sent);
+      throw refusal;
+    });
+    if (is_repeat && [...unanswered.current].some((earlier) => earlier !== sent)) {
+      [key.current, unanswered.current] = [newKey(), new Set()];
+      throw new Error(
+        `An earlier try did arrive, and is job ${ids[0]}, without your changes since. Submit again to queue this as well.`,
+      );
+    }
     tell([`Queued job ${ids[0]}.`, ...notes].join(" "));
     go(pathTo("jobs", ids[0] ?? ""));
   }
@@ -72,6 +107,7 @@ export function SubmitDialog({ copyOf }: { copyOf?: Job }) {
       title={copyOf ? `Submit a copy of job ${copyOf.id}` : "Submit a job"}
       verb="Submit"
       onSubmit={submit}
+      titles={TITLES}
     >
       <label class="field">
         <span>Command</span>
@@ -99,8 +135,8 @@ export function SubmitDialog({ copyOf }: { copyOf?: Job }) {
         <label class="field">
           <span>Queue</span>
           <select name="queue">
-            {queues.map(({ name }) => (
-              <option key={name} selected={name === (copyOf?.queue ?? "default")}>
+            {queues.map(({ name, is_default }) => (
+              <option key={name} selected={copyOf ? name === copyOf.queue : is_default}>
                 {name}
               </option>
             ))}
@@ -141,6 +177,19 @@ export function SubmitDialog({ copyOf }: { copyOf?: Job }) {
           defaultValue={exactDuration(asked?.time_limit_s)}
         />
         <Field title="Container image" name="image" defaultValue={asked?.image ?? ""} />
+        <Field
+          title="Priority"
+          name="priority"
+          type="number"
+          placeholder="0"
+          defaultValue={`${copyOf?.priority || ""}`}
+        />
+        <Field
+          title="Only on the worker"
+          name="worker"
+          placeholder="any"
+          defaultValue={asked?.worker ?? ""}
+        />
       </div>
     </Dialog>
   );

@@ -1,7 +1,7 @@
 import { withParams } from "../api/client";
 import { useQuery } from "../api/live";
 import type { JobUsage, Usage as Row } from "../api/types";
-import { figure, number, UNKNOWN } from "../format";
+import { dollars, figure, label, UNKNOWN } from "../format";
 import { Card, Choice, Empty, Loaded, Table } from "../parts/basics";
 import { Link, pathTo, useRoute, useTitle } from "../router";
 
@@ -10,6 +10,10 @@ const PERIODS = [
   ["1w", "1 week", 7 * 86400],
   ["1mo", "1 month", 31 * 86400],
   ["all", "All time", null],
+] as const;
+const ORDERS = [
+  ["held", "Most held"],
+  ["idle", "Most wasted"],
 ] as const;
 const WASTERS = 10;
 
@@ -31,20 +35,17 @@ export function Usage() {
         <h1>Usage</h1>
         <Choice name="period" title="Period" options={PERIODS} />
       </header>
-      <div class="stack">
-        <div class="halves">
-          <Hours by="user" />
-          <Hours by="queue" />
-        </div>
-        <Wasters />
-      </div>
+      <Hours by="user" />
+      <Hours by="queue" />
+      <Hours by="pool" />
+      <Wasters />
     </>
   );
 }
 
 function hours(amount: number | null): string {
   if (amount == null) return UNKNOWN;
-  return amount > 0 && amount < 0.05 ? "< 0.1" : amount.toFixed(1);
+  return amount > 0 && amount < 0.005 ? "< 0.01" : amount.toFixed(amount < 10 ? 2 : 1);
 }
 
 function busyPart(row: Row): string {
@@ -52,50 +53,94 @@ function busyPart(row: Row): string {
   return figure(measured && busy != null ? (100 * busy) / measured : null, "%");
 }
 
-function Hours({ by }: { by: "user" | "queue" }) {
+function total(rows: Row[]): Row {
+  const sum = (key: keyof Row) => rows.reduce((so, row) => so + Number(row[key] ?? 0), 0);
+  return {
+    jobs: sum("jobs"),
+    gpu_hours_held: sum("gpu_hours_held"),
+    gpu_hours_busy: sum("gpu_hours_busy"),
+    gpu_hours_idle: sum("gpu_hours_idle"),
+    gpu_hours_measured: sum("gpu_hours_measured"),
+    gpu_hours_unmeasured: sum("gpu_hours_unmeasured"),
+    cost: rows.some((row) => row.cost != null) ? sum("cost") : null,
+  };
+}
+
+function Hours({ by }: { by: "user" | "queue" | "pool" }) {
+  const query = useUsage<Row>(by);
+  const order = useRoute().params.order === "idle" ? "gpu_hours_idle" : "gpu_hours_held";
+  if (by === "pool" && !query.data?.length) return null;
+  const orders = by === "user" && <Choice name="order" title="Order" options={ORDERS} />;
   return (
-    <Card title={`GPU-hours by ${by}`}>
-      <Loaded query={useUsage<Row>(by)}>
-        {(rows) => {
+    <Card title={`GPU-hours by ${by}`} tools={orders}>
+      <Loaded query={query}>
+        {(found) => {
+          if (!found.length) return <Empty>No job ran in this period. Try a longer one.</Empty>;
+          const rows = [...found].sort((a, b) => (b[order] ?? 0) - (a[order] ?? 0));
           const most = Math.max(...rows.map((row) => row.gpu_hours_held)) || 1;
-          const width = (amount: number) => ({ width: `${(100 * amount) / most}%` });
-          if (!rows.length) return <Empty>No job ran in this period. Try a longer one.</Empty>;
+          const all = total(rows);
+          const heads = [
+            label(by),
+            "~Busy, idle, unmeasured",
+            ">Held",
+            ">Busy",
+            ">Idle",
+            "~>Unmeasured",
+            ">Busy when measured",
+          ];
           return (
-            <Table
-              heads={[
-                by === "user" ? "User" : "Queue",
-                "~Busy, of held",
-                ">Held",
-                ">Busy",
-                ">Part",
-                "~>Jobs",
-              ]}
-            >
+            <Table heads={[...heads, ...(all.cost == null ? [] : ["~>Cost"])]}>
               {rows.map((row) => (
                 <tr key={row[by]}>
                   <td>
-                    <Link to={withParams("/jobs", { [by]: row[by] })}>{row[by]}</Link>
+                    {by === "pool" ? (
+                      row.pool
+                    ) : (
+                      <Link to={withParams("/jobs", { [by]: row[by] })}>{row[by]}</Link>
+                    )}
                   </td>
                   <td class="wide fill">
-                    <div class="bar hours">
-                      <i class="part-0" style={width(row.gpu_hours_busy ?? 0)} />
-                      <i
-                        class="rest"
-                        style={width(row.gpu_hours_held - (row.gpu_hours_busy ?? 0))}
-                      />
-                    </div>
+                    <HoursBar row={row} most={most} />
                   </td>
-                  <td class="right">{hours(row.gpu_hours_held)}</td>
-                  <td class="right">{hours(row.gpu_hours_busy)}</td>
-                  <td class="right">{busyPart(row)}</td>
-                  <td class="right wide">{number(row.jobs)}</td>
+                  <Figures row={row} hasCost={all.cost != null} />
                 </tr>
               ))}
+              {rows.length > 1 && (
+                <tr class="total">
+                  <td>Total</td>
+                  <td class="wide" />
+                  <Figures row={all} hasCost={all.cost != null} />
+                </tr>
+              )}
             </Table>
           );
         }}
       </Loaded>
     </Card>
+  );
+}
+
+function HoursBar({ row, most }: { row: Row; most: number }) {
+  const width = (amount: number | null) => ({ width: `${(100 * (amount ?? 0)) / most}%` });
+  return (
+    <div class="bar hours">
+      <i class="part-0" style={width(row.gpu_hours_busy)} />
+      <i class="part-1" style={width(row.gpu_hours_idle)} />
+      <i class="unmeasured" style={width(row.gpu_hours_unmeasured)} />
+    </div>
+  );
+}
+
+function Figures({ row, hasCost }: { row: Row; hasCost: boolean }) {
+  return (
+    <>
+      <td class="right">{hours(row.gpu_hours_held)}</td>
+      <td class="right">{hours(row.gpu_hours_busy)}</td>
+      <td class="right">{hours(row.gpu_hours_idle)}</td>
+      <td class="right wide">{hours(row.gpu_hours_unmeasured)}</td>
+      <td class="right">{busyPart(row)}</td>
+      {hasCost && <td class="right wide">{row.cost == null ? UNKNOWN : dollars(row.cost)}</td>}
+    </>
   );
 }
 
@@ -113,7 +158,7 @@ function Wasters() {
                 "~>GPUs",
                 "~>GPU-hours held",
                 ">Hours idle",
-                ">Busy",
+                ">Busy when measured",
               ]}
             >
               {rows.map((row) => (
@@ -126,7 +171,7 @@ function Wasters() {
                   <td class="wide">{row.queue}</td>
                   <td class="right wide">{row.gpus}</td>
                   <td class="right wide">{hours(row.gpu_hours_held)}</td>
-                  <td class="right">{hours(row.gpu_hours_measured - (row.gpu_hours_busy ?? 0))}</td>
+                  <td class="right">{hours(row.gpu_hours_idle)}</td>
                   <td class="right">{busyPart(row)}</td>
                 </tr>
               ))}

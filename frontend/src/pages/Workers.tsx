@@ -1,13 +1,15 @@
-import { useRights, withParams } from "../api/client";
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { request, useRights, withParams } from "../api/client";
 import { useQuery } from "../api/live";
-import type { Gpu, Job, Worker } from "../api/types";
+import type { Drained, Gpu, Job, Worker } from "../api/types";
 import { Chart, PeriodChoice, useHistory, usePeriod } from "../charts/Chart";
-import { ago, figure, gib, jobName, label, progress, runningTime, size } from "../format";
+import { ago, duration, figure, gib, jobName, label, progress, size } from "../format";
 import { Badge, Card, Choice, chosenOf, Empty, Facts, Loaded, Prose, Table } from "../parts/basics";
+import { Dialog, openDialog } from "../parts/dialogs";
 import { Panel } from "../parts/Panel";
-import { act } from "../parts/toasts";
+import { ActionButton, tell } from "../parts/toasts";
 import { Link, pathTo, useRoute, useTitle } from "../router";
-import { describeModels, NoWorkers } from "./Overview";
+import { describeModels, Health, NoWorkers } from "./Overview";
 
 const IDLE_S = 60;
 const RESOURCES = [
@@ -75,8 +77,12 @@ export function WorkerList({ workers }: { workers: Worker[] }) {
             </Link>
           </td>
           <td>
-            <Badge state={worker.state} />
-            {worker.problem && <p class="trouble">{worker.problem.split(";")[0]}</p>}
+            <Health worker={worker} />
+            {faultsOf(worker).map((fault) => (
+              <p class="trouble" key={fault}>
+                {fault}
+              </p>
+            ))}
           </td>
           <td>{describeModels(worker.gpu_models)}</td>
           <td class="wide">{worker.queues.join(", ")}</td>
@@ -86,6 +92,11 @@ export function WorkerList({ workers }: { workers: Worker[] }) {
       ))}
     </Table>
   );
+}
+
+/** Each GPU's own, without the advice that follows it. */
+function faultsOf({ problem }: Worker): string[] {
+  return problem?.split(/; (?=GPU [\d.]+: )/).map((fault) => fault.split(";")[0] ?? "") ?? [];
 }
 
 function WorkerDetails({ worker }: { worker: Worker }) {
@@ -102,11 +113,11 @@ function WorkerDetails({ worker }: { worker: Worker }) {
       <Card
         title={name}
         tools={[
-          <Badge key="" state={worker.state} />,
+          <Health key="" worker={worker} />,
           <Drain
             key="drain"
             worker={name}
-            isShut={worker.drained || worker.state === "draining"}
+            isShut={worker.drained || (worker.state === "draining" && !worker.pool)}
           />,
         ]}
       >
@@ -139,7 +150,7 @@ function WorkerDetails({ worker }: { worker: Worker }) {
           <Loaded query={gpus}>{(found) => <GpuList gpus={found} worker={worker} />}</Loaded>
         </Card>
       )}
-      {params.gpu && <GpuCharts subject={`${name}:${params.gpu}`} period={period} />}
+      {params.gpu && <GpuCharts key={params.gpu} worker={name} gpu={params.gpu} period={period} />}
     </>
   );
 }
@@ -154,7 +165,7 @@ function CurrentJobs({ jobs }: { jobs: Job[] }) {
             <Link to={pathTo("jobs", job.id)}>{jobName(job)}</Link>
           </td>
           <td class="wide">{job.user}</td>
-          <td class="right">{runningTime(job)}</td>
+          <td class="right">{duration(job.ran_s)}</td>
           <td class="right">{progress(job)}</td>
         </tr>
       ))}
@@ -164,7 +175,7 @@ function CurrentJobs({ jobs }: { jobs: Job[] }) {
 
 /** As on the overview. */
 function stateOf(gpu: Gpu, worker: Worker) {
-  if (worker.state === "unreachable") return "unknown";
+  if (worker.silent_s != null) return "unknown";
   return gpu.state === "busy" && (gpu.idle_s ?? 0) >= IDLE_S ? "idle" : gpu.state;
 }
 
@@ -175,6 +186,7 @@ function GpuList({ gpus, worker }: { gpus: Gpu[]; worker: Worker }) {
     <Table heads={["Charts", "State", ">Use", "~>VRAM GiB", ...(isAdmin ? [">Service"] : [])]}>
       {gpus.map((gpu) => {
         const name = [gpu.index, gpu.mig_slice ?? []].flat().join(".");
+        const state = stateOf(gpu, worker);
         return (
           <tr key={gpu.uuid}>
             <td>
@@ -183,7 +195,18 @@ function GpuList({ gpus, worker }: { gpus: Gpu[]; worker: Worker }) {
               </Link>
             </td>
             <td>
-              <Badge state={stateOf(gpu, worker)} />
+              <span class="badges">
+                <Badge state={state} />
+                {(gpu.drained || worker.drained) && state !== "drained" && (
+                  <Badge state="drained" />
+                )}
+              </span>
+              {gpu.problem && <p class="trouble">{gpu.problem.split(";")[0]}</p>}
+              {gpu.outside.map((one, n) => (
+                <p class="muted" key={n}>
+                  {[one.command, one.user, one.pid && `pid ${one.pid}`].filter(Boolean).join(", ")}
+                </p>
+              ))}
             </td>
             <td class="right">{figure(gpu.util, "%")}</td>
             <td class="right wide">
@@ -191,11 +214,8 @@ function GpuList({ gpus, worker }: { gpus: Gpu[]; worker: Worker }) {
             </td>
             {isAdmin && (
               <td class="right">
-                <Drain
-                  worker={gpu.worker}
-                  gpu={name}
-                  isShut={gpu.drained || gpu.state === "faulty"}
-                />
+                {gpu.state === "faulty" && <ClearFault gpu={gpu} name={name} />}
+                <Drain worker={gpu.worker} gpu={name} isShut={gpu.drained} />
               </td>
             )}
           </tr>
@@ -206,32 +226,70 @@ function GpuList({ gpus, worker }: { gpus: Gpu[]; worker: Worker }) {
 }
 
 /** Whatever statistics the device's plugin describes. */
-function GpuCharts({ subject, period }: { subject: string; period: string }) {
-  const source = useHistory("gpu", subject, period);
+function GpuCharts({ worker, gpu, period }: { worker: string; gpu: string; period: string }) {
+  const source = useHistory("gpu", `${worker}:${gpu}`, period);
+  const heading = useRef<HTMLHeadingElement>(null);
+  const isLoaded = source.query.data !== undefined;
+  useLayoutEffect(() => void (isLoaded && heading.current?.scrollIntoView()), [isLoaded]);
   return (
-    <Loaded query={source.query}>
-      {({ series }) =>
-        series.length ? (
-          series.map(({ name }) => (
-            <Chart key={name} title={label(name)} source={source} names={[name]} />
-          ))
-        ) : (
-          <Empty>This GPU has reported nothing yet.</Empty>
-        )
-      }
-    </Loaded>
+    <>
+      <h2 ref={heading}>
+        GPU {gpu} of {worker}
+      </h2>
+      <Loaded query={source.query}>
+        {({ series }) =>
+          series.length ? (
+            series.map(({ name }) => (
+              <Chart key={name} title={label(name)} source={source} names={[name]} />
+            ))
+          ) : (
+            <Empty>This GPU has reported nothing yet.</Empty>
+          )
+        }
+      </Loaded>
+    </>
   );
 }
 
+/** Undrain undoes only the drain. A GPU that is out for a fault stays out. */
 function Drain({ worker, gpu, isShut }: { worker: string; gpu?: string; isShut: boolean }) {
   if (!useRights().isAdmin) return null;
   const [verb, what] = [isShut ? "Undrain" : "Drain", gpu ? `GPU ${gpu}` : worker];
-  const done = isShut ? `Opened ${what} to jobs.` : `Drained ${what}. What runs there will finish.`;
-  const send = () =>
-    act(done, "POST", `${pathTo("workers", worker)}/drain`, { drained: !isShut, gpu });
+  const body = { drained: !isShut, gpu, only_drain: true };
   return (
-    <button type="button" class={gpu && "plain"} aria-label={`${verb} ${what}`} onClick={send}>
+    <ActionButton
+      class={gpu && "plain"}
+      aria-label={`${verb} ${what}`}
+      done={({ notes }: Drained) =>
+        notes.join(" ") || `Drained ${what}. What runs there will finish.`
+      }
+      send={["POST", `${pathTo("workers", worker)}/drain`, body]}
+    >
       {verb}
+    </ActionButton>
+  );
+}
+
+function ClearFault({ gpu, name }: { gpu: Gpu; name: string }) {
+  async function clear() {
+    const path = `${pathTo("workers", gpu.worker)}/drain`;
+    const { notes } = await request<Drained>("POST", path, { drained: false, gpu: name });
+    tell(notes.join(" "));
+  }
+  const confirmation = (
+    <Dialog title={`Put GPU ${name} back in service?`} verb="Clear the fault" onSubmit={clear}>
+      <p class="notice bad">{gpu.problem?.split(";")[0]}</p>
+      <p>Jobs will start on it again. Do this once it has been reset or repaired.</p>
+    </Dialog>
+  );
+  return (
+    <button
+      type="button"
+      class="plain"
+      aria-label={`Clear fault of GPU ${name}`}
+      onClick={() => openDialog(confirmation)}
+    >
+      Clear fault
     </button>
   );
 }

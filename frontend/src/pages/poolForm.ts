@@ -126,17 +126,6 @@ export function withValues(settings: Settings, entries: Entry[], values: Values)
   return changed;
 }
 
-/** Puts the fields' titles where a message of the server's has the keys of a file. */
-export function withTitles(message: string, entries: Entry[]): string {
-  const titles = new Map([
-    ["name", "Name"],
-    ...entries.map(([path, title]) => [path, title] as const),
-  ]);
-  // A plain word, such as "budget", is a key only where a fault begins.
-  const keys = /\b[a-z\d]+[._][\w.]*\w|(?<=^|valid: |; )[a-z]+(?=:| is | takes | has )/g;
-  return message.replace(keys, (key) => (titles.has(key) ? `“${titles.get(key)}”` : key));
-}
-
 export function isNumber(text: string): boolean {
   return /^-?\d*\.?\d+(e[+-]?\d+)?$/i.test(text) && Number.isFinite(Number(text));
 }

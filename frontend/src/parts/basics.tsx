@@ -34,6 +34,7 @@ const STATES: Record<string, [tone: string, sign: string, word?: string]> = {
   unknown: ["quiet", "?"],
   failed: ["bad", "✕"],
   faulty: ["bad", "▲"],
+  silent: ["bad", "?"],
   unreachable: ["bad", "✕"],
 };
 
@@ -41,11 +42,11 @@ export function toneOf(state: string): string {
   return STATES[state]?.[0] ?? "quiet";
 }
 
-export function Badge({ state }: { state: string }) {
+export function Badge({ state, text }: { state: string; text?: string }) {
   const [tone, sign, word] = STATES[state] ?? ["quiet", "●"];
   return (
     <span class={`badge ${tone}`} data-sign={sign}>
-      {word ?? state}
+      {text ?? word ?? state}
     </span>
   );
 }
@@ -138,7 +139,7 @@ export function Choice({
   return (
     <nav class="choice" aria-label={title}>
       {options.map(([value, text]) => (
-        <Link key={value} to={here({ [name]: value })} current={value === chosen}>
+        <Link key={value} to={here({ [name]: value, page: null })} current={value === chosen}>
           {text}
         </Link>
       ))}
@@ -165,9 +166,16 @@ export function Pager({ total }: { total: number }) {
   const page = offset / PAGE_SIZE + 1;
   if (total <= PAGE_SIZE && !offset) return null;
   const last = Math.max(1, Math.ceil(total / PAGE_SIZE));
+  if (page > last) {
+    return (
+      <Empty>
+        The list ends before this page. <Link to={here({ page: last })}>Go to its last</Link>
+      </Empty>
+    );
+  }
   return (
     <nav class="pager" aria-label="Pages">
-      {page > 1 && <Link to={here({ page: Math.min(page - 1, last) })}>Previous</Link>}
+      {page > 1 && <Link to={here({ page: page - 1 })}>Previous</Link>}
       <span>
         Page {number(page)} of {number(last)}
       </span>

@@ -1,6 +1,7 @@
 import type { ComponentChildren, InputHTMLAttributes } from "preact";
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { refresh } from "../api/live";
+import { withTitles } from "../format";
 import { Store, useStore } from "../store";
 import { Prose } from "./basics";
 import { tell } from "./toasts";
@@ -24,19 +25,17 @@ interface DialogProps {
   /** What it throws is shown in the dialog, which keeps what was typed. "stay open" does too. */
   onSubmit?: (values: Values) => Promise<unknown>;
   onInput?: () => void;
+  /** Of its fields, by the names that the server's messages have for them. */
+  titles?: Record<string, string>;
 }
 
 // One gesture must not take two steps, such as checking a pool's cost and then accepting it.
-function ignoreSecondClick(event: MouseEvent) {
-  if (event.detail > 1) event.preventDefault();
-}
-
 function ignoreHeldEnter(event: KeyboardEvent) {
   const isTyping = event.target instanceof HTMLTextAreaElement;
   if (event.key === "Enter" && event.repeat && !isTyping) event.preventDefault();
 }
 
-export function Dialog({ title, children, verb, onSubmit, onInput }: DialogProps) {
+export function Dialog({ title, children, verb, onSubmit, onInput, titles = {} }: DialogProps) {
   const dialog = useRef<HTMLDialogElement>(null);
   const titleId = useId();
   const [error, setError] = useState("");
@@ -55,7 +54,7 @@ export function Dialog({ title, children, verb, onSubmit, onInput }: DialogProps
       const result = await onSubmit?.((name) => `${form.get(name) ?? ""}`);
       if (result !== "stay open") close();
     } catch (failure) {
-      if (dialog.current?.open) setError((failure as Error).message);
+      if (dialog.current?.open) setError(withTitles((failure as Error).message, titles));
       else tell((failure as Error).message, true);
     }
     setSending(false);
@@ -99,7 +98,7 @@ export function Dialog({ title, children, verb, onSubmit, onInput }: DialogProps
             Close
           </button>
           {verb && (
-            <button type="submit" class="primary" disabled={isSending} onClick={ignoreSecondClick}>
+            <button type="submit" class="primary" disabled={isSending}>
               {verb}
             </button>
           )}

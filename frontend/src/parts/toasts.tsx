@@ -3,14 +3,17 @@ import { useRef } from "preact/hooks";
 import { request } from "../api/client";
 import { refresh } from "../api/live";
 import { Store, useStore } from "../store";
+import { Prose } from "./basics";
 
 const SHOWN_MS = 5000;
+const MS_PER_LETTER = 80;
 const toast = new Store<{ text: string; failed: boolean } | null>(null);
 
 export function tell(text: string, failed = false) {
   const mine = { text, failed };
   toast.set(mine);
-  if (!failed) setTimeout(() => toast.value === mine && toast.set(null), SHOWN_MS);
+  const shownMs = Math.max(SHOWN_MS, MS_PER_LETTER * text.length);
+  if (!failed) setTimeout(() => toast.value === mine && toast.set(null), shownMs);
 }
 
 /** Sends a change, says how it went, and has every view look again. */
@@ -37,11 +40,11 @@ interface ActionProps<T> {
   "aria-label"?: string;
 }
 
-/** A double click is one action, even if the button has turned into its opposite meanwhile. */
+/** It sends one change at a time. */
 export function ActionButton<T>({ done, send, ...rest }: ActionProps<T>) {
   const isSending = useRef(false);
-  async function onClick(event: MouseEvent) {
-    if (event.detail > 1 || isSending.current) return;
+  async function onClick() {
+    if (isSending.current) return;
     isSending.current = true;
     await act(done, ...send);
     isSending.current = false;
@@ -55,7 +58,9 @@ export function Toasts() {
     <div class="toasts" role="status">
       {shown && (
         <p class={`toast ${shown.failed ? "bad" : ""}`}>
-          {shown.text}
+          <span>
+            <Prose text={shown.text} />
+          </span>
           <button type="button" class="plain" aria-label="Dismiss" onClick={() => toast.set(null)}>
             ✕
           </button>

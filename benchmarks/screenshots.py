@@ -13,6 +13,7 @@ PAGES = (
     "workers",
     "workers/sim-a100?gpu=1",
     "queues/default?period=12h",
+    "pools",
     "jobs",
     "usage",
     "embeds",

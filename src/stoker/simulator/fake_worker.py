@@ -77,9 +77,11 @@ class Act:
         util, seed = self.flag("util", 85), zlib.crc32(self.id.encode())
         wobble = math.sin(now / 3 + seed) * 0.04 + math.sin(now / 400 + seed) * 0.08
         vram = round(self.flag("vram", 8) * GIB * min(1.0, 0.7 + (now - self.began) / 900))
+        busy = round(min(100, util * (1 + wobble)))
         return Load(
             vram_bytes=(vram,) * len(self.gpu_uuids),
-            gpu_util=round(min(100, util * (1 + wobble))) if self.gpu_uuids else None,
+            gpu_util=busy if self.gpu_uuids else None,
+            gpu_utils=(busy,) * len(self.gpu_uuids),
             cpus=round((1 + util / 20 * len(self.gpu_uuids)) * (1 - wobble), 2),
             memory_bytes=vram // 2 * max(1, len(self.gpu_uuids)),
             idle_s=None if util else now - self.began,
@@ -153,6 +155,7 @@ class FakeWorker:
         )
 
     async def perform(self, link: ClientConnection, every_s: float, with_logs: bool) -> None:
+        self.machine = replace(self.machine, sample_interval_s=every_s)
         await race(self._keep_reporting(link, every_s, with_logs), self._keep_obeying(link))
 
     async def _keep_reporting(

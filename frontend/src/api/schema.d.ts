@@ -1316,38 +1316,19 @@ export interface components {
             /** Copy Env Paths */
             copy_env_paths: string[];
         };
-        /** ChangedQueueView */
-        ChangedQueueView: {
-            /** Name */
-            name: string;
-            /** Is Default */
-            is_default: boolean;
-            /** Paused */
-            paused: boolean;
-            /** Queued */
-            queued: number;
-            /** Held */
-            held: number;
-            /** Running */
-            running: number;
-            /** Default Time S */
-            default_time_s: number | null;
-            /** Max Time S */
-            max_time_s: number | null;
-            /** Idle Limit S */
-            idle_limit_s: number | null;
-            /** Image */
-            image: string | null;
-            /** Max Gpus */
-            max_gpus: number | null;
-            /** Max Gpus Per User */
-            max_gpus_per_user: number | null;
-            /** Workers */
-            workers: string[];
-            /** Mean Wait S */
-            mean_wait_s: number | null;
-            /** Notes */
-            notes: string[];
+        /**
+         * CancelBody
+         * @description Released under this name.
+         */
+        CancelBody: {
+            /** Ids */
+            ids: (number | string)[];
+            /**
+             * Only Waiting
+             * @description Leave any other job as it is.
+             * @default false
+             */
+            only_waiting?: boolean;
         };
         /** ChangedView */
         ChangedView: {
@@ -1365,64 +1346,6 @@ export interface components {
             /** Text */
             text: string;
         };
-        /** DeletedPoolView */
-        DeletedPoolView: {
-            /** Name */
-            name: string;
-            /** Settings */
-            settings: {
-                [key: string]: unknown;
-            };
-            /** Secrets */
-            secrets: string[];
-            /**
-             * Status
-             * @enum {string}
-             */
-            status: "active" | "paused" | "failing" | "out_of_budget" | "deleting";
-            /** Revision */
-            revision: number;
-            /** Git Host */
-            git_host: string | null;
-            /** Available */
-            available: boolean;
-            /** Answered At */
-            answered_at: string | null;
-            /** Last Error */
-            last_error: string | null;
-            /** Last Error At */
-            last_error_at: string | null;
-            /** Last Output */
-            last_output: string | null;
-            /** Warnings */
-            warnings: string[];
-            /** Waiting Jobs */
-            waiting_jobs: number;
-            /** Obstacle */
-            obstacle: string | null;
-            /**
-             * Level
-             * @enum {string}
-             */
-            level: "debug" | "info";
-            offer: components["schemas"]["OfferView"];
-            /** Budget */
-            budget: number | null;
-            /** Spent */
-            spent: number;
-            /** Set Aside */
-            set_aside: number;
-            /** Hourly Cost */
-            hourly_cost: number;
-            /** Forecast */
-            forecast: number;
-            /** Cycle Ends At */
-            cycle_ends_at: string;
-            /** Machines */
-            machines: components["schemas"]["LeaseView"][];
-            /** Abandoned */
-            abandoned: components["schemas"]["LeaseView"][];
-        };
         /** DrainBody */
         DrainBody: {
             /** Drained */
@@ -1438,56 +1361,6 @@ export interface components {
              * @default false
              */
             only_drain?: boolean;
-        };
-        /** DrainedView */
-        DrainedView: {
-            /** Name */
-            name: string;
-            /**
-             * State
-             * @enum {string}
-             */
-            state: "online" | "draining" | "unreachable";
-            /** Drained */
-            drained: boolean;
-            /** Queues */
-            queues: string[];
-            /** Labels */
-            labels: {
-                [key: string]: string;
-            };
-            /** Container Engine */
-            container_engine: string | null;
-            /** Pool */
-            pool: string | null;
-            /** Problem */
-            problem: string | null;
-            /** Jobs */
-            jobs: number[];
-            /** Last Seen At */
-            last_seen_at: string;
-            /** Silent S */
-            silent_s: number | null;
-            /** Figures */
-            figures: components["schemas"]["FigureView"][];
-            /** Device Kind */
-            device_kind: string | null;
-            /** Gpu Models */
-            gpu_models: (string | null)[];
-            /** Driver Version */
-            driver_version: string | null;
-            /** Simulated */
-            simulated: boolean;
-            /** Restriction */
-            restriction: string | null;
-            /** Cpus */
-            cpus: number;
-            /** Memory Bytes */
-            memory_bytes: number;
-            /** Enforcement */
-            enforcement: string | null;
-            /** Notes */
-            notes: string[];
         };
         /** EmbedBody */
         EmbedBody: {
@@ -1937,6 +1810,17 @@ export interface components {
             /** Estimated Start At */
             estimated_start_at: string | null;
         };
+        /** JobsBody */
+        JobsBody: {
+            /** Ids */
+            ids: (number | string)[];
+            /**
+             * Only Waiting
+             * @description Leave any other job as it is.
+             * @default false
+             */
+            only_waiting?: boolean;
+        };
         /** JoinBody */
         JoinBody: {
             /** Id */
@@ -2300,6 +2184,8 @@ export interface components {
             cycle_ends_at: string;
             /** Machines */
             machines: components["schemas"]["LeaseView"][];
+            /** Abandoned */
+            abandoned?: components["schemas"]["LeaseView"][];
         };
         /** ProblemView */
         ProblemView: {
@@ -2382,6 +2268,8 @@ export interface components {
             workers: string[];
             /** Mean Wait S */
             mean_wait_s: number | null;
+            /** Notes */
+            notes?: string[];
         };
         /** ReasonView */
         ReasonView: {
@@ -2835,17 +2723,6 @@ export interface components {
             /** Timeout S */
             timeout_s?: number | null;
         };
-        /** WaitingJobsBody */
-        WaitingJobsBody: {
-            /** Ids */
-            ids: (number | string)[];
-            /**
-             * Only Waiting
-             * @description Leave any other job as it is.
-             * @default false
-             */
-            only_waiting?: boolean;
-        };
         /** WorkerView */
         WorkerView: {
             /** Name */
@@ -2893,6 +2770,8 @@ export interface components {
             memory_bytes: number;
             /** Enforcement */
             enforcement: string | null;
+            /** Notes */
+            notes?: string[];
         };
         /**
          * WorkspaceBody
@@ -3045,7 +2924,7 @@ export interface operations {
         };
         requestBody: {
             content: {
-                "application/json": components["schemas"]["WaitingJobsBody"];
+                "application/json": components["schemas"]["CancelBody"];
             };
         };
         responses: {
@@ -3111,7 +2990,7 @@ export interface operations {
         };
         requestBody: {
             content: {
-                "application/json": components["schemas"]["WaitingJobsBody"];
+                "application/json": components["schemas"]["JobsBody"];
             };
         };
         responses: {
@@ -3144,7 +3023,7 @@ export interface operations {
         };
         requestBody: {
             content: {
-                "application/json": components["schemas"]["WaitingJobsBody"];
+                "application/json": components["schemas"]["JobsBody"];
             };
         };
         responses: {
@@ -4003,7 +3882,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["ChangedQueueView"];
+                    "application/json": components["schemas"]["QueueView"];
                 };
             };
             /** @description Validation Error */
@@ -4034,7 +3913,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["ChangedQueueView"];
+                    "application/json": components["schemas"]["QueueView"];
                 };
             };
             /** @description Validation Error */
@@ -4069,7 +3948,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["ChangedQueueView"];
+                    "application/json": components["schemas"]["QueueView"];
                 };
             };
             /** @description Validation Error */
@@ -4167,7 +4046,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["DrainedView"];
+                    "application/json": components["schemas"]["WorkerView"];
                 };
             };
             /** @description Validation Error */
@@ -4851,7 +4730,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["DeletedPoolView"];
+                    "application/json": components["schemas"]["PoolView"];
                 };
             };
             /** @description Validation Error */

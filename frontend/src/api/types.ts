@@ -4,10 +4,7 @@ type Schemas = components["schemas"];
 
 export type Caller = Schemas["CallerView"];
 export type ConsoleLine = Schemas["ConsoleView"];
-export type DeletedPool = Schemas["DeletedPoolView"];
 export type Changed = Schemas["ChangedView"];
-export type ChangedQueue = Schemas["ChangedQueueView"];
-export type Drained = Schemas["DrainedView"];
 export type Found = Schemas["FoundView"];
 export type FoundPage = Schemas["FoundPageView"];
 export type Group = Schemas["GroupView"];

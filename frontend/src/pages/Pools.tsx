@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 import { request, useRights, withParams } from "../api/client";
 import { useQuery } from "../api/live";
-import type { DeletedPool, Pool } from "../api/types";
+import type { Pool } from "../api/types";
 import { Chart, PeriodChoice, useHistory, usePeriod } from "../charts/Chart";
 import { ago, count, dollars, moment } from "../format";
 import { Badge, Card, Empty, Facts, Loaded, Prose, Table } from "../parts/basics";
@@ -230,14 +230,14 @@ function PoolTools({ pool }: { pool: Pool }) {
 }
 
 function DeleteDialog({ pool }: { pool: Pool }) {
-  const [abandoned, setAbandoned] = useState<DeletedPool["abandoned"]>([]);
+  const [abandoned, setAbandoned] = useState<Pool["machines"]>([]);
   const force = pool.status === "deleting";
   async function remove() {
     const path = withParams(pathTo("pools", pool.name), { force });
-    const deleted = await request<DeletedPool>("DELETE", path);
-    setAbandoned(deleted.abandoned);
+    const { abandoned: left = [] } = await request<Pool>("DELETE", path);
+    setAbandoned(left);
     if (pool.available || force) go("/pools");
-    return deleted.abandoned.length ? "stay open" : undefined;
+    return left.length ? "stay open" : undefined;
   }
   if (abandoned.length) {
     return (

@@ -1,6 +1,6 @@
 import { request, useRights, withParams } from "../api/client";
 import { useQuery } from "../api/live";
-import type { ChangedQueue, Queue, Worker } from "../api/types";
+import type { Queue, Worker } from "../api/types";
 import { Chart, PeriodChoice, useHistory, usePeriod } from "../charts/Chart";
 import { count, duration, number } from "../format";
 import { Badge, Card, Choice, Empty, Loaded, Table } from "../parts/basics";
@@ -141,7 +141,7 @@ function NameDialog({ old }: { old?: string }) {
   async function save(values: Values) {
     const name = values("name").trim();
     const [method, path] = old ? ["PATCH", pathTo("queues", old)] : ["POST", "/queues"];
-    const { notes } = await request<ChangedQueue>(method, path, { name });
+    const { notes = [] } = await request<Queue>(method, path, { name });
     if (notes.length) tell(notes.join(" "));
     go(pathTo("queues", name));
   }

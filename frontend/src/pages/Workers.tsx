@@ -1,7 +1,7 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { request, useRights, withParams } from "../api/client";
 import { useQuery } from "../api/live";
-import type { Drained, Gpu, Job, Worker } from "../api/types";
+import type { Gpu, Job, Worker } from "../api/types";
 import { Chart, PeriodChoice, useHistory, usePeriod } from "../charts/Chart";
 import { ago, duration, figure, gib, jobName, label, progress, size } from "../format";
 import { Badge, Card, Choice, chosenOf, Empty, Facts, Loaded, Prose, Table } from "../parts/basics";
@@ -260,7 +260,7 @@ function Drain({ worker, gpu, isShut }: { worker: string; gpu?: string; isShut: 
     <ActionButton
       class={gpu && "plain"}
       aria-label={`${verb} ${what}`}
-      done={({ notes }: Drained) =>
+      done={({ notes = [] }: Worker) =>
         notes.join(" ") || `Drained ${what}. What runs there will finish.`
       }
       send={["POST", `${pathTo("workers", worker)}/drain`, body]}
@@ -273,7 +273,7 @@ function Drain({ worker, gpu, isShut }: { worker: string; gpu?: string; isShut: 
 function ClearFault({ gpu, name }: { gpu: Gpu; name: string }) {
   async function clear() {
     const path = `${pathTo("workers", gpu.worker)}/drain`;
-    const { notes } = await request<Drained>("POST", path, { drained: false, gpu: name });
+    const { notes = [] } = await request<Worker>("POST", path, { drained: false, gpu: name });
     tell(notes.join(" "));
   }
   const confirmation = (

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, NotRequired, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from typing_extensions import TypedDict
@@ -217,10 +217,7 @@ class PoolView(TypedDict):
     forecast: float
     cycle_ends_at: str
     machines: list[LeaseView]
-
-
-class DeletedPoolView(PoolView):
-    abandoned: list[LeaseView]  # after a forced delete: what may be left at the provider
+    abandoned: NotRequired[list[LeaseView]]  # after a delete: what may be left at the provider
 
 
 class SavedPoolView(TypedDict):

@@ -124,11 +124,11 @@ class SubmitBody(Body, OptionsBody):
         return bool(self.gpu_model or self.min_vram_bytes or self.vram_bytes or self.vram_auto)
 
 
-class JobsBody(Body):
+class IdsBody(Body):
     ids: IdSet
 
 
-class RequeueBody(JobsBody):
+class RequeueBody(IdsBody):
     within_s: Seconds | None = Field(default=None, description="Cuts a longer grace to this.")
 
 
@@ -137,11 +137,15 @@ class WaitBody(Body):
     timeout_s: Seconds | None = None
 
 
-class WaitingJobsBody(JobsBody):
+class JobsBody(IdsBody):
     only_waiting: bool = Field(default=False, description="Leave any other job as it is.")
 
 
-class RetryBody(JobsBody):
+class CancelBody(JobsBody):
+    """Released under this name."""
+
+
+class RetryBody(IdsBody):
     only_failed: bool = False
     only_finished: bool = Field(default=False, description="Leave any other job as it is.")
 

@@ -199,10 +199,7 @@ class QueueView(TypedDict):
     max_gpus_per_user: int | None
     workers: list[str]  # that listen to it
     mean_wait_s: float | None  # so far, of the jobs that are queued now
-
-
-class ChangedQueueView(QueueView):
-    notes: list[str]
+    notes: NotRequired[list[str]]  # in the answer to a change
 
 
 class StatisticView(TypedDict):
@@ -224,7 +221,7 @@ class SeriesView(StatisticView):
 class HistoryView(TypedDict):
     scope: str
     subject: str
-    step_s: int | float
+    step_s: int
     are_means: bool  # If not, each point is one sample.
     now: str  # by the server's clock
     series: list[SeriesView]
@@ -314,10 +311,7 @@ class WorkerView(TypedDict):
     cpus: float
     memory_bytes: int
     enforcement: str | None
-
-
-class DrainedView(WorkerView):
-    notes: list[str]  # after an undrain: each GPU that it opened, and why any stays shut
+    notes: NotRequired[list[str]]  # after an undrain: each GPU that it opened, and why any is shut
 
 
 class GroupView(TypedDict):

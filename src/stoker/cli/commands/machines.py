@@ -16,7 +16,7 @@ from stoker.model.units import GIB, format_duration, format_size
 from stoker.model.words import count, numbered
 
 if TYPE_CHECKING:
-    from stoker.protocol.views import DrainedView, GpuView, WorkerView
+    from stoker.protocol.views import GpuView, WorkerView
 
 _GPU_COLUMNS = (
     Column("WORKER", least=8),
@@ -78,7 +78,7 @@ def drain(args: Namespace) -> int:
         raise Refused(
             f"{args.target!r} is not WORKER or WORKER:GPU. See `stoker workers` for names."
         )
-    worker: DrainedView = connect(note).request(
+    worker: WorkerView = connect(note).request(
         "POST", f"/workers/{quote(name)}/drain", {"drained": drained, "gpu": gpu or None}, True
     )
     what = f"GPU {gpu} of {name}" if gpu else name

@@ -138,7 +138,7 @@ def _hours(hours: float) -> str:
     return f"{hours:,.2f}" if hours >= 0.1 or not hours else f"{hours:.4f}"
 
 
-def _print_history(charted: list[SeriesView], period: str, step_s: float, now: float) -> None:
+def _print_history(charted: list[SeriesView], period: str, step_s: int, now: float) -> None:
     period_s = 31 * 86400 if period == "1mo" else parse_duration(period)
     width = max(10, min((screen_width() or 104) - _WIDTH_BESIDE_CHART, int(period_s // step_s)))
     columns = (

@@ -24,7 +24,6 @@ from stoker.textfiles import read_user_text
 if TYPE_CHECKING:
     from stoker.protocol.pools import (
         ConsoleView,
-        DeletedPoolView,
         OfferView,
         PoolView,
         SavedPoolView,
@@ -220,7 +219,7 @@ def delete(args: Namespace) -> int:
 
 
 def _delete_by_force(args: Namespace) -> int:
-    pool: DeletedPoolView = connect(note).request("DELETE", f"{_route(args)}?force=true")
+    pool: PoolView = connect(note).request("DELETE", f"{_route(args)}?force=true")
     note(f"Deleted the pool {args.name}.")
     if pool["abandoned"]:
         note(

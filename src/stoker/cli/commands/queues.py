@@ -16,7 +16,7 @@ from stoker.errors import Refused
 from stoker.model.units import format_duration
 
 if TYPE_CHECKING:
-    from stoker.protocol.views import ChangedQueueView, QueueView
+    from stoker.protocol.views import QueueView
 
 _read_quota = partial(read_integer, least=1, most=1_000_000)
 _SETTINGS: dict[str, tuple[str, Callable[[str], object]]] = {
@@ -98,7 +98,7 @@ def _change(args: Namespace, changes: dict[str, object], message: str) -> int:
     return _done(args, queue, message)
 
 
-def _done(args: Namespace, queue: ChangedQueueView, message: str) -> int:
+def _done(args: Namespace, queue: QueueView, message: str) -> int:
     if args.json:
         say_json(queue)
     else:

@@ -19,12 +19,13 @@ from stoker.model.jobs import FINISHED, Job, JobState
 from stoker.model.queues import DEFAULT_QUEUE
 from stoker.model.words import numbered
 from stoker.protocol.requests import (
+    CancelBody,
     JobId,
+    JobsBody,
     MoveBody,
     RequeueBody,
     RetryBody,
     SubmitBody,
-    WaitingJobsBody,
 )
 from stoker.protocol.views import ChangedView, MovedView, SubmittedView
 from stoker.server import webhooks
@@ -75,7 +76,7 @@ async def submit(caller: Member, body: SubmitBody, services: Services) -> Respon
 
 
 @router.post("/cancel", response_model=ChangedView)
-async def cancel(caller: Member, body: WaitingJobsBody, services: Services) -> Response:
+async def cancel(caller: Member, body: CancelBody, services: Services) -> Response:
     """Running jobs get SIGTERM, and SIGKILL after their grace. Finished ones stay as they are."""
     command = control.cancel_waiting if body.only_waiting else control.cancel
     return await _change(services, caller, command, body.ids)
@@ -89,14 +90,14 @@ async def requeue(caller: Member, body: RequeueBody, services: Services) -> Resp
 
 
 @router.post("/hold", response_model=ChangedView)
-async def hold(caller: Member, body: WaitingJobsBody, services: Services) -> Response:
+async def hold(caller: Member, body: JobsBody, services: Services) -> Response:
     """Keep waiting jobs from starting. They keep their places."""
     command = control.hold_waiting if body.only_waiting else control.hold
     return await _change(services, caller, command, body.ids)
 
 
 @router.post("/release", response_model=ChangedView)
-async def release(caller: Member, body: WaitingJobsBody, services: Services) -> Response:
+async def release(caller: Member, body: JobsBody, services: Services) -> Response:
     """Let held jobs start."""
     command = control.release_waiting if body.only_waiting else control.release
     return await _change(services, caller, command, body.ids)

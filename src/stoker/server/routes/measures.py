@@ -1,6 +1,7 @@
 """Routes for what has been measured: history, GPU-hours and Prometheus."""
 
 import heapq
+import math
 from collections.abc import AsyncIterator
 from functools import cache
 from typing import Annotated, Literal
@@ -47,7 +48,7 @@ async def history(
 async def history_view(services: Services, scope: Scope, key: str, period: Period) -> HistoryView:
     recorder = services.recorder
     if young := recorder.young_jobs.get(int(key)) if (scope, period) == ("job", "all") else None:
-        found, step_s = young.points(), young.step_s
+        found, step_s = young.points(), math.ceil(young.step_s)
     else:
         period_s = await recorder.age_s(scope, key) if period == "all" else PERIODS[period]
         found, step_s = await recorder.read(scope, key, period_s), tier_for(period_s).step_s

@@ -70,10 +70,9 @@ async def _save(
     notes = _check_queue(state, settings.queue, body.create_queue)
     stored = partial(_stored_secrets, state, fleet, services.vault)
     tables = _new_secrets(body, file.secrets(), stored)
+    notes += await asyncio.to_thread(_check_address, settings, services.settings.public_url)
     offers, doubts = await _find_offers(services, fleet, settings, tables.get("credentials"))
-    notes += doubts + await asyncio.to_thread(
-        _check_address, settings, services.settings.public_url
-    )
+    notes += doubts
     notes += _on_cost(settings, offers[0]) + (
         _on_machines(fleet, settings, offers) if fleet else []
     )

@@ -9,7 +9,6 @@ from stoker.engine.state import State
 from stoker.model.pools import Level
 from stoker.protocol.pools import (
     ConsoleView,
-    DeletedPoolView,
     LeaseView,
     PoolChangesBody,
     PoolView,
@@ -79,7 +78,7 @@ async def drain_pool(caller: Admin, name: str, services: Services) -> Response:
     return respond(await services.act(caller, "pool drain", name, drain))
 
 
-@router.delete("/{name}", response_model=DeletedPoolView)
+@router.delete("/{name}", response_model=PoolView)
 async def delete_pool(
     caller: Admin, name: str, services: Services, force: bool = False
 ) -> Response:
@@ -88,13 +87,13 @@ async def delete_pool(
     With `force` it goes at once, without its provider.
     """
 
-    def delete(state: State) -> DeletedPoolView:
+    def delete(state: State) -> PoolView:
         commands.delete(state, fleet := state.fleet(name))
         left = commands.abandon(state, fleet) if force else []
         abandoned = [lease_view(state, lease) for lease in left]
         return {**pool_view(state, fleet, services.vault), "abandoned": abandoned}
 
-    def detail(view: DeletedPoolView) -> str:
+    def detail(view: PoolView) -> str:
         left = " ".join(one["provider_id"] or one["id"] for one in view["abandoned"])
         return f"{name}, by force, leaving {left or 'nothing'}" if force else name
 

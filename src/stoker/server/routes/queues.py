@@ -8,7 +8,7 @@ from stoker.engine import queues
 from stoker.engine.state import State
 from stoker.model.queues import DEFAULT_QUEUE, Queue
 from stoker.protocol.requests import NewQueueBody, QueueChangesBody
-from stoker.protocol.views import ChangedQueueView, QueueView
+from stoker.protocol.views import QueueView
 from stoker.server.routes.context import Admin, Services, Viewer
 from stoker.server.routes.replies import respond
 
@@ -24,21 +24,21 @@ async def list_queues(_: Viewer, services: Services) -> Response:
         return respond([_view(state, queue) for queue in state.open_queues()])
 
 
-@router.post("", response_model=ChangedQueueView, status_code=201)
+@router.post("", response_model=QueueView, status_code=201)
 async def create_queue(caller: Admin, body: NewQueueBody, services: Services) -> Response:
-    def create(state: State) -> ChangedQueueView:
+    def create(state: State) -> QueueView:
         return _changed(state, queues.create_queue(state, body.name), None)
 
     return respond(await services.act(caller, "queue create", body.name, create), 201)
 
 
-@router.patch("/{name:path}", response_model=ChangedQueueView)
+@router.patch("/{name:path}", response_model=QueueView)
 async def change_queue(
     caller: Admin, name: str, body: QueueChangesBody, services: Services
 ) -> Response:
     """Rename, pause or resume it, or set its quotas, and the defaults of later submits."""
 
-    def change(state: State) -> ChangedQueueView:
+    def change(state: State) -> QueueView:
         changed = replace(state.queue(name), **body.model_dump(exclude_unset=True))
         return _changed(state, queues.update_queue(state, changed), name)
 
@@ -46,19 +46,19 @@ async def change_queue(
     return respond(await services.act(caller, "queue set", detail, change))
 
 
-@router.delete("/{name:path}", response_model=ChangedQueueView)
+@router.delete("/{name:path}", response_model=QueueView)
 async def delete_queue(caller: Admin, name: str, services: Services) -> Response:
     """Only a queue with no unfinished job can be deleted."""
 
-    def delete(state: State) -> ChangedQueueView:
+    def delete(state: State) -> QueueView:
         was_default = _is_default(state.queue(name))
         view = _view(state, queues.delete_queue(state, name))
-        return ChangedQueueView(**view, notes=[_NO_DEFAULT] if was_default else [])
+        return {**view, "notes": [_NO_DEFAULT] if was_default else []}
 
     return respond(await services.act(caller, "queue delete", name, delete))
 
 
-def _changed(state: State, queue: Queue, old_name: str | None) -> ChangedQueueView:
+def _changed(state: State, queue: Queue, old_name: str | None) -> QueueView:
     """With notes on whom a new name concerns."""
     notes, name = [], queue.name
     if name != old_name:
@@ -70,7 +70,7 @@ def _changed(state: State, queue: Queue, old_name: str | None) -> ChangedQueueVi
                 )
         if old_name and _is_default(queue):
             notes.append(f"Jobs that name no queue go to {name}.")
-    return ChangedQueueView(**_view(state, queue), notes=notes[:_MOST_NOTES])
+    return {**_view(state, queue), "notes": notes[:_MOST_NOTES]}
 
 
 def _is_default(queue: Queue) -> bool:

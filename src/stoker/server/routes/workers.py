@@ -6,7 +6,7 @@ from stoker.engine.state import State
 from stoker.engine.workers import forget, set_drained
 from stoker.model.words import natural
 from stoker.protocol.requests import DrainBody
-from stoker.protocol.views import DrainedView, GpuView, WorkerView
+from stoker.protocol.views import GpuView, WorkerView
 from stoker.server.routes.context import Admin, Services, Viewer
 from stoker.server.routes.replies import respond, respond_with_list, to_json
 from stoker.server.views.gpus import gpu_views, worker_view
@@ -39,7 +39,7 @@ async def list_gpus(
     return await respond_with_list(services.pacer.walk(views))
 
 
-@router.post("/workers/{name:path}/drain", response_model=DrainedView)
+@router.post("/workers/{name:path}/drain", response_model=WorkerView)
 async def drain(caller: Admin, name: str, body: DrainBody, services: Services) -> Response:
     """A drained worker or GPU finishes what it runs, and starts nothing.
 
@@ -61,7 +61,7 @@ async def drain(caller: Admin, name: str, body: DrainBody, services: Services) -
     async with services.writer.committed_state() as state:
         worker = state.worker(name)
         notes = [] if body.drained else list(describe_undrain(worker, body.gpu, before))
-        return respond(DrainedView(**worker_view(state, worker), notes=notes))
+        return respond(worker_view(state, worker) | {"notes": notes})
 
 
 @router.delete("/workers/{name}", response_model=WorkerView)

@@ -12,6 +12,7 @@ class NaiveScheduler:
         self.reserve_after_s = reserve_after_s
         self.claims = {}
         self.use, self.used_at = {}, 0.0
+        self._held = []
 
     def standing(self, user, active):
         """Recent GPU-seconds, from a tally of its own, and ten minutes for each GPU held."""
@@ -25,9 +26,19 @@ class NaiveScheduler:
             added = _gpus_held(user, active) * life * (1 - kept)
             self.use[user] = self.use.get(user, 0) * kept + added
         self.used_at = now
+        self._held = [(job.user, _gpus_held(job.user, [job]), job.attempt) for job in active]
+
+    def _refund(self):
+        """An attempt that is found to have ended earlier is charged only until then."""
+        life = 86400 / math.log(2)
+        for user, gpus, attempt in self._held:
+            late_s = self.used_at - attempt.ended_at if attempt.outcome else 0
+            self.use[user] = max(0, self.use[user] - gpus * life * (1 - math.exp(-late_s / life)))
+        self._held = []
 
     def starts(self, state):
         """(job id, worker, GPU indices, VRAM booked on each), in order."""
+        self._refund()
         jobs = list(state.jobs.values())
         active = [job for job in jobs if job.state in ("starting", "running", "stopping")]
         for job in jobs:

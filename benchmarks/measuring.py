@@ -40,8 +40,10 @@ def busy_cluster() -> list[Series]:
         gpus = [gpu(n, name, figures=figures, util=1, vram_used_bytes=1) for n in range(GPUS)]
         world.connect(name, replace(machine(gpus), kind=Nvidia.kind, figures=figures))
     world.submit(array=range(WORKERS * GPUS + 1))
+    load = Load(vram_bytes=(1,), gpu_util=1, cpus=1, memory_bytes=1)
+    load = replace(load, power_w=1, sm_activity=1, tensor_activity=1)
     for job in map(world.job, world.active()):
-        job.attempt.first.load = Load(vram_bytes=(1,), gpu_util=1, cpus=1, memory_bytes=1)
+        job.attempt.first.load = load
     return [series for series, _ in samples(world.state)]
 
 

@@ -3,6 +3,7 @@
 They change no setting of the card, use no managed memory and cause no fault of the driver.
 """
 
+import re
 import time
 
 import pytest
@@ -59,6 +60,17 @@ def test_each_jobs_figures_on_a_shared_card_agree_with_nvidia_smi(box, card):
     print(f"beside its tensor, the working job holds {context // MIB} MiB")
     assert context > 0
     assert box.json("gpus")[0]["vram_used_bytes"] == pytest.approx(card.used_bytes(), abs=256 * MIB)
+
+
+def test_a_working_job_has_energy_and_from_hopper_on_its_chips_activity(box):
+    job = box.submit(*work("hold", gib=1, work=0.05, rest=0.02))
+    ready(box, job)
+    until(lambda: (box.job(job)["usage"]["gpu_util_mean"] or 0) > 10, "it to have worked")
+    shown = box.job(job)
+    print(shown["usage"], shown["gpus_now"])
+    assert shown["usage"]["energy_j"] > 0
+    if re.search(r"\b(G?[HB][12]00)\b", shown["gpus_now"][0]["model"]):
+        assert 0 < shown["usage"]["sm_activity_mean"] <= 100
 
 
 def test_batches_of_varying_length_fit_their_vram_only_because_pytorch_is_told(box):

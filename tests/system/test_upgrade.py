@@ -92,6 +92,9 @@ def test_its_home_opens_whole_and_its_waiting_jobs_run(make_box, old):
 
     upgrade(box)
     assert list(map(stored_part, box.json("ps", "-a"))) == list(map(stored_part, jobs))
+    assert [job["id"] for job in box.api.get("/jobs/search", text="echo a b")["jobs"]] == [
+        int(sweep[0])
+    ]
     assert [missing(before, box.json("show", job)) for job, before in shown.items()] == [[]] * 3
     assert missing(usage, box.json("usage")) == []
     assert box.logs(done[0]) == "one\n"

@@ -57,7 +57,7 @@ export function figure(value: number | null | undefined, unit: string): string {
   if (unit.startsWith("bytes")) return size(value) + unit.slice("bytes".length);
   if (unit === "s") return duration(value);
   if (unit === "%" || unit === "°C") return Math.round(value) + unit;
-  return ["", "jobs", "workers", "machines"].includes(unit)
+  return ["", "jobs", "workers", "machines", "cores"].includes(unit)
     ? number(value)
     : `${number(value)} ${unit}`;
 }

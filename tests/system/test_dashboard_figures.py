@@ -24,6 +24,7 @@ def test_a_silent_worker_says_so_at_once_and_leaves_a_gap(team, visit):
         expect(page.locator(".machine header")).to_contain_text(re.compile(r"silent for \d+s"))
         expect(page.locator(".tile .badge")).to_have_text(["unknown"] * 2)
         assert "silent for" in ada.stoker("workers").stdout
+        assert "has been silent for" in ada.stoker("why", job).stdout
         assert ada.job(job)["load"]["gpu_util"] is None
         [use, *_] = ada.api.get("/history/gpu", subject="a:0")["series"]
         assert use["present"] is None

@@ -1634,6 +1634,8 @@ export interface components {
             ended_at: string | null;
             /** Ran S */
             ran_s: number | null;
+            /** Silent S */
+            silent_s: number | null;
             /** Cost */
             cost: number | null;
             usage: components["schemas"]["UsageView"];
@@ -1796,6 +1798,8 @@ export interface components {
             ended_at: string | null;
             /** Ran S */
             ran_s: number | null;
+            /** Silent S */
+            silent_s: number | null;
             /** Cost */
             cost: number | null;
             usage: components["schemas"]["UsageView"];

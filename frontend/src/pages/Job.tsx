@@ -117,6 +117,9 @@ function Summary({ job }: { job: JobDetail }) {
   return (
     <section class="card" aria-label="Summary">
       <p class="reason">{inWords(job)}</p>
+      {job.silent_s != null && !job.reason && (
+        <p class="notice bad">Its worker has been silent for {format.duration(job.silent_s)}.</p>
+      )}
       {job.advice.map((advice) => (
         <p class="notice warn" key={advice}>
           <b>Advice:</b> <Prose text={advice} />.

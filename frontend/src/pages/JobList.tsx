@@ -24,7 +24,7 @@ const HEADS = [
   "~User",
   "~Queue",
   "~>GPUs",
-  "~>GPU use",
+  "~>Mean use",
   ">Time",
   "~>Submitted",
   "~Where or why",
@@ -135,7 +135,12 @@ function JobCells({ job }: { job: Job }) {
       <td class="right wide">{figure(job.usage.gpu_util_mean, "%")}</td>
       <td class="right">{duration(job.ran_s)}</td>
       <td class="right wide">{ago(job.submitted_at)}</td>
-      <td class="wide muted">{firstLine(job.reason?.message) || job.worker}</td>
+      <td class="wide muted">
+        {firstLine(job.reason?.message) || job.worker}
+        {job.silent_s != null && !job.reason && (
+          <span class="trouble">, silent for {duration(job.silent_s)}</span>
+        )}
+      </td>
     </>
   );
 }

@@ -21,7 +21,8 @@ import {
 const CONFLICT = 412;
 
 export function OfferFacts({ offer }: { offer: Offer }) {
-  const source = offer.price_source ? ` (from ${offer.price_source})` : "";
+  const from = offer.price_source === "hourly_price" ? "its settings" : offer.price_source;
+  const source = from ? ` (from ${from})` : "";
   return (
     <Facts
       rows={[

@@ -119,6 +119,7 @@ function Line({ jobs, all, offset }: { jobs: Job[]; all: Queue[]; offset: number
   });
 
   const isEstimate = new Set(jobs.map(({ user }) => user)).size > 1;
+  const queued = jobs.filter(({ state }) => state !== "held");
   const shown = jobs.slice(0, PAGE_SIZE);
   return (
     <>
@@ -149,7 +150,9 @@ function Line({ jobs, all, offset }: { jobs: Job[]; all: Queue[]; offset: number
               <span />
             )}
             <span class="muted">
-              {job.state === "held" ? UNKNOWN : `${isEstimate ? "~" : ""}${offset + index + 1}`}
+              {job.state === "held"
+                ? UNKNOWN
+                : `${isEstimate ? "~" : ""}${offset + queued.indexOf(job) + 1}`}
             </span>
             <div>
               <Link to={pathTo("jobs", job.id)}>{jobName(job)}</Link>{" "}

@@ -85,8 +85,8 @@ function Hours({ by }: { by: "user" | "queue" | "pool" }) {
             ">Held",
             ">Busy",
             ">Idle",
-            "~>Unmeasured",
-            ">Busy when measured",
+            ">Unmeasured",
+            "~>Busy when measured",
           ];
           return (
             <Table heads={[...heads, ...(all.cost == null ? [] : ["~>Cost"])]}>
@@ -116,6 +116,9 @@ function Hours({ by }: { by: "user" | "queue" | "pool" }) {
           );
         }}
       </Loaded>
+      {by === "pool" && (
+        <p class="muted">A pool’s cost includes the time in which its machines had no job.</p>
+      )}
     </Card>
   );
 }
@@ -137,8 +140,8 @@ function Figures({ row, hasCost }: { row: Row; hasCost: boolean }) {
       <td class="right">{hours(row.gpu_hours_held)}</td>
       <td class="right">{hours(row.gpu_hours_busy)}</td>
       <td class="right">{hours(row.gpu_hours_idle)}</td>
-      <td class="right wide">{hours(row.gpu_hours_unmeasured)}</td>
-      <td class="right">{busyPart(row)}</td>
+      <td class="right">{hours(row.gpu_hours_unmeasured)}</td>
+      <td class="right wide">{busyPart(row)}</td>
       {hasCost && <td class="right wide">{row.cost == null ? UNKNOWN : dollars(row.cost)}</td>}
     </>
   );
@@ -167,7 +170,7 @@ function Wasters() {
                     <Link to={pathTo("jobs", row.job)}>{row.name}</Link>{" "}
                     <span class="muted">{row.job}</span>
                   </td>
-                  <td>{row.user}</td>
+                  <td class="name">{row.user}</td>
                   <td class="wide">{row.queue}</td>
                   <td class="right wide">{row.gpus}</td>
                   <td class="right wide">{hours(row.gpu_hours_held)}</td>

@@ -84,7 +84,7 @@ export function WorkerList({ workers }: { workers: Worker[] }) {
               </p>
             ))}
           </td>
-          <td>{describeModels(worker.gpu_models)}</td>
+          <td class="models">{describeModels(worker.gpu_models)}</td>
           <td class="wide">{worker.queues.join(", ")}</td>
           <td class="wide">{worker.driver_version ?? "none"}</td>
           <td class="right">{worker.jobs.length}</td>
@@ -189,7 +189,7 @@ function GpuList({ gpus, worker }: { gpus: Gpu[]; worker: Worker }) {
         const state = stateOf(gpu, worker);
         return (
           <tr key={gpu.uuid}>
-            <td>
+            <td class="label">
               <Link to={here({ gpu: name })} current={params.gpu === name}>
                 GPU {name}
               </Link>
@@ -213,7 +213,7 @@ function GpuList({ gpus, worker }: { gpus: Gpu[]; worker: Worker }) {
               {gib(gpu.vram_used_bytes)} / {gib(gpu.vram_total_bytes)}
             </td>
             {isAdmin && (
-              <td class="right">
+              <td class="right service">
                 {gpu.state === "faulty" && <ClearFault gpu={gpu} name={name} />}
                 <Drain worker={gpu.worker} gpu={name} isShut={gpu.drained} />
               </td>

@@ -82,7 +82,9 @@ def _describe_state(job: JobView) -> str:
             f"Job {job['id']} succeeded{f' after {took}' if took else ''}: it exited with code 0."
         )
     if job["state"] == "running":
-        return f"Job {job['id']} has been running for {took} on {describe_place(job)}."
+        silent_s = job.get("silent_s")  # An older server does not say.
+        doubt = f" That worker has been silent for {format_duration(silent_s)}." if silent_s else ""
+        return f"Job {job['id']} has been running for {took} on {describe_place(job)}.{doubt}"
     if job["state"] == "stopping":
         grace = format_duration(job["request"]["grace_s"])
         return f"Job {job['id']} is stopping. What is left of it {grace} after SIGTERM is killed."

@@ -76,6 +76,9 @@ class Worker:
         interval_s = (self.machine.sample_interval_s or 1) * (1 if self.jobs else IDLE_SLOWDOWN)
         return self.connected and now - self.last_seen_at < 2 * interval_s + _LATE_S
 
+    def silent_s(self, now: float) -> float | None:
+        return None if self.is_heard(now) else round(max(0.0, now - self.last_seen_at), 1)
+
     def placements(self) -> list[tuple[Job, Placement]]:
         return [(job, job.live_attempt.on(self.name)) for job in self.jobs.values()]
 

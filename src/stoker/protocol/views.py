@@ -112,6 +112,7 @@ class JobView(TypedDict):
     started_at: str | None
     ended_at: str | None
     ran_s: float | None  # by the server's clock
+    silent_s: float | None  # set while it runs on a worker that is silent
     cost: float | None
     usage: UsageView
     vram_booked_bytes: int | None  # null for whole cards

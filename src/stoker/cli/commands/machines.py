@@ -48,7 +48,9 @@ def gpus(args: Namespace) -> int:
     if args.json:
         say_json(found)
     elif found:
-        print_table(_GPU_COLUMNS, [_gpu_row(gpu, len(machines) > 1) for gpu in found])
+        silent = {worker["name"] for worker in machines if worker.get("silent_s") is not None}
+        rows = [_gpu_row(gpu, len(machines) > 1, gpu["worker"] in silent) for gpu in found]
+        print_table(_GPU_COLUMNS, rows)
     remarks = [remark for worker in machines for remark in _remarks_on_gpus(worker)]
     for remark in remarks + _remarks_on_sharing(found):
         (note if args.json else say)(remark)
@@ -123,13 +125,13 @@ def gpu_holders(gpu: GpuView, jobs_in_full: bool) -> str:
     return "; ".join([numbered("job", ids), *others] if ids else others)
 
 
-def _gpu_row(gpu: GpuView, show_worker: bool) -> tuple[object, ...]:
+def _gpu_row(gpu: GpuView, show_worker: bool, is_silent: bool) -> tuple[object, ...]:
     idle_s = gpu["idle_s"] or 0
     return (
         gpu["worker"] if show_worker else None,
         gpu_label(gpu),
         gpu["model"] and gpu["model"].removeprefix("NVIDIA "),
-        gpu["state"],
+        "unknown" if is_silent else gpu["state"],
         "-" if gpu["util"] is None else f"{gpu['util']}%",
         gpu_vram(gpu),
         format_duration(idle_s) if idle_s >= IDLE_WORTH_SAYING_S else None,

@@ -35,7 +35,7 @@ def worker_view(state: State, worker: Worker) -> WorkerView:
         container_engine=machine.container_engine,
         pool=state.pools[worker.lease.pool_id].name if worker.lease else None,
         problem=worker_problem(worker),
-        silent_s=silent_s(worker, state.now),
+        silent_s=worker.silent_s(state.now),
         jobs=sorted(worker.jobs),
         last_seen_at=timestamp(worker.last_seen_at),
         device_kind=machine.kind.name if machine.kind else None,
@@ -55,10 +55,6 @@ def worker_state(worker: Worker) -> Literal["online", "draining", "unreachable"]
         return "unreachable"
     is_ending = worker.lease and worker.lease.cause
     return "draining" if worker.draining or worker.set_aside_until or is_ending else "online"
-
-
-def silent_s(worker: Worker, now: float) -> float | None:
-    return None if worker.is_heard(now) else round(max(0.0, now - worker.last_seen_at), 1)
 
 
 def worker_problem(worker: Worker) -> str | None:

@@ -177,6 +177,7 @@ def _job_view(state: State, job: Job, reason: Reason | None, request: RequestVie
         started_at=_optional_timestamp(attempt.started_at if attempt else None),
         ended_at=_optional_timestamp(job.ended_at),
         ran_s=_ran_s(attempt, state.now) if attempt else None,
+        silent_s=_silent_s(state, job),
         cost=_cost(job, state.now),
         usage=_usage_view(attempt.usage if attempt else Usage()),
         vram_booked_bytes=attempt.first.vram_bytes if attempt else None,
@@ -193,6 +194,12 @@ def current_load(state: State, placement: Placement) -> Load:
     if placement.load and state.workers[placement.worker].is_heard(state.now):
         return placement.load
     return _NO_LOAD
+
+
+def _silent_s(state: State, job: Job) -> float | None:
+    if job.state not in ACTIVE:
+        return None
+    return state.workers[job.live_attempt.first.worker].silent_s(state.now)
 
 
 def _ran_s(attempt: Attempt, now: float) -> float | None:

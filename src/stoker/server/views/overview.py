@@ -13,7 +13,6 @@ from stoker.server.views.gpus import (
     gpu_state,
     idle_s,
     others_on,
-    silent_s,
     worker_problem,
     worker_state,
 )
@@ -46,7 +45,7 @@ def _is_sound(worker: Worker, now: float) -> bool:
 
 
 def _problems(state: State) -> Iterator[ProblemView]:
-    for name, worker in sorted(state.workers.items()):
+    for name, worker in sorted(state.workers.items(), key=lambda item: natural(item[0])):
         if not worker.is_heard(state.now):
             silence = format_duration(state.now - worker.last_seen_at)
             what = "Silent" if worker.connected else "Unreachable"
@@ -73,7 +72,7 @@ def _machine(worker: Worker, now: float) -> MachineView:
     return MachineView(
         name=worker.name,
         state=worker_state(worker),
-        silent_s=silent_s(worker, now),
+        silent_s=worker.silent_s(now),
         problem=worker_problem(worker),
         jobs=len(worker.jobs),
         gpus=[_tile(worker, gpu, worker.is_heard(now)) for gpu in worker.machine.gpus],
@@ -93,16 +92,16 @@ def _tile(worker: Worker, gpu: Gpu, is_heard: bool) -> TileView:
         vram_total_bytes=gpu.vram_total_bytes,
         vram_used_bytes=gpu.vram_used_bytes if is_heard else None,
         idle_s=idle if is_idle else None,
-        holders=list(_holders(worker, gpu)),
+        holders=list(_holders(worker, gpu, is_heard)),
     )
 
 
-def _holders(worker: Worker, gpu: Gpu) -> Iterator[HolderView]:
+def _holders(worker: Worker, gpu: Gpu, is_heard: bool) -> Iterator[HolderView]:
     strays = [worker.jobs[job_id] for job_id in gpu.strays if job_id in worker.jobs]
     for job in [*worker.jobs_on(gpu.uuid), *strays]:
-        used = job.live_attempt.on(worker.name).vram_used_on(gpu.uuid)
+        used = job.live_attempt.on(worker.name).vram_used_on(gpu.uuid) if is_heard else None
         yield HolderView(job=job.id, name=job.name, user=job.user, pid=None, vram_bytes=used)
-    for other in others_on(gpu):
+    for other in others_on(gpu) if is_heard else ():
         name = other.command or ("a process" if other.pid else "an unlisted process")
         yield HolderView(
             job=None, name=name, user=other.user, pid=other.pid, vram_bytes=other.vram_bytes

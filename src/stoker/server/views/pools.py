@@ -7,7 +7,7 @@ from typing import Literal
 
 from stoker.engine.state import State
 from stoker.errors import Refused
-from stoker.model.pools import Fleet, Lease, Offer, PoolSettings, dollars
+from stoker.model.pools import Fleet, Lease, Offer, PoolSettings, Stage, dollars
 from stoker.model.reasons import Code
 from stoker.model.units import format_duration
 from stoker.model.words import count
@@ -53,7 +53,7 @@ def pool_view(state: State, fleet: Fleet, vault: Vault | None) -> PoolView:
         budget=budget,
         spent=round(money.spent(fleet, now), 6),
         set_aside=0 if budget is None else round(money.Budget(fleet, budget, now).set_aside, 6),
-        hourly_cost=round(_hourly_cost(fleet), 6),
+        hourly_cost=round(_hourly_cost(fleet, now), 6),
         forecast=round(money.forecast(fleet, now), 2),
         cycle_ends_at=timestamp(money.cycle_of(now, pool.settings.cycle_day)[1]),
         machines=[lease_view(state, lease) for lease in fleet.leases.values()],
@@ -123,7 +123,11 @@ def _obstacle(fleet: Fleet) -> str | None:
 
 
 def _warnings(fleet: Fleet, now: float) -> list[str]:
-    found = (_budget_warning(fleet, now), _price_warning(fleet.pool.offers), _leftover_cost(fleet))
+    found = (
+        _budget_warning(fleet, now),
+        _price_warning(fleet.pool.offers),
+        _leftover_cost(fleet, now),
+    )
     return list(filter(None, found))
 
 
@@ -138,21 +142,28 @@ def _price_warning(offers: Sequence[Offer]) -> str | None:
     return next(filter(None, (offer.price_warning for offer in offers)), None)
 
 
-def _leftover_cost(fleet: Fleet) -> str | None:
+def _leftover_cost(fleet: Fleet, now: float) -> str | None:
     """What a pool that is paused, or that was made smaller or cheaper, goes on costing."""
-    pool, cost, kept = fleet.pool, _hourly_cost(fleet), fleet.in_service()
+    pool, cost, kept = fleet.pool, _hourly_cost(fleet, now), fleet.in_service()
     has = f"It still has {count(len(fleet.leases), 'machine')}"
     has += f", at {dollars(cost)} an hour" if cost else ""
     if pool.paused and kept:
         return f"{has}, and goes on taking jobs. To stop that: `stoker pool drain {pool.name}`"
     quote = offer_view(pool.settings, pool.offers, kept)["most_hourly"]
     if fleet.leases and not pool.deleting and (pool.paused or cost > quote + 1e-6):
-        return f"{has}, until the jobs that are running have ended."
+        is_working = any(lease.stage is Stage.DRAINING for lease in fleet.leases.values())
+        until = (
+            "the jobs that are running have ended"
+            if is_working
+            else "its provider confirms the end"
+        )
+        return f"{has}, until {until}."
     return None
 
 
-def _hourly_cost(fleet: Fleet) -> float:
-    return sum(lease.offer.hourly_price for lease in fleet.leases.values())
+def _hourly_cost(fleet: Fleet, now: float) -> float:
+    billed = (lease for lease in fleet.leases.values() if money.billed_until(lease, now) >= now)
+    return sum(lease.offer.hourly_price for lease in billed)
 
 
 def _opened(vault: Vault, ciphertext: str) -> str | None:

@@ -41,7 +41,7 @@ INSERT INTO attempts (id, job_id, number, worker, gpu_uuids_json, gpu_indices_js
 SELECT id || '.' || number, id, number, 'gone', '["GPU-0"]', '[0]', until - took, until - took,
     until, '{{"exit_code": 0}}', '{{"gpu_util_mean": ' || util || '}}' FROM each;
 INSERT INTO usage_records
-SELECT id, number, user, 1, 0, until - took, until - took, until, 1, 1, util / 100.0, NULL
+SELECT id, number, user, 1, 0, until - took, until - took, until, 1, 1, util / 100.0, NULL, NULL
 FROM each;
 INSERT INTO usage_hours
 SELECT CAST(until / 3600 AS INTEGER) AS hour, user, 1, 0, count(*), sum(number = 1), sum(took),

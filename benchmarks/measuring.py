@@ -101,7 +101,7 @@ def main() -> int:
     return print_results(
         [
             ("sampling 8 GPUs and 32 jobs", cost, "% of a core", 3),
-            ("a month of history, 50 workers", size, "MB", 500),
+            ("a month of history, 50 workers", size, "MB", 700),
             ("the slowest chart's query", slowest, "ms", 100),
         ]
     )

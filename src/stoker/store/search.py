@@ -37,7 +37,7 @@ def find_jobs(connection: Connection, search: Search, page: slice) -> tuple[int,
     matches = _matches(search)
     total = connection.scalar(select(func.sum(matches.subquery().c.size)))
     ids: list[int] = []
-    for row in connection.execute(_page_of(matches, page)):
+    for row in connection.execute(_page_of(matches, page)) if total else ():
         newer = row.through - row.size
         newest_first = range(row.first, row.first + row.size)[::-1]
         ids += newest_first[max(0, page.start - newer) : max(0, page.stop - newer)]
@@ -52,7 +52,7 @@ def find_grouped(connection: Connection, search: Search, page: slice) -> Grouped
     groups, total = connection.execute(counts).one()
     rows = matches.with_only_columns(func.max(first + size - 1), func.sum(size)).group_by(group)
     rows = rows.order_by(group.desc()).slice(page.start, page.stop)
-    found = [Found(int(newest), int(n)) for newest, n in connection.execute(rows)]
+    found = [Found(int(newest), int(n)) for newest, n in connection.execute(rows)] if total else []
     return GroupedPage(groups, int(total or 0), found)
 
 

@@ -3,24 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stoker.engine import attempts, clocks, start_failures
+from stoker.engine import attempts, clocks, metering, start_failures
 from stoker.engine.health import apply_quarantine, lift_quarantine
 from stoker.engine.state import State
 from stoker.errors import Forbidden, NotFound, Refused
-from stoker.model import timeline
-from stoker.model.attempts import Attempt, Outcome
+from stoker.model.attempts import Outcome
 from stoker.model.jobs import WAITING, Job
-from stoker.model.machines import IDLE_SLOWDOWN, Gpu, Machine
+from stoker.model.machines import Gpu, Machine
 from stoker.model.placements import Placement
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
-from stoker.model.timeline import Point
 from stoker.model.units import format_duration
 from stoker.model.words import numbered
 from stoker.model.workers import Worker
 from stoker.scheduling.planner import Start
 
-_SAVE_EVERY_S, _SAVES_PER_S = 15, 15
 _DRIVER_IS_GONE = (
     "The driver's library cannot be loaded, though this machine had GPUs before. "
     "Reinstall the driver, or restart the daemon with the library on LD_LIBRARY_PATH."
@@ -126,20 +123,8 @@ def disconnect(state: State, name: str) -> None:
     if name in state.workers:
         worker = state.workers[name]
         worker.connected = False
-        _save_readings(state, worker)
+        metering.save_readings(state, worker)
         state.touch(worker)
-
-
-def _save_readings(state: State, worker: Worker) -> None:
-    """Stores what only its reports say, so that it outlasts a restart while the worker is away."""
-    state.changes.workers[worker.name], worker.saved_at = worker, state.now
-    for job in worker.jobs.values():
-        state.changes.attempts[job.live_attempt.id] = job.live_attempt
-
-
-def _is_save_due(state: State, worker: Worker) -> bool:
-    pause_s = max(_SAVE_EVERY_S, len(state.workers) / _SAVES_PER_S)
-    return state.now > worker.saved_at + pause_s * (1 if worker.jobs else IDLE_SLOWDOWN)
 
 
 def check_timeouts(state: State, lost_after_s: float) -> None:
@@ -153,7 +138,7 @@ def check_timeouts(state: State, lost_after_s: float) -> None:
             and worker.saved_at < worker.last_seen_at
             and not worker.is_heard(state.now)
         ):
-            _save_readings(state, worker)
+            metering.save_readings(state, worker)
         silent_s = state.now - max(worker.last_seen_at, state.loaded_at)
         worker.lost = not worker.connected and silent_s >= lost_after_s
         for job in list(worker.jobs.values()) if worker.lost else ():
@@ -186,13 +171,7 @@ def _give_up(
 ) -> None:
     reason = Reason(Code.WORKER_LOST, f"Was lost: its worker, {worker.name}, {what}.")
     outcome = Outcome(reason=reason, may_have_finished=may_have_finished)
-    attempts.mark_ended(state, job, outcome, _last_sign(job.live_attempt, worker))
-
-
-def _last_sign(attempt: Attempt, worker: Worker) -> float:
-    """A lost job is charged until then, and for no longer than its machine."""
-    seen_at = attempt.seen_at or attempt.started_at or attempt.assigned_at
-    return min(seen_at, (worker.lease and worker.lease.ended_at) or seen_at)
+    attempts.mark_ended(state, job, outcome, metering.last_sign(job.live_attempt, worker))
 
 
 def report(state: State, name: str, machine: Machine, reports: Sequence[AttemptReport]) -> None:
@@ -207,8 +186,8 @@ def report(state: State, name: str, machine: Machine, reports: Sequence[AttemptR
         # Any other is a repeat of a result that was already accepted.
         if found := live.pop(attempt.id, None):
             _apply(state, *found, attempt)
-    if _is_save_due(state, worker):
-        _save_readings(state, worker)
+    if metering.is_save_due(state, worker):
+        metering.save_readings(state, worker)
 
 
 def set_drained(
@@ -247,7 +226,7 @@ def _apply(state: State, job: Job, placement: Placement, report: AttemptReport) 
     if report.phase is Phase.REFUSED:
         attempts.withdraw(state, job)
         return
-    _note_usage(state, job.live_attempt, report)
+    metering.note_usage(state, job.live_attempt, report)
     placement.load = report.load
     if report.started_ago_s is not None and not report.preparing and not placement.launched:
         placement.launched = True
@@ -259,32 +238,12 @@ def _apply(state: State, job: Job, placement: Placement, report: AttemptReport) 
         clocks.agree_on_start(state, job.live_attempt, state.now - report.started_ago_s)
     if report.outcome is not None:
         ended_at = state.now - (report.ended_ago_s or 0)
-        if _is_lost(report):
-            seen_at = _last_sign(job.live_attempt, state.workers[placement.worker])
+        if metering.is_lost(report):
+            seen_at = metering.last_sign(job.live_attempt, state.workers[placement.worker])
             ended_at = seen_at if report.ended_ago_s is None else max(seen_at, ended_at)
         attempts.mark_ended(state, job, report.outcome, ended_at)
     elif report.phase is Phase.STOPPING:
         attempts.mark_stopping(state, job)
-
-
-def _is_lost(report: AttemptReport) -> bool:
-    reason = report.outcome and report.outcome.reason
-    return bool(reason and reason.code is Code.WORKER_LOST)
-
-
-def _note_usage(state: State, attempt: Attempt, report: AttemptReport) -> None:
-    usage = report.usage
-    if report.load:
-        attempt.seen_at = state.now
-    # After a crash, the worker's own totals may be older than ours.
-    if usage.watched_s >= attempt.usage.watched_s or report.load or not _is_lost(report):
-        attempt.usage = usage
-    if usage.measured_s is not None and usage.busy_s is not None:
-        if not attempt.timeline and usage.unmeasured_s:
-            attempt.timeline.append(Point(usage.unmeasured_s, 0.0, 0.0))
-        timeline.extend(
-            attempt.timeline, Point(round(usage.watched_s, 3), usage.measured_s, usage.busy_s)
-        )
 
 
 def _keep_known_gpus(old: Machine, new: Machine) -> Machine:

@@ -160,6 +160,8 @@ class CloudWorld(World):
             )
         self.state.workers[instance.id].last_seen_at = now
         instance.deadline = lease.ends_by or math.inf
+        worker = self.state.workers[instance.id]
+        worker.machine = replace(worker.machine, ends_by=lease.ends_by)
         for job in jobs:
             if now >= job.attempt.assigned_at + self.durations[job.id]:
                 self.end(job.id)

@@ -77,9 +77,24 @@ def test_a_smaller_pool_gives_back_its_surplus_and_a_drained_one_all(admin):
         *[("succeeded", 1)] * 3,
         ("queued", 0),
     ]
-    assert "1 job. They wait for the pool p, which is paused" in (
+    assert "1 job. It waits for the pool p, which is paused" in (
         admin.stoker("pool", "show", "p").stdout
     )
+
+
+def test_a_real_machine_gives_back_the_budget_that_another_needs(admin):
+    moody_pool(admin, max_machines=1, budget=100)
+    first, second = admin.submit_array(2, "sleep 600")
+    admin.reach(first, "running")
+    moody_pool(admin, "update", max_machines=2, budget=100)
+    admin.reach(second, "running")
+
+
+def test_prices_are_read_again_at_a_restart(team, admin, moods):
+    moody_pool(admin)
+    (moods / "price").write_text("50")
+    team.restart()
+    until(lambda: admin.json("pool", "show", "p")["offer"]["hourly_price"] == 50)
 
 
 def test_with_the_provider_down_limits_can_be_changed_and_a_delete_can_be_forced(admin, moods):
@@ -222,7 +237,7 @@ def test_the_card_has_the_cause_the_waiting_jobs_and_the_warning(team, admin, vi
         expect(card(one, "p")).to_contain_text("its start-up script failed with exit code 7")
     button(page, "Pause").dblclick()
     expect(card(page, "p")).to_contain_text("no such mirror")
-    expect(card(page, "p")).to_contain_text("1 job queued in default. They wait for the pool p")
+    expect(card(page, "p")).to_contain_text("1 job queued in default. It waits for the pool p")
     expect(card(page, "Machines now")).to_contain_text("The pool is paused")
     assert "no such mirror" not in reader.content()
 

@@ -54,7 +54,7 @@ function PoolList({ pools, chosen }: { pools: Pool[]; chosen?: Pool }) {
     );
   }
   return (
-    <Table heads={["Name", "Status", "~Provider", "~Queue", ">Machines", "~>Hourly", ">Spent"]}>
+    <Table heads={["Name", "Status", "~Provider", "~Queue", ">Machines", "~>Rate now", ">Spent"]}>
       {pools.map((pool) => (
         <tr key={pool.name}>
           <td>
@@ -158,7 +158,7 @@ function Spending({ pool }: { pool: Pool }) {
       )}
       <Facts
         rows={[
-          ["Forecast", dollars(forecast)],
+          ["Forecast, at its mean rate", dollars(forecast)],
           ["Rate now", `${dollars(pool.hourly_cost)} an hour`],
           ["Set aside for running machines", pool.set_aside >= 0.005 && dollars(pool.set_aside)],
           ["Cycle ends", moment(pool.cycle_ends_at)],

@@ -12,7 +12,7 @@ from stoker.model.attempts import Attempt
 _MOST_DISAGREEMENT_S = 5.0  # A report may have been this long on its way.
 _LEASE_TIMES = (
     "launched_at", "join_by", "paid_until", "called_at", "end_asked_at", "seen_at", "joined_at",
-    "idle_since", "ended_at", "billed_from",
+    "idle_since", "ended_at", "billed_from", "cut_to",
 )  # fmt: skip
 
 

@@ -26,6 +26,9 @@ def update_queue(state: State, changed: Queue) -> Queue:
     if changed.name != state.queues[changed.id].name:
         check_new_name(state, changed.name)
         _take_over_name(state, changed.name)
+        for pool in state.pools_of(changed.id):  # Its settings name the queue.
+            pool.revision += 1
+            state.changes.pools[pool.id] = pool
         former = {*changed.former_names, state.queues[changed.id].name} - {changed.name}
         changed = replace(changed, former_names=tuple(sorted(former)))
     default, longest = changed.default_time_s, changed.max_time_s

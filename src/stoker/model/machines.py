@@ -167,6 +167,7 @@ class Machine:
     home_inode: int | None = None
     machine_id: str | None = None
     init_started: int | None = None  # A container is restarted within one `boot_id`.
+    ends_by: float | None = None  # A pool's machine repeats the last that it was told.
     sample_interval_s: float | None = None
 
     @property

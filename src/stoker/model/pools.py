@@ -117,6 +117,7 @@ class Lease:
     join_by: float
     stage: Stage = Stage.LAUNCHING
     paid_until: float | None = None  # It ends itself by then, even with no server.
+    cut_to: float | None = None  # an earlier `paid_until`, which it has yet to confirm
     billed_from: float | None = None  # if its launch is known to have come later
     provider_id: str | None = None
     calls: int = 0  # to launch it, counted before each is made
@@ -140,7 +141,8 @@ class Lease:
     @property
     def ends_by(self) -> float | None:
         """When it must begin to shut down."""
-        return self.paid_until and self.paid_until - self.offer.timing.shutdown_s
+        until = self.paid_until and min(self.paid_until, self.cut_to or self.paid_until)
+        return until and until - self.offer.timing.shutdown_s
 
     def is_running_out(self, now: float) -> bool:
         """A little early, so that no job is placed just as its worker begins to wind down."""

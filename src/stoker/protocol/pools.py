@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NotRequired, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from typing_extensions import TypedDict
 
 from stoker.errors import Refused
@@ -50,6 +50,13 @@ class PoolFile(BaseModel):
     credentials: dict[Variable, Value] = {}
     git: dict[Literal["user", "password", "host"], Value] = {}
     storage: dict[Variable, Value] = {}
+
+    @field_validator("budget", "hourly_price", mode="before")
+    @classmethod
+    def _is_no_switch(cls, value: object) -> object:
+        if isinstance(value, bool):
+            raise ValueError("give an amount in dollars, or leave it out")
+        return value
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:

@@ -18,7 +18,8 @@ _DRAINED = "its pool was drained"
 def review(state: State, settings: PoolSettings, is_new: bool, revision: int | None = None) -> None:
     """`revision` is that of the settings which the new ones were made from."""
     if is_new:
-        if any(fleet.pool.name == settings.name for fleet in state.fleets.values()):
+        for fleet in (one for one in state.fleets.values() if one.pool.name == settings.name):
+            _require_not_deleting(fleet)
             raise Refused(
                 f"There is already a pool named {settings.name}. Use `stoker pool update`."
             )
@@ -31,7 +32,7 @@ def review(state: State, settings: PoolSettings, is_new: bool, revision: int | N
         )
     before = fleet.pool.settings
     moved = [key for key in _PLACES if before.options.get(key) != settings.options.get(key)]
-    moved += ["provider"] if before.provider != settings.provider else []
+    moved = ["provider"] if before.provider != settings.provider else moved
     if moved and fleet.leases:
         raise Refused(
             f"The pool's {moved[0]} cannot change while it has machines. "
@@ -56,7 +57,10 @@ def store(
     leases.say(state, pool, "Created." if is_new else "Its settings were changed.")
     for lease in outdated(fleet, settings, offers):
         leases.retire(state, lease, _OUTDATED)
-        lease.cause = _OUTDATED if lease.cause == _DRAINED else lease.cause  # so it stays shut
+        if lease.cause in (_DRAINED, leases.SURPLUS):
+            lease.cause = _OUTDATED  # so that it stays shut
+    if settings.max_machines > pool.settings.max_machines:
+        _reopen(state, fleet, leases.SURPLUS)
     if settings.budget != pool.settings.budget:
         pool.warned_in = None
     if settings.differences(pool.settings) - LIMITS:
@@ -66,7 +70,7 @@ def store(
     _forget_failures(fleet)
     for lease in fleet.leases.values():
         if settings.budget is None and leases.may_go_on(state, lease):
-            lease.paid_until = None
+            lease.paid_until = lease.cut_to = None
         leases.save(state, lease)
         if worker := state.workers.get(lease.id):
             state.subscribe_queues(worker)
@@ -89,21 +93,27 @@ def outdated(fleet: Fleet, settings: PoolSettings, offers: Sequence[Offer]) -> l
 
 
 def set_paused(state: State, fleet: Fleet, paused: bool) -> None:
+    _require_not_deleting(fleet)
     pool = fleet.pool
     pool.paused = paused
     leases.save_pool(state, pool)
     leases.say(state, pool, "Paused: it launches nothing." if paused else "Resumed.")
     if not paused:
         _forget_failures(fleet)
-        _undrain(state, fleet)
+        _reopen(state, fleet, _DRAINED)
 
 
 def drain(state: State, fleet: Fleet) -> None:
     """Pauses a pool, and has each of its machines end with the jobs that it now has."""
-    if not fleet.pool.paused:
-        set_paused(state, fleet, True)
-    for lease in fleet.in_service():
+    _require_not_deleting(fleet)
+    fleet.pool.paused = True
+    leases.save_pool(state, fleet.pool)
+    leases.say(state, fleet.pool, "Drained: it launches nothing, and takes no more jobs.")
+    for lease in list(fleet.leases.values()):
         leases.retire(state, lease, _DRAINED)
+        if lease.cause == leases.SURPLUS:
+            lease.cause = _DRAINED  # so that a higher limit does not open it
+            leases.save(state, lease)
 
 
 def set_debugging(state: State, fleet: Fleet, is_debugging: bool) -> None:
@@ -129,7 +139,7 @@ def abandon(state: State, fleet: Fleet) -> list[Lease]:
     fleet.pool.deleting = True
     left = [lease for lease in fleet.leases.values() if lease.calls or lease.provider_id]
     for lease in list(fleet.leases.values()):
-        lease.cause = "its pool was deleted by force"
+        lease.cause = leases.ABANDONED
         leases.close(state, lease, billed_until(lease, state.now))
     finish_deleting(state, fleet)
     return left
@@ -145,9 +155,19 @@ def finish_deleting(state: State, fleet: Fleet) -> None:
         state.changes.secrets[key] = None
 
 
-def _undrain(state: State, fleet: Fleet) -> None:
+def _require_not_deleting(fleet: Fleet) -> None:
+    if fleet.pool.deleting:
+        name = fleet.pool.name
+        raise Refused(
+            f"The pool {name} is being deleted. Wait for that, or if its provider cannot be "
+            f"asked any more: stoker pool delete {name} --force"
+        )
+
+
+def _reopen(state: State, fleet: Fleet, cause: str) -> None:
+    """Any that are then over the limit are drained again before they get a job."""
     for lease in fleet.leases.values():
-        if lease.stage is Stage.DRAINING and lease.cause == _DRAINED:
+        if lease.stage is Stage.DRAINING and lease.cause == cause:
             lease.stage, lease.cause = Stage.RUNNING, None
             leases.save(state, lease)
 

@@ -92,6 +92,8 @@ def _open_offers(state: State, fleet: Fleet, budget: Budget | None) -> list[Offe
         most = count(pool.settings.max_machines, "machine")
         ending = len(fleet.leases) - len(fleet.in_service())
         more = f"\n  {count(ending, 'machine')} must end first." if ending else ""
+        if shut := [name for name in fleet.leases if (w := state.workers.get(name)) and w.draining]:
+            more += f"\n  {shut[0]} is drained. Open it with: stoker undrain {shut[0]}"
         return Reason(Code.POOL_LIMIT, f"{head}, which is at its limit of {most}.{more}")
     is_probing = pool.failures and any(one.stage in STARTING for one in fleet.leases.values())
     if pool.retry_at > state.now or is_probing:
@@ -116,4 +118,4 @@ def _account(fleet: Fleet, budget: Budget, offers: list[Offer]) -> str:
     if budget.set_aside >= 0.005:
         text += f", and {dollars(budget.set_aside)} is set aside for "
         text += count(len(fleet.leases), "running machine")
-    return f"{text}. A new one needs {dollars(min(map(least_cost, offers)))}."
+    return f"{text}. A new one needs {dollars(max(0.01, min(map(least_cost, offers))))}."

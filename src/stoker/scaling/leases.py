@@ -18,6 +18,8 @@ from stoker.model.units import format_duration
 from stoker.scaling import money
 
 FAILURES_TO_PAUSE = 5
+SURPLUS = "its pool's limit has been lowered"
+ABANDONED = "its pool was deleted by force"
 _FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 5, 300
 _SOLD_OUT_S = 180
 _LONGEST_CYCLE_S = 31 * 86400
@@ -121,7 +123,9 @@ def close(state: State, lease: Lease, at: float) -> None:
     for token in live_tokens(state) if state.tokens else ():
         if token.name == lease.id:
             revoke(state, token)
-    if lease.provider_id:
+    if lease.cause == ABANDONED:
+        say(state, fleet.pool, f"{lease.id} was given up, and may be left.", "warning")
+    elif lease.provider_id:
         lived = format_duration(lease.ended_at - lease.began_at)
         price = dollars(money.cost(lease, 0, lease.ended_at))
         say(state, fleet.pool, f"{lease.id} is gone, after {lived} and {price}.")

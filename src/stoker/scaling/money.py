@@ -2,7 +2,8 @@
 
 Each machine is given time that has been paid for, and ends itself when that runs out. The budget
 covers what has been spent and all time that has been given, so it holds with no server. Time is
-given a slice at a time and is not taken back, since a machine may be out of reach.
+given a slice at a time and is taken back only once the machine confirms that, since it may be out of
+reach.
 """
 
 import bisect
@@ -14,6 +15,7 @@ from functools import cache
 from stoker.model.pools import Fleet, Lease, Offer, Stage
 
 _YEAR_S = 31_556_952
+_MOST_SLICES = 1.25
 
 
 def cycle_of(now: float, first_day: int) -> tuple[float, float]:
@@ -60,12 +62,17 @@ def spent(fleet: Fleet, now: float) -> float:
 
 
 def forecast(fleet: Fleet, now: float) -> float:
-    """What the pool will have spent by the cycle's end, at its mean rate so far."""
+    """What the pool will have spent by the cycle's end, at its mean rate so far.
+
+    Its least number of machines costs something whatever the past was.
+    """
     start, end = cycle_of(now, fleet.pool.settings.cycle_day)
     so_far, watched_s = spent(fleet, now), max(now - max(start, fleet.pool.created_at), 86400)
-    return min(
-        so_far * (1 + (end - now) / watched_s), max(so_far, fleet.pool.settings.budget or math.inf)
-    )
+    pool = fleet.pool
+    kept = 0 if pool.paused or pool.deleting else pool.settings.min_machines
+    per_s = max(so_far / watched_s, kept * pool.offers[0].hourly_price / 3600)
+    most = math.inf if pool.settings.budget is None else pool.settings.budget
+    return min(so_far + per_s * (end - now), max(so_far, most))
 
 
 def least_time_s(offer: Offer) -> float:
@@ -105,15 +112,32 @@ class Budget:
         per_s, until = lease.offer.hourly_price / 3600, max(lease.paid_until or 0, self._now)
         if not per_s or lease.is_running_out(self._now):  # It may have ended itself since.
             return False
-        wanted_s = max(self._slice / per_s, least_time_s(lease.offer), least_s)
+        wanted_s = max(self._slice_s(lease), least_s)
+        if lease.cut_to and lease.cut_to - self._now < self._due_s(lease, wanted_s):
+            lease.cut_to = None  # It was never confirmed, and must not end a job.
+            return True
         more_s = min(self._now + wanted_s - until, self.free / per_s)
-        is_due = until - self._now < max(
-            wanted_s / 2, least_time_s(lease.offer) - lease.offer.timing.boot_s / 2
-        )
+        is_due = until - self._now < self._due_s(lease, wanted_s)
         if not is_due or more_s < 0.01:
             return False
         lease.paid_until, self.free = until + more_s, self.free - more_s * per_s
         return True
+
+    def take_back(self, lease: Lease) -> bool:
+        """Shares out again what a machine holds beyond its slice, and says whether that changed it.
+
+        Call it only while the machine is known to have heard its latest deadline.
+        """
+        if lease.paid_until is None or not lease.offer.hourly_price:
+            return False
+        if lease.cut_to:
+            self.free += self._promised(lease)
+            lease.paid_until, lease.cut_to = min(lease.paid_until, lease.cut_to), None
+            self.free -= self._promised(lease)
+            return True
+        if lease.paid_until - self._now > _MOST_SLICES * (slice_s := self._slice_s(lease)):
+            lease.cut_to = self._now + slice_s
+        return lease.cut_to is not None
 
     def cut_back(self) -> list[Lease]:
         """Shortens leases to fit a new or lower budget, and returns those that it shortened."""
@@ -131,6 +155,14 @@ class Budget:
                 cut.append(lease)
         self.free = self._left - sum(map(self._promised, self._leases))
         return cut
+
+    def _slice_s(self, lease: Lease) -> float:
+        return max(3600 * self._slice / lease.offer.hourly_price, least_time_s(lease.offer))
+
+    @staticmethod
+    def _due_s(lease: Lease, slice_s: float) -> float:
+        """With less than this left, it is given more."""
+        return max(slice_s / 2, least_time_s(lease.offer) - lease.offer.timing.boot_s / 2)
 
     def _promised(self, lease: Lease) -> float:
         until, billed = lease.paid_until or math.inf, billed_until(lease, self._now)

@@ -5,7 +5,6 @@ from stoker.engine.notices import announce
 from stoker.engine.state import State
 from stoker.model.pools import STARTING, Fleet, Lease, Stage, dollars
 from stoker.model.units import format_duration
-from stoker.model.words import count
 from stoker.model.workers import Worker
 from stoker.scaling import leases
 from stoker.scaling.demand import launch_for_demand
@@ -50,13 +49,17 @@ def _retire_surplus(state: State, fleet: Fleet) -> None:
     most = fleet.pool.settings.max_machines
     if len(fleet.leases) > most:
         for lease in sorted(fleet.in_service(), key=worth, reverse=True)[most:]:
-            leases.retire(state, lease, f"its pool's limit is now {count(most, 'machine')}")
+            leases.retire(state, lease, leases.SURPLUS)
 
 
 def _mind_budget(state: State, fleet: Fleet, limit: float) -> Budget:
     pool, budget = fleet.pool, Budget(fleet, limit, state.now)
     going_on = [lease for lease in fleet.leases.values() if leases.may_go_on(state, lease)]
-    for lease in [*budget.cut_back(), *filter(budget.top_up, going_on)]:
+    changed = budget.cut_back()
+    changed += filter(
+        budget.take_back, (one for one in going_on if _knows_its_deadline(state, one))
+    )
+    for lease in [*changed, *filter(budget.top_up, going_on)]:
         leases.save(state, lease)
     cycle = cycle_of(state.now, pool.settings.cycle_day)[0]
     if budget.spent >= WARN_AT * limit > 0 and pool.warned_in != cycle:
@@ -67,6 +70,11 @@ def _mind_budget(state: State, fleet: Fleet, limit: float) -> Budget:
         text, spent = f"The pool {pool.name}: {text}", round(budget.spent, 2)
         announce(state, "budget_warning", text, pool=pool.name, spent=spent, budget=limit)
     return budget
+
+
+def _knows_its_deadline(state: State, lease: Lease) -> bool:
+    worker = state.workers.get(lease.id)
+    return bool(worker and worker.connected and worker.machine.ends_by == lease.ends_by)
 
 
 def _tend(state: State, fleet: Fleet, lease: Lease) -> None:

@@ -102,16 +102,13 @@ def refused(state: State, lease_id: str, error: str, is_shortage: bool) -> None:
 def unanswered(state: State, lease_id: str, verb: str, error: str) -> None:
     if lease := state.lease(lease_id):
         pool = state.pools[lease.pool_id]
-        lease.called_at = state.now
+        lease.called_at, is_news = state.now, error != pool.last_error
         pool.note_error(error, state.now)
         lease.note = error if verb == "launch" else lease.note
         leases.save(state, lease)
-        leases.say(
-            state,
-            pool,
-            f"The call to {verb} {lease.id} failed, and will be repeated: {error}",
-            "warning",
-        )
+        if is_news:
+            text = f"The call to {verb} {lease.id} failed, and will be repeated: {error}"
+            leases.say(state, pool, text, "warning")
 
 
 def terminated(state: State, lease_id: str, output: str | None) -> None:

@@ -31,6 +31,7 @@ class Deadline:
     most_gpus: int | None = None  # on a host that is shared, where more would not be ours
     is_ending: bool = False
     paid_until: float = math.inf
+    heard_ends_by: float | None = None  # by the server's clock
     _steps: StepWatch = field(default_factory=StepWatch)
 
     def __post_init__(self) -> None:
@@ -53,6 +54,7 @@ class Deadline:
         ):
             self.paid_until = until
             write_atomically(self.deadline_file, str(until))
+        self.heard_ends_by = orders.ends_by
 
     async def run(
         self,

@@ -83,6 +83,7 @@ class Host:
             driver_problem=self.gpus.survey.problem,
             problem=trouble,
             time_left_s=deadline.time_left_s if deadline else None,
+            ends_by=deadline.heard_ends_by if deadline else None,
             abilities=tuple(Ability),
             is_ending=bool(deadline and deadline.is_ending),
             queues=self._membership.queues,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from stoker.errors import Conflict
+from stoker.errors import Conflict, Refused
 from stoker.model.pools import PoolSettings
 from stoker.model.reasons import Code
 from stoker.providers.base import find_provider
@@ -43,6 +43,53 @@ def test_a_lower_limit_drains_the_surplus_and_its_jobs_finish(world, budget):
         ("succeeded", 1)
     ] * 3
     assert (world.rate(), len(world.active()), view(world)["warnings"]) == (8, 1, [])
+
+
+@pytest.mark.parametrize(
+    "before", [{"max_machines": 1, "budget": 100}, {"max_machines": 3, "min_machines": 1}]
+)
+def test_one_machine_does_not_keep_the_whole_budget(world, before):
+    world.add_pool(**before)
+    first = world.run_job(2 * HOUR)
+    world.live(300)
+    world.edit_pool(max_machines=3, budget=100)
+    jobs = [first, world.run_job(2 * HOUR), world.run_job(2 * HOUR)]
+    world.live(2 * HOUR + 300)
+    assert [(world.job(job).state, world.job(job).attempts) for job in jobs] == [
+        ("succeeded", 1)
+    ] * 3
+
+
+def test_time_is_not_given_twice_while_its_machine_has_not_heard_of_the_cut(world):
+    world.add_pool(max_machines=1, budget=20)
+    world.run_job(9 * HOUR, array=range(2))
+    world.live(300)
+    world.edit_pool(max_machines=2)
+    world.alive()[0].has_worker = False
+    world.keys_work = False
+    world.live(60)
+    assert [lease.cut_to is not None for lease in leases(world)] == [True]
+
+
+def test_raising_the_limit_again_opens_the_surplus_unless_the_pool_is_drained(world):
+    three_busy_machines(world)
+    for most, serving in ((1, 1), (2, 2), (1, 1)):
+        world.edit_pool(max_machines=most)
+        assert len(world.state.fleet("p").in_service()) == serving
+    world.do(commands.drain, world.state.fleet("p"))
+    world.edit_pool(max_machines=3)
+    assert world.state.fleet("p").in_service() == []
+
+
+def test_a_pool_that_is_being_deleted_says_so(world):
+    three_busy_machines(world)
+    world.keys_work = False
+    world.do(commands.delete, fleet := world.state.fleet("p"))
+    world.live(900)
+    for change in (world.add_pool, lambda: world.do(commands.set_paused, fleet, False)):
+        with pytest.raises(Refused, match="being deleted"):
+            change()
+    assert (view(world)["obstacle"], console(world).count("will be repeated")) == (None, 1)
 
 
 def test_a_paused_pool_says_what_it_costs_and_can_be_drained_and_opened_again(world):

@@ -37,7 +37,7 @@ _POOL_COLUMNS = (
     Column("PROVIDER", optional=True),
     Column("QUEUE", optional=True),
     Column("TYPE", least=10),
-    *(Column(title, right=True) for title in ("MACHINES", "HOURLY", "SPENT", "BUDGET")),
+    *(Column(title, right=True) for title in ("MACHINES", "PRICE", "SPENT", "BUDGET")),
 )
 _MACHINE_COLUMNS = (
     Column("MACHINE"),
@@ -106,7 +106,7 @@ def show(args: Namespace) -> int:
         f"{settings['min_machines']} to {settings['max_machines']}",
         settings["idle_limit"],
     )
-    forecast = f"{dollars(pool['forecast'])} by {pool['cycle_ends_at'][:10]}"
+    forecast = f"{dollars(pool['forecast'])} by {pool['cycle_ends_at'][:10]} at its mean rate"
     when = f" (at {local_time(at)})" if (at := pool["last_error_at"]) else ""
     set_aside, waiting = round(pool["set_aside"], 2), pool["waiting_jobs"]
     say(f"Pool {pool['name']} ({paint_state(pool['status'])})")
@@ -147,11 +147,14 @@ def show(args: Namespace) -> int:
 
 
 def export(args: Namespace) -> int:
-    pool: PoolView = connect(note).get(_route(args))
+    connection = connect(note)
+    pool: PoolView = connection.get(_route(args))
     if args.json:
         say_json(pool["settings"])
     else:
         say(tomli_w.dumps(pool["settings"], multiline_strings=True).rstrip("\n"))
+    if connection.get("/me")["role"] != "admin":
+        note("Its script, its workers' settings and its provider's table are for administrators.")
     if pool["secrets"]:
         note(f"Its secrets are left out: {listing(pool['secrets'])}.")
     return 0
@@ -208,7 +211,9 @@ def delete(args: Namespace) -> int:
         while time.monotonic() < deadline:
             time.sleep(_POLL_S / 5)
             pool = connection.get(_route(args))
-        note(f"It stays listed until its machines are confirmed gone. {pool['last_error'] or ''}")
+        note("It stays listed until its machines are confirmed gone.")
+        if pool["last_error"]:
+            note(f"The provider's error: {pool['last_error']}")
         note(f"If its provider cannot be asked any more: stoker pool delete {args.name} --force")
     except NotFound:
         pool["machines"] = []

@@ -1,6 +1,7 @@
 """Makes the calls to providers that `stoker.scaling` asks for. Scheduling never waits for one."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -92,6 +93,9 @@ class _Driver:
         self._thread = ThreadPoolExecutor(1, f"pool-{pool_id}")
         self._provider: Provider[Any] | None = None
         self._priced_at = time.monotonic()
+        state = drivers.writer.uncommitted_state
+        if state.pools[pool_id].created_at < state.loaded_at:  # Its prices may be of any age.
+            self._priced_at = -math.inf
 
     async def run(self) -> None:
         with suppress(StokerError, ImportError):  # Its first call will show what is wrong.

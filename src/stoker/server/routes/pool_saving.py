@@ -188,6 +188,8 @@ def _on_cost(settings: PoolSettings, offer: Offer) -> list[str]:
 
 
 def _on_machines(fleet: Fleet, settings: PoolSettings, offers: Sequence[Offer]) -> list[str]:
+    if fleet.pool.deleting:
+        return ["It is still being deleted."]
     serving = set(fleet.in_service())
     staying = len(serving.difference(commands.outdated(fleet, settings, offers)))
     if not (leaving := len(serving) - min(staying, settings.max_machines)):

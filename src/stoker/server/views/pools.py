@@ -47,7 +47,7 @@ def pool_view(state: State, fleet: Fleet, vault: Vault | None) -> PoolView:
         last_output=pool.last_output if vault and error and not silence else None,
         warnings=_warnings(fleet, now),
         waiting_jobs=waiting,
-        obstacle=_obstacle(fleet) if waiting else None,
+        obstacle=_obstacle(fleet, waiting) if waiting else None,
         level="debug" if pool.is_debugging else "info",
         offer=offer_view(pool.settings, pool.offers, fleet.in_service()),
         budget=budget,
@@ -92,7 +92,7 @@ def lease_view(state: State, lease: Lease) -> LeaseView:
         machine_type=lease.offer.machine_type,
         zone=lease.offer.zone,
         state=lease.stage.value,
-        note=lease.cause or lease.note,
+        note=lease.cause or lease.note or ("it is drained" if worker and worker.draining else None),
         launched_at=timestamp(lease.began_at),
         ended_at=timestamp(lease.ended_at) if lease.ended_at else None,
         paid_until=timestamp(min(lease.paid_until, 2**36)) if lease.paid_until else None,
@@ -113,13 +113,13 @@ def outage(fleet: Fleet, now: float) -> str | None:
     return fleet.pool.list_error
 
 
-def _obstacle(fleet: Fleet) -> str | None:
+def _obstacle(fleet: Fleet, waiting: int) -> str | None:
     """What its jobs are told, less the error, which is shown by itself."""
-    if fleet.obstacle is None:
+    if fleet.obstacle is None or fleet.pool.deleting:
         return None
     lines = [line.strip() for line in fleet.obstacle.message.splitlines()]
     text = " ".join(line for line in lines if line != fleet.pool.last_error)
-    return text.replace("Waits", "They wait", 1)
+    return text.replace("Waits", "It waits" if waiting == 1 else "They wait", 1)
 
 
 def _warnings(fleet: Fleet, now: float) -> list[str]:

@@ -15,6 +15,9 @@ def shut_gpus(worker: Worker) -> dict[str, str]:
 def describe_undrain(worker: Worker, label: str | None, before: Mapping[str, str]) -> Iterator[str]:
     """`before` is from `shut_gpus`. The worker should have read its GPUs since."""
     named = None if label is None else find_gpus(worker, label)
+    if worker.lease and worker.lease.cause:
+        yield f"{worker.name} stays shut, as its pool is ending it: {worker.lease.cause}."
+        return
     if named is None:
         yield f"Opened {worker.name} to jobs."
     for gpu in worker.machine.gpus:

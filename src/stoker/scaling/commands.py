@@ -55,12 +55,7 @@ def store(
     fleet = state.fleet(settings.name)
     pool = fleet.pool
     leases.say(state, pool, "Created." if is_new else "Its settings were changed.")
-    for lease in outdated(fleet, settings, offers):
-        leases.retire(state, lease, _OUTDATED)
-        if lease.cause in (_DRAINED, leases.SURPLUS):
-            lease.cause = _OUTDATED  # so that it stays shut
-    if settings.max_machines > pool.settings.max_machines:
-        _reopen(state, fleet, leases.SURPLUS)
+    _retire_and_reopen(state, fleet, settings, offers)
     if settings.budget != pool.settings.budget:
         pool.warned_in = None
     if settings.differences(pool.settings) - LIMITS:
@@ -162,6 +157,17 @@ def _require_not_deleting(fleet: Fleet) -> None:
             f"The pool {name} is being deleted. Wait for that, or if its provider cannot be "
             f"asked any more: stoker pool delete {name} --force"
         )
+
+
+def _retire_and_reopen(
+    state: State, fleet: Fleet, settings: PoolSettings, offers: Sequence[Offer]
+) -> None:
+    for lease in outdated(fleet, settings, offers):
+        leases.retire(state, lease, _OUTDATED)
+        if lease.cause in (_DRAINED, leases.SURPLUS):
+            lease.cause = _OUTDATED  # so that it stays shut
+    if settings.max_machines > fleet.pool.settings.max_machines:
+        _reopen(state, fleet, leases.SURPLUS)
 
 
 def _reopen(state: State, fleet: Fleet, cause: str) -> None:

@@ -2,8 +2,8 @@
 
 Each machine is given time that has been paid for, and ends itself when that runs out. The budget
 covers what has been spent and all time that has been given, so it holds with no server. Time is
-given a slice at a time and is taken back only once the machine confirms that, since it may be out of
-reach.
+given a slice at a time and is taken back only once the machine confirms that, since it may be
+out of reach.
 """
 
 import bisect

@@ -30,8 +30,10 @@ class ActivityWatch:
     def read(self, card: Any, is_in_use: bool) -> Figures:
         """An unused card is not sampled, so that no job's first figure has time before it."""
         now = time.monotonic()
-        if not (self._samples and is_in_use):
-            self._sampled_at, self._figures = None, {}
+        if not self._samples:
+            return {}
+        if not is_in_use:
+            self._sampled_at, self._figures = None, dict.fromkeys(_METRICS, 0.0)
         elif now >= (self._sampled_at or -math.inf) + _LEAST_GAP_S:
             try:
                 pynvml.nvmlGpmSampleGet(card, self._samples[1])

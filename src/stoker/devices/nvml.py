@@ -133,7 +133,8 @@ class Nvidia(DevicePlugin):
         if self.may_profile and first.mig_slice is None:
             if index not in self._activity:
                 self._activity[index] = ActivityWatch(card)
-            first.figures |= self._activity[index].read(card, bool(first.processes))
+            is_in_use = first.processes != [] or bool(first.figures.get("utilisation"))
+            first.figures |= self._activity[index].read(card, is_in_use)
         return readings
 
     def take_fault(self, index: int) -> str | None:

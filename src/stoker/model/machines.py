@@ -16,6 +16,11 @@ IDLE_WORTH_SAYING_S = 3
 IDLE_SLOWDOWN = 5  # times less often does a worker with nothing to do take a sample
 
 
+def longest_gap_s(interval_s: float) -> float:
+    """Between two samples. After a longer one, nothing is known of the time in between."""
+    return 2 * interval_s + 3
+
+
 def describe_idleness(idle_s: float | None) -> str:
     """A clause to follow a holder's name, or nothing."""
     return (

@@ -55,6 +55,12 @@ class Placement:
         """The part of each of its cards that it has booked."""
         return self.vram_bytes / self.card_bytes if self.vram_bytes and self.card_bytes else 1.0
 
+    def idle_s_on(self, gpu_uuid: str) -> float | None:
+        if self.load is None:
+            return None
+        each = dict(zip(self.gpu_uuids, self.load.gpus_idle_s, strict=False))
+        return each.get(gpu_uuid, self.load.idle_s)
+
     def vram_used_on(self, gpu_uuid: str) -> int | None:
         used = self.load.vram_bytes if self.load else ()
         return dict(zip(self.gpu_uuids, used, strict=False)).get(gpu_uuid)

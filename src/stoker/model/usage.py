@@ -47,6 +47,7 @@ class Load:
     cpus: float | None = None
     memory_bytes: int | None = None
     idle_s: float | None = None  # for how long all of its GPUs have done nothing for it
+    gpus_idle_s: tuple[float | None, ...] = ()  # the same for each, if it has several
     gpu_utils: tuple[int | None, ...] = ()  # on each of its GPUs
     # Of its whole cards.
     power_w: float | None = None

@@ -4,11 +4,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from stoker.model.jobs import Job
-from stoker.model.machines import IDLE_SLOWDOWN, Machine
+from stoker.model.machines import IDLE_SLOWDOWN, Machine, longest_gap_s
 from stoker.model.placements import Placement
 from stoker.model.pools import STARTING, Lease, Stage
-
-_LATE_S = 3  # that a report may be, beyond two missed samples
 
 
 class Closure(Enum):
@@ -74,7 +72,7 @@ class Worker:
     def is_heard(self, now: float) -> bool:
         """Whether its readings are current. A connection can outlast its machine by minutes."""
         interval_s = (self.machine.sample_interval_s or 1) * (1 if self.jobs else IDLE_SLOWDOWN)
-        return self.connected and now - self.last_seen_at < 2 * interval_s + _LATE_S
+        return self.connected and now - self.last_seen_at < longest_gap_s(interval_s)
 
     def silent_s(self, now: float) -> float | None:
         return None if self.is_heard(now) else round(max(0.0, now - self.last_seen_at), 1)

@@ -60,7 +60,7 @@ class Worker:
         logs = home.logs if membership.personal else None
         maker = LaunchMaker(party, logs, membership, settings, self._host, self._storage)
         self._runner = Runner(home.spool, maker, self._transfers, self._note_news)
-        self._enforcer = Enforcer(self._host.gpus)
+        self._enforcer = Enforcer(self._host.gpus, settings.sample_interval)
         self._uploader = LogUploader(self._runner.runs, self._news.set)
         self._deployment_file = Path(home.root, "deployment")
         self._deployment = read_id(self._deployment_file)

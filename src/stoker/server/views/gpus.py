@@ -146,7 +146,7 @@ def _gpu_view(state: State, worker: Worker, gpu: Gpu, room: int) -> GpuView:
         idle_jobs=[
             job.id
             for job, placement in worker.placements_on(gpu.uuid)
-            if (_idle_s_of(placement) or 0) >= IDLE_WORTH_SAYING_S
+            if (placement.idle_s_on(gpu.uuid) or 0) >= IDLE_WORTH_SAYING_S
         ],
         stray_jobs=list(gpu.strays),
         outside=[_outside_view(process) for process in others_on(gpu)],
@@ -165,14 +165,10 @@ def _figure_views(figures: Described, is_heard: bool) -> list[FigureView]:
 
 def idle_s(worker: Worker, gpu: Gpu) -> float | None:
     """For how long everyone who holds it has left it idle."""
-    times = [_idle_s_of(placement) for _, placement in worker.placements_on(gpu.uuid)]
+    times = [placement.idle_s_on(gpu.uuid) for _, placement in worker.placements_on(gpu.uuid)]
     times += [process.idle_s for process in others_on(gpu)]
     known = [time for time in times if time is not None]
     return min(known) if known and len(known) == len(times) else None
-
-
-def _idle_s_of(placement: Placement) -> float | None:
-    return placement.load.idle_s if placement.load else None
 
 
 def others_on(gpu: Gpu) -> list[OutsideProcess]:

@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+from stoker.model.machines import longest_gap_s
 from stoker.model.units import format_duration, format_size
 from stoker.model.words import numbered
 from stoker.supervisor.spool import Launch
@@ -15,8 +16,8 @@ _YOUNG_FOR_SAMPLES = 5
 
 
 class Enforcer:
-    def __init__(self, gpus: GpuMonitor) -> None:
-        self._gpus = gpus
+    def __init__(self, gpus: GpuMonitor, sample_interval_s: float) -> None:
+        self._gpus, self._longest_gap_s = gpus, longest_gap_s(sample_interval_s)
         self._process_trees = ProcessTrees()
 
     def inspect(self, runs: list[Run], brief: bool) -> None:
@@ -34,7 +35,7 @@ class Enforcer:
             if run.is_preparing:  # The idle clock starts with the job's own command.
                 shares = [replace(share, idle=False) for share in shares]
             cards = self._gpus.whole_cards(run.id, launch["gpu_uuids"])
-            run.meter.add(shares, trees.get(root), time.monotonic(), cards)
+            run.meter.add(shares, trees.get(root), time.monotonic(), cards, self._longest_gap_s)
             self._flag_strays(run)
             self._enforce_vram(run, launch)
             _enforce_idle_limit(run, launch)

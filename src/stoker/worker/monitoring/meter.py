@@ -1,5 +1,6 @@
 """Adds up the samples of one attempt."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -57,7 +58,7 @@ class Meter:
         self.samples = 0
         self._sampled_at = now
         self._tree_at: float | None = None
-        self._idle_since: float | None = None
+        self._idle_since: dict[int, float] = {}  # by place among the job's GPUs
 
     def add(
         self,
@@ -65,19 +66,22 @@ class Meter:
         tree: TreeUse | None,
         now: float,
         cards: Sequence[WholeCard] = (),
+        longest_s: float = math.inf,
     ) -> None:
+        """A sample stands for the time since the last, unless that is over `longest_s`."""
         elapsed, self._sampled_at = now - self._sampled_at, now
-        if shares and all(share.idle for share in shares):
-            self._idle_since = now if self._idle_since is None else self._idle_since
-        else:
-            self._idle_since = None  # Unknown is not idle: no job is stopped on a guess.
+        if elapsed > longest_s:  # The worker was frozen, or the job had yet to start.
+            self.totals.unmeasured_s += elapsed if shares and self.samples else 0
+            elapsed = 0
+        idle_s = self._note_idleness(shares, now)
         last, self.samples = self.load or Load(), self.samples + 1
         self.load = Load(
             vram_bytes=tuple(share.vram_bytes for share in shares),
             gpu_util=self._add_gpus(shares, elapsed),
             cpus=self._add_tree(tree, now) if tree else last.cpus,
             memory_bytes=tree.memory_bytes if tree else last.memory_bytes,
-            idle_s=None if self._idle_since is None else round(now - self._idle_since, 2),
+            idle_s=None if None in idle_s else min(idle_s, default=None, key=lambda s: s or 0),
+            gpus_idle_s=idle_s if len(idle_s) > 1 else (),
             gpu_utils=tuple(share.util for share in shares),
             power_w=_sum([card.power_w for card in cards]),
             sm_activity=_mean([card.sm_activity for card in cards]),
@@ -99,6 +103,8 @@ class Meter:
         known_util = totals.util_s and (
             totals.util_seen_loaded or totals.util_percent_s or (seen and not totals.unmeasured_s)
         )
+        # The zeros from before it loaded say nothing if the counters could not be read after.
+        has_activity = totals.sm_activity.total or not totals.util_percent_s
         return Usage(
             vram_peak_bytes=peak if seen else None,
             gpu_util_mean=round(totals.util_percent_s / totals.util_s, 1) if known_util else None,
@@ -112,10 +118,16 @@ class Meter:
             measured_s=round(totals.util_s, 3) if totals.util_s else None,
             busy_s=round(totals.util_percent_s / 100, 3) if totals.util_s else None,
             energy_j=round(totals.power.total, 1) if totals.power.seconds else None,
-            sm_activity_mean=totals.sm_activity.mean,
-            tensor_activity_mean=totals.tensor_activity.mean,
+            sm_activity_mean=totals.sm_activity.mean if has_activity else None,
+            tensor_activity_mean=totals.tensor_activity.mean if has_activity else None,
             shared_cards=totals.shared_cards,
         )
+
+    def _note_idleness(self, shares: Sequence[Share], now: float) -> tuple[float | None, ...]:
+        """For how long each GPU has been idle. Unknown is not idle, so no guess stops a job."""
+        since = {n: self._idle_since.get(n, now) for n, share in enumerate(shares) if share.idle}
+        self._idle_since = since
+        return tuple(round(now - since[n], 2) if n in since else None for n in range(len(shares)))
 
     def _add_cards(self, load: Load, elapsed: float) -> None:
         totals = self.totals
@@ -158,6 +170,5 @@ def _sum(values: Sequence[float | None]) -> float | None:
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
-    """Of the cards that have the figure, which an unused one does not."""
-    known = [value for value in values if value is not None]
-    return round(sum(known) / len(known), 1) if known else None
+    total = _sum(values)
+    return None if total is None else round(total / len(values), 1)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import signal
 import time
 
@@ -23,8 +24,8 @@ def test_a_silent_worker_says_so_at_once_and_leaves_a_gap(team, visit):
     try:
         expect(page.locator(".machine header")).to_contain_text(re.compile(r"silent for \d+s"))
         expect(page.locator(".tile .badge")).to_have_text(["unknown"] * 2)
-        assert "silent for" in ada.stoker("workers").stdout
-        assert "has been silent for" in ada.stoker("why", job).stdout
+        for command in (["workers"], ["why", job], ["top"], ["ps"]):
+            assert "silent for" in ada.stoker(*command).stdout
         assert ada.job(job)["load"]["gpu_util"] is None
         [use, *_] = ada.api.get("/history/gpu", subject="a:0")["series"]
         assert use["present"] is None
@@ -32,6 +33,9 @@ def test_a_silent_worker_says_so_at_once_and_leaves_a_gap(team, visit):
     finally:
         os.kill(worker.child.pid, signal.SIGCONT)
     expect(page.locator(".machine header .badge")).to_have_text(["online"])
+    ada.stoker("cancel", job)
+    ada.finished(job)
+    assert ada.json("usage")[0]["gpu_hours_unmeasured"] * 3600 > 3
 
 
 def test_a_jobs_page_has_each_gpu_now_each_sample_and_its_power(team, visit):
@@ -65,6 +69,15 @@ def test_activity_is_shown_where_the_driver_has_it_and_labelled_on_a_shared_card
     expect(now).to_contain_text("Of the whole card, which this job shares")
     expect(card(page, "Power, of the whole card")).to_be_visible()
     assert "of whole cards, which it shared" in box.stoker("show", job).stdout
+
+
+def test_a_jobs_unused_card_is_idle_and_counts_in_its_activity(box):
+    for card_file in ("gpu0", "gpu1"):
+        box.rig.set(card_file, sm_percent=60)
+    use = shlex.join(box.rig.use_gpu(util=90, seconds=600))
+    job = box.submit("-G2", f"CUDA_VISIBLE_DEVICES=0 {use}")
+    until(lambda: box.job(job)["load"]["sm_activity"] == 27)
+    assert [gpu["idle_s"] is None for gpu in box.json("gpus")] == [True, False]
 
 
 @pytest.mark.parametrize("obstacle", ["the setting", "a profiler"])
@@ -127,9 +140,9 @@ def test_usage_is_of_its_period_adds_up_and_ranks_waste_by_user(team, visit):
     parts = [f"gpu_hours_{part}" for part in ("held", "busy", "idle", "unmeasured")]
     sums = [
         [sum(row[part] for row in ada.json("usage", f"--by={by}")) for part in parts]
-        for by in ("user", "queue", "job")
+        for by in ("user", "queue", "job", "pool")
     ]
-    assert sums[1:] == [pytest.approx(sums[0], abs=1e-5)] * 2
+    assert sums[1:] == [pytest.approx(sums[0], abs=1e-5)] * 3
     assert sums[0][0] == pytest.approx(sum(sums[0][1:]), abs=1e-5)
     page = visit(bo, "/usage")
     users = card(page, "GPU-hours by user").locator("tbody td:first-child")

@@ -60,7 +60,7 @@ class UsageReport:
         for pool_id, paid in sorted((await self._costs_of_pools()).items()):
             rows.append(row := usage_row(totals.get(pool_id, Totals())))
             row["pool"], row["cost"] = self._state.pools[pool_id].name, round(paid, 6)
-        if rows and NO_POOL in totals:  # so that the hours add up to those of the other tables
+        if NO_POOL in totals:  # so that the hours add up to those of the other tables
             rows.append(row := usage_row(totals[NO_POOL]))
             row["pool"], row["cost"] = _OWN_MACHINES, 0.0
         return rows

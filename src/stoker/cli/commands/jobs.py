@@ -20,6 +20,7 @@ from stoker.client.discovery import connect
 from stoker.client.waiting import check_none_left, wait_with_bar
 from stoker.model.pools import dollars
 from stoker.model.ranges import compact
+from stoker.model.units import format_duration
 from stoker.model.words import about_job, count, printable
 
 if TYPE_CHECKING:
@@ -153,7 +154,10 @@ def _ps_row(line: LineView) -> list[object]:
     wanted = f"({job['request']['gpus']})" if job["request"]["gpus"] else None
     where = job["queue"], job["user"]
     why = job["reason"]["message"].partition("\n")[0].removesuffix(".") if job["reason"] else None
+    if silent_s := None if why else job.get("silent_s"):  # An older server does not say.
+        why = f"Its worker has been silent for {format_duration(silent_s)}"
     if states:
+        why = None if job["state"] == "held" and "queued" in states else why  # It is one job's.
         first, size = job["array_id"] or 0, job["array_size"] or 0
         state = next((one for one in _TELLING_STATES if one in states), job["state"])
         counts = describe.describe_states(states)

@@ -66,7 +66,7 @@ def workers(args: Namespace) -> int:
     else:
         print_table(_WORKER_COLUMNS, [_worker_row(worker) for worker in found])
         for worker in found:
-            if silence := _silence(worker):
+            if silence := silence_of(worker):
                 say(f"{worker['name']}: silent for {silence}")
             if worker["problem"]:
                 say(f"{worker['name']}: {worker['problem']}")
@@ -149,7 +149,7 @@ def _remarks_on_sharing(gpus: list[GpuView]) -> list[str]:
     ]
 
 
-def _silence(worker: WorkerView) -> str | None:
+def silence_of(worker: WorkerView) -> str | None:
     """Of one that is still connected. An older server does not say."""
     seconds = worker.get("silent_s")
     return format_duration(seconds) if seconds and worker["state"] != "unreachable" else None
@@ -159,7 +159,7 @@ def _remarks_on_gpus(worker: WorkerView) -> list[str]:
     name, remarks = worker["name"], []
     if worker["state"] == "unreachable":
         remarks.append(f"{name} is not connected, so this is how its GPUs were last seen.")
-    elif silence := _silence(worker):
+    elif silence := silence_of(worker):
         remarks.append(f"{name} has been silent for {silence}, so its GPUs' use is unknown.")
     if worker["problem"] and not worker["driver_version"]:
         remarks.append(f"The GPU driver on {name} is failing. {worker['problem']}")
@@ -178,7 +178,7 @@ def _worker_row(worker: WorkerView) -> tuple[object, ...]:
     models = Counter(model or "unknown" for model in worker["gpu_models"])
     return (
         worker["name"],
-        "silent" if _silence(worker) else worker["state"],
+        "silent" if silence_of(worker) else worker["state"],
         len(worker["jobs"]),
         ", ".join(f"{number} x {model}" for model, number in models.items()) or count(0, "GPU"),
         f"{worker['cpus']:g}",

@@ -62,6 +62,8 @@ def history(args: Namespace) -> int:
     elif charted:
         now = seconds_since_epoch(found["now"]) if "now" in found else time.time()
         _print_history(charted, args.period, found["step_s"], now)
+        if scope == "job" and any(series["role"] == "power" for series in charted):
+            note("Power and activity are of whole cards, also where the job shared them.")
     else:
         note(f"Nothing was recorded for that in the last {args.period}.")
     return 0
@@ -160,7 +162,7 @@ def _history_row(series: SeriesView, period_s: float, width: int, now: float) ->
     top = series["maximum"] or peak or 1
     levels = (min(1, max(0, sum(cell) / len(cell) / top)) if cell else None for cell in cells)
     return (
-        series["name"].replace("_", " "),
+        series["name"].replace("_", " ").replace(":", ", GPU "),
         describe_figure(sum(means) / len(means), series["unit"]),
         describe_figure(peak, series["unit"]),
         "".join("·" if level is None else BARS[round(level * 7)] for level in levels),

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, TypedDict
 from rich.cells import cell_len, set_cell_size
 
 from stoker.cli import describe
-from stoker.cli.commands.machines import gpu_holders, gpu_label, gpu_vram
+from stoker.cli.commands.machines import gpu_holders, gpu_label, gpu_vram, silence_of
 from stoker.cli.streams import note, say, say_json
 from stoker.cli.tables import Column, format_table, screen_width
 from stoker.client.connection import Connection
@@ -90,6 +90,10 @@ def _fetch(connection: Connection, limit: int | None) -> Scene:
     )
 
 
+def _silent(scene: Scene) -> set[str]:
+    return {worker["name"] for worker in scene["workers"] if worker.get("silent_s") is not None}
+
+
 @contextmanager
 def _full_screen() -> Iterator[None]:
     saved = termios.tcgetattr(0)
@@ -117,10 +121,10 @@ def _show_until_refresh(scene: Scene) -> bool:
 def _draw(scene: Scene, height: int | None) -> list[str]:
     running = [job for job in scene["jobs"] if job["worker"]]
     waiting = [job for job in scene["jobs"] if not job["worker"]]
-    several = len(scene["workers"]) > 1
+    several, silent = len(scene["workers"]) > 1, _silent(scene)
     lines = [_fit(line) for line in _headlines(scene, live=height is not None)]
     for columns, rows in (
-        (_GPU_COLUMNS, [_gpu_row(gpu, several) for gpu in scene["gpus"]]),
+        (_GPU_COLUMNS, [_gpu_row(gpu, several, gpu["worker"] in silent) for gpu in scene["gpus"]]),
         (_RUNNING_COLUMNS, [_running_row(job, scene["gpus"]) for job in running]),
         (_WAITING_COLUMNS, [_waiting_row(job) for job in waiting]),
     ):
@@ -135,7 +139,10 @@ def _headlines(scene: Scene, live: bool) -> Iterator[str]:
     running, queued, held = (
         sum(counts) for counts in zip((0, 0, 0), *map(_counts, scene["queues"]), strict=True)
     )
-    taken = sum(gpu["state"] in ("busy", "outside") for gpu in scene["gpus"])
+    silent = _silent(scene)
+    taken = sum(
+        g["state"] in ("busy", "outside") for g in scene["gpus"] if g["worker"] not in silent
+    )
     yield (
         f"{time.strftime('%H:%M:%S')}  {taken} of {len(scene['gpus'])} GPUs in use; jobs: "
         f"{running} running, {queued} queued, {held} held{'  (q to leave)' if live else ''}"
@@ -144,7 +151,8 @@ def _headlines(scene: Scene, live: bool) -> Iterator[str]:
         known = {
             figure["name"]: figure for figure in worker["figures"] if figure["value"] is not None
         }
-        parts = [worker["state"], *(["simulated GPUs"] if worker["simulated"] else [])] + [
+        state = f"silent for {silence}" if (silence := silence_of(worker)) else worker["state"]
+        parts = [state, *(["simulated GPUs"] if worker["simulated"] else [])] + [
             f"{label} {describe.describe_figure(known[name]['value'] or 0, known[name]['unit'])}"
             for name, label in (("cpu", "CPU"), ("memory", "memory"), ("disk_used", "disk"))
             if name in known
@@ -163,12 +171,12 @@ def _fit(line: str) -> str:
     return set_cell_size(text, width - 1) + "…" if width and cell_len(text) > width else text
 
 
-def _gpu_row(gpu: GpuView, name_worker: bool) -> tuple[object, ...]:
+def _gpu_row(gpu: GpuView, name_worker: bool, is_silent: bool) -> tuple[object, ...]:
     util, degrees, watts = gpu["util"], gpu["temperature_c"], gpu["power_w"]
     filled = round((util or 0) / 100 * _BAR_WIDTH)
     return (
         f"{gpu['worker']}:{gpu_label(gpu)}" if name_worker else gpu_label(gpu),
-        gpu["state"],
+        "unknown" if is_silent else gpu["state"],
         "-" if util is None else f"{'█' * filled}{'·' * (_BAR_WIDTH - filled)} {util:3}%",
         gpu_vram(gpu),
         None if degrees is None else f"{degrees:.0f}°C",

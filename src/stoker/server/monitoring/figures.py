@@ -112,7 +112,7 @@ def _subjects(state: State, only: str | None = None) -> Iterator[tuple[str, str,
 
 
 def _cluster_figures(state: State, workers: list[Worker]) -> Described:
-    yield _TOTAL_WORKERS, len(workers)
+    yield _TOTAL_WORKERS, sum(worker.connected for worker in state.workers.values())
     yield _BUSY_WORKERS, sum(bool(worker.jobs) for worker in workers)
     yield from _queue_figures(sum(state.tallies.values(), Tally()), state.now)
 

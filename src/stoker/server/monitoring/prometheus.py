@@ -109,6 +109,10 @@ def _add_worker(gauges: _Gauges, state: State, worker: Worker) -> None:
     gauges.add("stoker_worker_up", "1 if it is connected.", worker.connected, labels)
     gauges.add("stoker_worker_draining", "1 if it is drained.", worker.draining, labels)
     gauges.add("stoker_worker_jobs", "The jobs that it runs.", len(worker.jobs), labels)
+    silent_s = worker.silent_s(state.now) or 0
+    gauges.add(
+        "stoker_worker_silent_seconds", "0 while its readings are current.", silent_s, labels
+    )
     if not worker.is_heard(state.now):
         return
     failing = bool(machine.driver_problem)

@@ -206,6 +206,8 @@ def test_a_job_is_found_by_what_is_shown_of_it(team, visit):
     for text, shown in (
         ("lr-0.25", "lr-0.25[1]"),
         ("t.py --lr=0.1", "lr-0.1[0]"),
+        ("lr=0.25", "lr-0.25[1]"),
+        ("#3", "stdin[0]"),
         ("echo second", "stdin[1]"),
         ("first", "stdin[0]"),
         ("shard[20]", "shard[20]"),

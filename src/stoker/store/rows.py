@@ -126,13 +126,11 @@ def _searchable(text: str) -> str:
     return text[:_SEARCHED_LENGTH].lower().encode(errors="replace").decode()
 
 
-def _own_words(submission: Submission) -> str:
-    spec = submission.spec
-    return (
-        f"{{{sweeps.LINE}}}"
-        if spec.sweep == "lines"
-        else _with_placeholders(spec.name, spec.command)
-    )
+def _own_words(spec: Spec, values: dict[str, str]) -> str:
+    if spec.sweep == "lines":
+        return _searchable(values[sweeps.LINE])
+    filled = sweeps.fill(_with_placeholders(spec.name, spec.command), values)
+    return _searchable(" ".join([filled, *map("=".join, values.items())]))
 
 
 @lru_cache(maxsize=16)
@@ -164,8 +162,7 @@ def job_row(job: Job) -> Values:
         "overrides_json": _encode_optional(job.overrides),
         "defaults_json": None if job.defaults == NO_DEFAULTS else encode(job.defaults),
         "parameters_json": _encode_optional(job.parameters),
-        "words": job.parameters
-        and _searchable(sweeps.fill(_own_words(job.submission), job.parameters)),
+        "words": job.parameters and _own_words(job.submission.spec, job.parameters),
         "queued_at": job.queued_at,
         "reason_json": _encode_optional(job.reason),
     }

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, or_,
 
 from stoker.store.schema import jobs, submissions
 
+_NUMBERED = re.compile(r"^\s*(?:job\s+|#)([0-9]+)\s*$")
 _INDEXED = re.compile(r"(.*)\[([0-9]{1,15})]")  # as a member is shown: train[3]
 
 
@@ -84,7 +85,7 @@ def _on_words(text: str) -> tuple[list[ColumnElement[bool]], list[ColumnElement[
     """Conditions, and for each word that may name one job, its id or else null."""
     wanted: list[ColumnElement[bool]] = []
     members: list[ColumnElement[Any]] = []
-    for word in dict.fromkeys(text.lower().split()):
+    for word in dict.fromkeys(_NUMBERED.sub(r"\1", text.lower()).split()):
         if word.isascii() and word.isdigit() and len(word) < 10:
             members.append(case((~_has(word), int(word))))
         elif shown := _INDEXED.fullmatch(word):

@@ -28,17 +28,23 @@ def upgrade() -> None:
     for sweep in database.execute(_SWEEPS).all():
         spec = json.loads(sweep.spec_json)
         words = " ".join([spec["name"], *spec["command"]]).split()
-        template = " ".join(word for word in words if "{" in word or "}" in word)
+        template: str | None = " ".join(word for word in words if "{" in word or "}" in word)
         if spec.get("sweep") == "lines":  # Its command is only its first job's.
-            template = "{line}"
-            database.execute(_RENAME, {"id": sweep.id, "words": _filled(spec["name"], {})})
+            template = None
+            database.execute(_RENAME, {"id": sweep.id, "words": _searchable(spec["name"])})
         rows = [
-            {"id": job.id, "words": _filled(template, json.loads(job.parameters_json))}
+            {"id": job.id, "words": _words(template, json.loads(job.parameters_json))}
             for job in database.execute(_MEMBERS, {"id": sweep.id}).all()
         ]
         database.execute(_FILL, rows)
 
 
-def _filled(template: str, values: dict[str, str]) -> str:
-    text = _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), template)
+def _words(template: str | None, values: dict[str, str]) -> str:
+    if template is None:
+        return _searchable(values["line"])
+    filled = _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), template)
+    return _searchable(" ".join([filled, *map("=".join, values.items())]))
+
+
+def _searchable(text: str) -> str:
     return text[:2000].lower().encode(errors="replace").decode()

@@ -146,8 +146,8 @@ def _queue_for_retry(state: State, job: Job) -> Queue:
         if namesake.name == queue.name:
             return namesake
     raise Refused(
-        f"Job {job.id} was in the queue {queue.name!r}, which is deleted. "
-        f"Bring it back first: stoker queue create {queue.name}"
+        f"Job {job.id} was in the queue {queue.name!r}, which is deleted, so nothing was "
+        f"retried. Submit it again, or have an administrator run: stoker queue create {queue.name}"
     )
 
 

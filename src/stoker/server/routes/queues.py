@@ -68,8 +68,8 @@ def _changed(state: State, queue: Queue, old_name: str | None) -> QueueView:
                     f"The worker {worker.name} was started with --queue {name}, so it serves this "
                     f"queue as well as {state.queues[other].name}, which had that name."
                 )
-        if old_name and _is_default(queue):
-            notes.append(f"Jobs that name no queue go to {name}.")
+        if _is_default(queue):
+            notes.insert(0, f"Jobs that name no queue go to {name}.")
     return {**_view(state, queue), "notes": notes[:_MOST_NOTES]}
 
 

@@ -98,7 +98,8 @@ function inWords(job: JobDetail): string {
 
 function Summary({ job }: { job: JobDetail }) {
   const { request: asked, workspace, usage } = job;
-  const whole = usage.shared_cards ? " (whole card, shared)" : "";
+  const scope = [job.attempts > 1 && "this attempt", usage.shared_cards && "whole card, shared"];
+  const whole = scope.some(Boolean) ? ` (${scope.filter(Boolean).join("; ")})` : "";
   const percent = (value: number | null) => value != null && format.figure(value, "%");
   const asks = [
     format.count(asked.gpus, asked.gpu_model ? `${asked.gpu_model} GPU` : "GPU"),

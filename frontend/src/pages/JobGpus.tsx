@@ -54,7 +54,7 @@ export function JobCharts({ job }: { job: JobDetail }) {
     const names = recorded?.filter((name) => name.startsWith(`${figure}:`)) ?? [];
     return names.length ? names : [figure];
   };
-  const whole = job.usage.shared_cards ? ", of the whole card" : "";
+  const whole = job.history.some(({ usage }) => usage.shared_cards) ? ", of the whole card" : "";
   const against = job.vram_booked_bytes ? "its booking" : "its card";
   return (
     <div class="charts">

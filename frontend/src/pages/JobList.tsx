@@ -67,6 +67,11 @@ export function JobList({ rows }: { rows: Found[] }) {
           {chosen.length > 0 && <Changes rows={chosen} onCancelled={() => setTicked([])} />}
         </div>
       )}
+      {rows.some((row) => mayChange(row.job.user) && !isWhole(row)) && (
+        <p class="muted">
+          A sweep of which only some jobs match has no box. Open it to select them.
+        </p>
+      )}
       <Table heads={HEADS}>
         {rows.map((row) => (
           <tr key={keyOf(row)}>

@@ -2,7 +2,7 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useRights, withParams } from "../api/client";
 import { useQuery } from "../api/live";
 import type { Job, JobPage, Moved, Queue } from "../api/types";
-import { count, firstLine, jobName, UNKNOWN } from "../format";
+import { count, firstLine, jobName } from "../format";
 import { Badge, Empty, Loaded, PAGE_SIZE, Pager, usePageOffset } from "../parts/basics";
 import { type MenuItem, openMenu } from "../parts/Menu";
 import { act, tell } from "../parts/toasts";
@@ -16,7 +16,7 @@ function move(job: Job, place: Place) {
     `Job ${job.id} is number ${position} in ${queue}.` +
     (priority === former_priority
       ? ""
-      : ` Its priority went from ${former_priority} to ${priority}.`);
+      : ` Its priority went from ${former_priority} to ${priority}, within which fair share decides.`);
   return act(done, "POST", `/jobs/${job.id}/move`, place);
 }
 
@@ -119,7 +119,6 @@ function Line({ jobs, all, offset }: { jobs: Job[]; all: Queue[]; offset: number
   });
 
   const isEstimate = new Set(jobs.map(({ user }) => user)).size > 1;
-  const queued = jobs.filter(({ state }) => state !== "held");
   const shown = jobs.slice(0, PAGE_SIZE);
   return (
     <>
@@ -149,11 +148,7 @@ function Line({ jobs, all, offset }: { jobs: Job[]; all: Queue[]; offset: number
             ) : (
               <span />
             )}
-            <span class="muted">
-              {job.state === "held"
-                ? UNKNOWN
-                : `${isEstimate ? "~" : ""}${offset + queued.indexOf(job) + 1}`}
-            </span>
+            <span class="muted">{`${isEstimate ? "~" : ""}${offset + index + 1}`}</span>
             <div>
               <Link to={pathTo("jobs", job.id)}>{jobName(job)}</Link>{" "}
               <span class="muted">

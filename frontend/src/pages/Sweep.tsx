@@ -1,10 +1,11 @@
+import { useEffect } from "preact/hooks";
 import { useRights, withParams } from "../api/client";
 import { useQuery } from "../api/live";
 import type { Group, JobPage } from "../api/types";
 import { commandLine, count, moment } from "../format";
 import { Card, Empty, Facts, Loaded, Pager } from "../parts/basics";
 import { ActionButton } from "../parts/toasts";
-import { Link, useTitle } from "../router";
+import { go, Link, pathTo, useTitle } from "../router";
 import { Counts, endedOf, JobList, Progress } from "./JobList";
 import { Filters, StateChoice, useSearch } from "./Jobs";
 import { confirmCancel, idsOf, report } from "./jobActions";
@@ -14,6 +15,7 @@ export function Sweep({ id }: { id: string }) {
   useTitle(`Sweep ${id}`);
   const isId = /^\d{1,15}$/.test(id);
   const query = useQuery<Group>(isId ? `/jobs/${id}/group` : null, "commits");
+  useEffect(() => void (query.data?.size === 1 && go(pathTo("jobs", id), true)), [query.data, id]);
   if (!isId) {
     return (
       <Empty>

@@ -69,7 +69,7 @@ function total(rows: Row[]): Row {
 function Hours({ by }: { by: "user" | "queue" | "pool" }) {
   const query = useUsage<Row>(by);
   const order = useRoute().params.order === "idle" ? "gpu_hours_idle" : "gpu_hours_held";
-  if (by === "pool" && !query.data?.length) return null;
+  if (by === "pool" && !query.data?.some((row) => !row.pool?.startsWith("("))) return null;
   const orders = by === "user" && <Choice name="order" title="Order" options={ORDERS} />;
   return (
     <Card title={`GPU-hours by ${by}`} tools={orders}>
@@ -166,7 +166,7 @@ function Wasters() {
             >
               {rows.map((row) => (
                 <tr key={row.job}>
-                  <td>
+                  <td class="name">
                     <Link to={pathTo("jobs", row.job)}>{row.name}</Link>{" "}
                     <span class="muted">{row.job}</span>
                   </td>

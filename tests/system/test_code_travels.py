@@ -126,6 +126,7 @@ def test_a_commit_is_pinned_and_cloned_with_a_login_that_is_written_nowhere(lab,
     assert files_holding("pa55", lab.admin, lab.a.box) == []
 
 
+@pytest.mark.thorough
 def test_a_set_up_runs_once_for_each_lock_file_and_each_job_runs_its_own_code(ada, tmp_path):
     builds = tmp_path / "builds"
     install = (

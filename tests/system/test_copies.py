@@ -141,6 +141,7 @@ def test_a_teams_new_database_shows_no_old_files_and_takes_its_busy_worker_back(
     assert bo.finished(first)["state"] == "succeeded"
 
 
+@pytest.mark.thorough
 def test_after_a_restore_a_job_whose_id_is_given_again_is_left_to_finish(team, make_box, tmp_path):
     worker, ada, bo = team.worker("a"), team.user("ada"), team.user("bo")
     team.admin.stoker("backup", backup := tmp_path / "backup.tar.gz")

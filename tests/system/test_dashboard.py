@@ -245,6 +245,7 @@ def test_a_jobs_page_has_charts_a_live_log_and_its_actions_and_text_stays_text(l
     expect(card(page, "GPU-hours by queue")).to_contain_text("default")
 
 
+@pytest.mark.thorough
 def test_five_windows_follow_a_log_at_once(lab, visit):
     gate = lab.admin.gate()
     job = lab.ada.submit(f"echo one; {gate.shell}; echo two")
@@ -406,6 +407,7 @@ def test_signing_in_gives_a_guarded_cookie_that_ends_with_its_token(lab, browser
         expect(button(page, "Sign in")).to_be_visible()
 
 
+@pytest.mark.thorough
 def test_the_demo_is_labelled_and_no_page_has_a_serious_accessibility_fault_or_overflows(
     make_box, visit, tmp_path
 ):

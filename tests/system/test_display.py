@@ -111,6 +111,7 @@ print(*(name for name in set(sys.modules) - before if not name.startswith("stoke
     assert set(child.stdout.readlines()[-1].split()) <= {"__future__", "_socket"}
 
 
+@pytest.mark.thorough
 def test_the_demo_runs_a_workload_and_cleans_up(make_box, tmp_path):
     box = make_box(gpus=0)
     scratch = tmp_path / "scratch"

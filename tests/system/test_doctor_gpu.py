@@ -37,6 +37,7 @@ def those(findings, start):
     return [check for check, text in findings.items() if text.startswith(start)]
 
 
+@pytest.mark.thorough
 def test_every_check_passes_and_a_job_waits_for_the_card_and_then_has_it_at_once(box):
     box.stoker("daemon", "start")
     doctor = box.spawn("doctor", "--gpu")

@@ -10,9 +10,8 @@ from tests.support.components import Postgres, free_port, public_folder
 from tests.support.preloads import preloading
 
 
-@pytest.mark.parametrize(
-    "mishap", [pytest.param(signal.SIGKILL, marks=pytest.mark.thorough), signal.SIGSTOP]
-)
+@pytest.mark.parametrize("mishap", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.thorough
 def test_a_standby_takes_over_with_every_job_and_the_old_leader_stands_by(
     make_team, make_box, postgres, tmp_path, mishap
 ):
@@ -43,6 +42,7 @@ def test_a_standby_takes_over_with_every_job_and_the_old_leader_stands_by(
     assert "hunter2" not in team.server.said() + standby.said()
 
 
+@pytest.mark.thorough
 def test_while_postgres_is_down_requests_fail_clearly_and_afterwards_nothing_is_lost(make_team):
     with public_folder() as folder:
         postgres = Postgres(folder)
@@ -64,6 +64,9 @@ def test_while_postgres_is_down_requests_fail_clearly_and_afterwards_nothing_is_
             postgres.stop()
 
 
+@pytest.mark.parametrize(
+    "database", ["sqlite", pytest.param("postgres", marks=pytest.mark.thorough)], indirect=True
+)
 def test_a_backup_of_a_busy_server_restores_jobs_logs_tokens_secrets_and_code(
     make_team, make_box, database, tmp_path
 ):
@@ -107,6 +110,7 @@ def test_a_jobs_end_waits_for_its_log_to_reach_the_disk_and_nothing_else_does(ma
     assert (ada.finished(job)["state"], ada.logs(job)) == ("succeeded", "last words\n")
 
 
+@pytest.mark.thorough
 def test_old_logs_snapshots_and_jobs_expire_but_not_what_a_waiting_job_needs(make_team):
     team = make_team(keep_logs="1s", keep_snapshots="4s")
     team.worker("a")

@@ -139,9 +139,7 @@ def test_every_route_admits_exactly_its_roles(lab):
     assert found == MAY
 
 
-@pytest.mark.parametrize(
-    "database", [pytest.param("sqlite", marks=pytest.mark.thorough), "postgres"], indirect=True
-)
+@pytest.mark.thorough
 def test_schemathesis_finds_no_server_error(make_team, database, tmp_path):
     team = make_team(**{"database_url": database} if "://" in database else {})
     team.worker("a")

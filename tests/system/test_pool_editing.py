@@ -139,6 +139,7 @@ def test_a_save_is_only_of_what_was_checked_and_at_the_price_shown(admin, visit,
     assert admin.json("pool", "show", "p")["max_machines"] == 1
 
 
+@pytest.mark.thorough
 def test_a_provider_that_hangs_is_shown_and_a_save_says_what_came_of_it(
     make_moody_team, visit, moods
 ):
@@ -174,6 +175,7 @@ def test_two_administrators_do_not_undo_each_others_changes(team, admin, visit):
     assert admin.json("pool", "show", "p")["budget"] == 20
 
 
+@pytest.mark.thorough
 def test_an_expired_token_is_removed_and_a_stuck_delete_is_forced_in_the_page(admin, visit, moods):
     keys = '[credentials]\nsession_token = "t"\n[git]\npassword = "s"\nhost = "git.example"'
     moody_pool(admin, min_machines=1, tables=keys)
@@ -199,6 +201,7 @@ def test_an_expired_token_is_removed_and_a_stuck_delete_is_forced_in_the_page(ad
     until(lambda: not pilots(admin), "the machine to end itself")
 
 
+@pytest.mark.thorough
 def test_the_form_shows_every_key_and_takes_what_people_type(admin, visit):
     page, file = visit(admin, "/pools"), admin.work / "pool.toml"
     file.write_text('name = "p"\nprovider = "ec2"\nmax_machine = 2\n[ec2]\nzones = ["a", "b"]')
@@ -229,6 +232,7 @@ def test_the_form_shows_every_key_and_takes_what_people_type(admin, visit):
     assert admin.stoker("run", "-q", "fresh", "echo ${#KEY}").stdout == "4\n"
 
 
+@pytest.mark.thorough
 def test_the_card_has_the_cause_the_waiting_jobs_and_the_warning(team, admin, visit):
     make_pool(admin, startup_script="echo no such mirror; exit 7", hourly_price=3600, budget=1000)
     admin.submit("true")

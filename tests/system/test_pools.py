@@ -110,6 +110,7 @@ def test_a_burst_goes_from_no_machine_to_the_limit_and_back_and_the_ledger_match
     ]
 
 
+@pytest.mark.thorough
 def test_every_line_of_a_cancelled_job_is_there_once_after_its_machine_has_gone(make_team):
     admin = make_team("--tls").admin
     make_pool(admin, idle_limit="0s")
@@ -121,6 +122,7 @@ def test_every_line_of_a_cancelled_job_is_there_once_after_its_machine_has_gone(
     assert is_whole
 
 
+@pytest.mark.thorough
 def test_with_the_server_gone_the_job_finishes_and_the_machine_ends_itself(team, admin):
     make_pool(admin)
     gate, done = admin.gate(), admin.work / "done"
@@ -131,7 +133,7 @@ def test_with_the_server_gone_the_job_finishes_and_the_machine_ends_itself(team,
     until(lambda: not admin.processes(), "the machine to end itself")
 
 
-@pytest.mark.parametrize("server_is_up", [True, False])
+@pytest.mark.parametrize("server_is_up", [True, pytest.param(False, marks=pytest.mark.thorough)])
 def test_work_is_stopped_gracefully_within_the_budget(team, admin, server_is_up):
     make_pool(admin, hourly_price=3600, budget=30, max_machines=1)
     saved = admin.work / "saved"
@@ -150,6 +152,7 @@ def test_work_is_stopped_gracefully_within_the_budget(team, admin, server_is_up)
     assert "is spent" in admin.stoker("pool", "logs", "p").stdout
 
 
+@pytest.mark.thorough
 def test_a_notice_a_dead_machine_and_a_delete_each_requeue_the_job(make_team):
     admin = make_team(lost_after="2s").admin
     make_pool(admin)
@@ -272,6 +275,7 @@ def test_clearmls_file_is_translated_with_a_list_of_what_has_no_counterpart(lab)
     }
 
 
+@pytest.mark.thorough
 def test_a_pool_is_made_from_a_file_watched_edited_and_deleted_in_the_dashboard(team, admin, visit):
     page, file = visit(admin, "/pools"), admin.work / "pool.toml"
     file.write_text(

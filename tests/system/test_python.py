@@ -270,6 +270,7 @@ def run_project(box, **env):
     assert out == "[32, 18]\n", err
 
 
+@pytest.mark.thorough
 def test_the_same_code_works_on_the_daemon_a_team_server_and_a_pool(shared_box, lab, team):
     run_project(shared_box)
     run_project(lab.ada)

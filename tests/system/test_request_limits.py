@@ -149,6 +149,7 @@ def test_a_command_waits_out_the_limit_on_its_rate(strict):
     assert hasty.json("ps") == []
 
 
+@pytest.mark.thorough
 def test_commands_say_that_the_server_is_frozen_and_give_up(box):
     held = box.submit("--hold", "true")
     server = holder(box.home.server_lock)

@@ -1,11 +1,12 @@
 """Splitting the use of a GPU between Stoker's bookings and everyone else."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import psutil
 
+from stoker import namespaces
 from stoker.devices.bookings import Entry
 from stoker.devices.readings import GpuProcess, Reading
 from stoker.model.machines import OutsideProcess
@@ -33,6 +34,15 @@ class _Origin:
     lineage: tuple[int, ...]  # the process and its ancestors; empty if it cannot be seen from here
     user: str | None = None
     command: str | None = None
+    container: str | None = None
+
+    def holders_among(self, holders: Mapping[int, str]) -> set[str]:
+        """The keys of its bookings. It has two under a `stoker exec` that is itself in a job."""
+        keys = {holders[pid] for pid in self.lineage if pid in holders}
+        if keys or not self.container:
+            return keys
+        first = namespaces.first_processes(holders).get(self.container)
+        return {holders[first]} if first else set()
 
 
 class Tracer:
@@ -54,8 +64,7 @@ class Tracer:
         for process in reading.processes or ():
             origin = self._origin(process.pid)
             size = process.vram_bytes or 0
-            # It has two bookings under a `stoker exec` that is itself in a job.
-            if keys := {holders[pid] for pid in origin.lineage if pid in holders}:
+            if keys := origin.holders_among(holders):
                 for key in keys:
                     occupancy.booked.setdefault(key, []).append(process)
             elif process.graphics_only and size < self._desktop_bytes:
@@ -78,13 +87,14 @@ class Tracer:
 def _look_up(pid: int) -> _Origin:
     lineage: list[int] = []
     user = command = None
+    container = namespaces.container_of(pid)
     with suppress(psutil.Error, ValueError):
         process = psutil.Process(pid)
         user, command = process.username(), _command_of(process)
         while pid and pid not in lineage:
             lineage.append(pid)
             pid = psutil.Process(pid).ppid()
-    return _Origin(tuple(lineage), user, command)
+    return _Origin(tuple(lineage), user, command, container)
 
 
 def _command_of(process: psutil.Process) -> str:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from stoker import namespaces
 from stoker.supervisor import processes
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
@@ -35,6 +36,7 @@ class ProcessTrees:
     def __init__(self) -> None:
         self._roots: dict[int, int | None] = {}  # each live process's supervisor, if it has one
         self._supervisors: set[int] = set()
+        self._containers: dict[str, int] = {}  # with the first process of each
         self._walks: dict[int, _Walk] = {}
 
     def measure(self, supervisors: Collection[int], wanted: Collection[int]) -> dict[int, TreeUse]:
@@ -61,14 +63,22 @@ class ProcessTrees:
             if pid in self._roots and (self._roots[pid] in settled or not rethink)
         }
         known |= {pid: pid for pid in supervisors}
+        if supervisors != self._supervisors:
+            kept = {name: pid for name, pid in self._containers.items() if pid in supervisors}
+            self._containers = kept | namespaces.first_processes(supervisors - settled)
         for pid in pids:
             lineage = []
             while pid not in known and pid not in lineage and (fields := processes.stat(pid)):
                 lineage.append(pid)
-                pid = int(fields[processes.PARENT])
+                pid = self._first_of_container(pid) or int(fields[processes.PARENT])
             known |= dict.fromkeys(lineage, known.get(pid))
         self._roots, self._supervisors = known, supervisors
         return known
+
+    def _first_of_container(self, pid: int) -> int | None:
+        return (
+            self._containers.get(namespaces.container_of(pid) or "") if self._containers else None
+        )
 
     def _measure(self, root: int, pids: list[int]) -> TreeUse:
         ticks, pages = sum(map(int, processes.stat(root)[_REAPED_TICKS])), 0

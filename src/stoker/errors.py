@@ -6,6 +6,12 @@ class StokerError(Exception):
 
     exit_code = 1
 
+    @property
+    def kind(self) -> str:
+        """Its `code` in JSON, such as `not_found`."""
+        name = "Failed" if type(self) is StokerError else type(self).__name__
+        return "".join(f"_{c.lower()}" if c.isupper() else c for c in name).lstrip("_")
+
 
 class Refused(StokerError):
     """The request was wrong, and nothing was changed."""
@@ -57,6 +63,14 @@ class TooMany(Refused):
     def __init__(self, message: str, retry_after_s: int = 60) -> None:
         super().__init__(message)
         self.retry_after_s = retry_after_s
+
+
+class NotRunning(Refused):
+    """The job has not started, or has ended."""
+
+
+class NotListening(Refused):
+    """No process of the job listens on that port."""
 
 
 class NeedsSnapshot(Refused):

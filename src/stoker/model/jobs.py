@@ -1,6 +1,7 @@
 """Jobs, and the states that they pass through."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -124,6 +125,7 @@ class Job:
     offers: int = 0  # attempts, and those that a worker refused; makes attempt ids unique
     retries_used: int = 0
     requeues_used: int = 0
+    continues_used: int = 0
     cost: float | None = None  # of its attempts that have ended
     last_worker: str | None = None  # where its workspace and checkpoints are
     reason: Reason | None = None  # why it ended; why it waits is worked out on demand
@@ -150,8 +152,32 @@ class Job:
         return tuple(sweeps.fill(path, self.parameters or {}) for path in self.spec.keep)
 
     @property
+    def output(self) -> str | None:
+        """Its own file for its output. A name or a value cannot lead it to another folder."""
+        marks = {
+            "j": str(self.id),
+            "A": str(self.submission.id),
+            "a": str(self.array_index or 0),
+            "x": self.name.replace("/", "_"),
+            "u": self.user,
+            "%": "%",
+        }
+        if self.spec.output is None:
+            return None
+        path = re.sub(r"%(.)", lambda found: marks.get(found[1], found[0]), self.spec.output)
+        values = {name: text.replace("/", "_") for name, text in (self.parameters or {}).items()}
+        return sweeps.fill(path, values)
+
+    @property
+    def shares_output(self) -> bool:
+        marks = re.findall(r"%(.)", self.spec.output or "")
+        return bool(self.spec.output) and self.submission.size > 1 and not {"j", "a"} & {*marks}
+
+    @property
     def environment(self) -> Environment:
         shared, values = self.submission.environment, self.parameters
+        if self.overrides and "env" in self.overrides:
+            shared = replace(shared, chosen=shared.chosen | self.overrides["env"])
         if values is None or self.spec.sweep == "lines":
             return shared
         chosen = {name: text and sweeps.fill(text, values) for name, text in shared.chosen.items()}

@@ -24,6 +24,9 @@ class Ability(StrEnum):
     """
 
     STOP_CAUSES = "stop_causes"
+    STREAMS = "streams"  # terminals, commands inside a job, and ports
+    LIMITS = "limits"  # a signal before the time limit, and limits that change while it runs
+    OUTPUT_FILE = "output_file"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -48,6 +51,7 @@ class Placement:
     enforcement: str | None = None  # what holds it to its limits, in words
     # These are not stored.
     load: Load | None = None
+    has_old_supervisor: bool = field(default=False, compare=False)  # which has only `STOP_CAUSES`
     launched: bool = field(default=False, compare=False)  # Its command has started.
 
     @property

@@ -12,11 +12,13 @@ from stoker.model.options import Bounds, option, options_of
 from stoker.model.sharing import Shared
 
 DEFAULT_GRACE_S = 30.0
+DEFAULT_DETACHED_LIMIT_S = 3600.0
 
 NAME = Bounds(min_length=1, max_length=limits.MAX_NAME_LENGTH, pattern=r"^[^\x00]*$")
 TIME_LIMIT = Bounds(gt=0, le=limits.MAX_SECONDS)
 _SIZE = Bounds(gt=0, le=limits.MAX_INTEGER)
 _LIST = Bounds(max_length=limits.MAX_LIST_LENGTH)
+PATH = Bounds(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,6 +40,7 @@ class Request:
     time_limit_s: float | None = None  # the spec's, as a worker may not last that long
     among: tuple[str, ...] | None = None  # the only workers that have its folder
     not_on: tuple[str, ...] = ()  # the workers on which it could not start
+    abilities: tuple[str, ...] = ()  # that its options need of a worker; see `Ability`
 
     @property
     def booked_millicpus(self) -> int:
@@ -102,6 +105,28 @@ class Spec:
     vram_auto: bool = option(False)
     grace_s: float = option(DEFAULT_GRACE_S, ge=0, le=limits.MAX_SECONDS, label="Grace")
     retries: int = option(0, ge=0, le=limits.MAX_RETRIES)
+    continues: int = option(
+        0, ge=0, le=limits.MAX_RETRIES, description="More attempts after a time limit."
+    )
+    warning_signal: str | None = option(
+        None, pattern=f"^({'|'.join(limits.WARNING_SIGNALS)})$", description="As in USR1."
+    )
+    warning_s: float = option(
+        limits.DEFAULT_WARNING_S, **TIME_LIMIT, description="How long before the time limit."
+    )
+    begin_at: float | None = option(
+        None, ge=0, le=limits.LATEST_TIME, description="The earliest start, in seconds since 1970."
+    )
+    output: str | None = option(None, **PATH, label="Output")  # a file that gets the log too
+    pty: bool = option(False, description="Give it a terminal.")
+    terminal_size: tuple[int, ...] = option(
+        (), max_length=2, each=Bounds(ge=0, le=0xFFFF), shown=False, description="Rows, columns."
+    )
+    detached_limit_s: float = option(
+        DEFAULT_DETACHED_LIMIT_S,
+        **TIME_LIMIT,
+        description="A terminal's job is stopped once it has been detached and idle for so long.",
+    )
     array_limit: int | None = option(None, ge=1, le=limits.MAX_INTEGER, shown=False)
     limit_group: str | None = option(
         None, **NAME, shown=False, description="Submits that share `array_limit`."

@@ -23,6 +23,7 @@ class Obstacle(Enum):
     LABELS = auto()
     LIFETIME = auto()
     CONTAINER = auto()
+    ABILITY = auto()
     FOLDER = auto()
     FAILED_THERE = auto()
 
@@ -42,6 +43,8 @@ def unmet_condition(worker: Worker, request: Request) -> Obstacle | None:
         return Obstacle.LIFETIME
     if request.container and machine.container_engine is None:
         return Obstacle.CONTAINER
+    if request.abilities and not set(request.abilities).issubset(machine.abilities):
+        return Obstacle.ABILITY
     if request.among is not None and worker.name not in request.among:
         return Obstacle.FOLDER
     if worker.name in request.not_on:

@@ -1,6 +1,7 @@
 """Imaginary workers: what a pool's machine will look like once it has joined."""
 
 from stoker.model.machines import Gpu, Machine
+from stoker.model.placements import Ability
 from stoker.model.pools import Lease, Offer, Pool, Shape
 from stoker.model.units import GIB
 from stoker.model.workers import Worker
@@ -33,6 +34,7 @@ def virtual_worker(pool: Pool, offer: Offer, lease: Lease | None = None) -> Work
         labels=pool.settings.labels,
         container_engine="any" if shape.has_containers else None,
         account="",
+        abilities=tuple(Ability),
         time_left_s=offer.lifetime_s and _useful_part(offer.lifetime_s, offer.timing.wind_down_s),
     )
     return Worker(

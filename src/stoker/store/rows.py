@@ -32,7 +32,7 @@ _SEARCHED_LENGTH = 2000
 _PLAIN_JOB_FIELDS = (
     "id", "queue_id", "priority", "rank", "array_index", "attempts", "offers", "retries_used",
     "requeues_used", "ended_at", "outgrew_guess", "last_worker", "cost",
-    "size", "index_step", "revision",
+    "size", "index_step", "revision", "continues_used",
 )  # fmt: skip
 _PLAIN_ATTEMPT_FIELDS = (
     "id",
@@ -126,6 +126,13 @@ def _searchable(text: str) -> str:
     return text[:_SEARCHED_LENGTH].lower().encode(errors="replace").decode()
 
 
+def _words_of(job: Job) -> str | None:
+    words = job.parameters and _own_words(job.submission.spec, job.parameters)
+    if job.overrides and "name" in job.overrides:
+        return _searchable(f"{job.name} {words or ''}")
+    return words or None
+
+
 def _own_words(spec: Spec, values: dict[str, str]) -> str:
     if spec.sweep == "lines":
         return _searchable(values[sweeps.LINE])
@@ -162,7 +169,7 @@ def job_row(job: Job) -> Values:
         "overrides_json": _encode_optional(job.overrides),
         "defaults_json": None if job.defaults == NO_DEFAULTS else encode(job.defaults),
         "parameters_json": _encode_optional(job.parameters),
-        "words": job.parameters and _own_words(job.submission.spec, job.parameters),
+        "words": _words_of(job),
         "queued_at": job.queued_at,
         "reason_json": _encode_optional(job.reason),
     }
@@ -186,6 +193,7 @@ def to_job(row: Values, submission: Submission, attempt: Attempt | None) -> Job:
         offers=row["offers"],
         retries_used=row["retries_used"],
         requeues_used=row["requeues_used"],
+        continues_used=row["continues_used"],
         cost=row["cost"],
         last_worker=row["last_worker"],
         ended_at=row["ended_at"],

@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0010"
+REVISION = "0011"
 
 metadata = MetaData()
 _LIVE = text("ended_at IS NULL")
@@ -77,7 +77,7 @@ submissions = Table(
 )
 
 # Each `--after`, so that a retry can find the jobs that failed with their parent. A parent that was
-# a range may have been split since.
+# a range may have been split since, and an `update` may have dropped one.
 dependencies = Table(
     "dependencies",
     metadata,
@@ -114,8 +114,9 @@ jobs = Table(
     Column("index_step", BigInteger, nullable=False, server_default="1"),
     Column("overrides_json", Text),
     Column("defaults_json", Text),
-    Column("words", Text),  # in a sweep: those that its own values add to its submission's
+    Column("words", Text),  # those that its own values or a new name add to its submission's
     Column("revision", Integer, nullable=False, server_default="0"),
+    Column("continues_used", Integer, nullable=False, server_default="0"),
     CheckConstraint(
         "state IN ('queued', 'held') AND attempt_id IS NULL AND ended_at IS NULL"
         " OR state IN ('starting', 'running', 'stopping')"

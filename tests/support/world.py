@@ -4,9 +4,10 @@ import itertools
 import tempfile
 import weakref
 
-from stoker.engine import control, ordering, submitting, workers
+from stoker.engine import control, ordering, submitting, updating, workers
 from stoker.engine.attempts import schedule
 from stoker.engine.changes import StoredState
+from stoker.engine.edits import NO_EDIT, Edit
 from stoker.engine.state import State
 from stoker.engine.waits import Explainer
 from stoker.model.attempts import Outcome
@@ -58,8 +59,11 @@ def recall_for(command, *arguments):
     if command is submitting.submit:
         key, spec = arguments[0].key, arguments[0].spec
         return lambda reader: reader.jobs_for_submit(key, spec.after | spec.after_any)
+    edit = next((one for one in arguments if isinstance(one, Edit)), NO_EDIT)
     if command in (control.retry, control.retry_failed):
-        return lambda reader: reader.jobs_for_retry(arguments[0])
+        return lambda reader: reader.jobs_for_retry(arguments[0], edit.all_parents)
+    if command is updating.update:
+        return lambda reader: reader.records(Ids.of(arguments[0]) | edit.all_parents)
     if command.__module__ == control.__name__:
         return lambda reader: reader.records(arguments[0])
     if command.__module__ == ordering.__name__:

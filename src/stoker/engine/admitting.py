@@ -1,15 +1,14 @@
 """Admitting a job to a queue. Submit, retry, move and update all go through `admit`."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from stoker.engine.access import find_secret
 from stoker.engine.state import State
 from stoker.errors import Refused
-from stoker.model.jobs import Defaults, Job, Overrides
+from stoker.model.jobs import Defaults, Overrides
 from stoker.model.overrides import with_defaults, with_overrides
 from stoker.model.queues import Queue
-from stoker.model.specs import Request, Spec
+from stoker.model.specs import Spec
 from stoker.model.units import format_duration
 from stoker.scheduling.admission import check_possible
 from stoker.scheduling.quotas import check_within_quota
@@ -27,6 +26,19 @@ def admit(
     state: State, user: str, asked: Spec, queue: Queue, overrides: Overrides | None = None
 ) -> Admission:
     """Fills in the queue's defaults, or refuses a job that could not run there. Changes nothing."""
+    admission = admit_to_go_on(asked, queue, overrides)
+    request = admission.spec.request
+    check_within_quota(queue, request)
+    if request.worker and state.workers:
+        state.worker(request.worker)
+    check_possible(request, state.possible_workers(queue.id))
+    for name in admission.spec.secrets:
+        find_secret(state, user, name)
+    return admission
+
+
+def admit_to_go_on(asked: Spec, queue: Queue, overrides: Overrides | None) -> Admission:
+    """The part of `admit` that holds for a job that has its place on a worker already."""
     spec = with_overrides(asked, overrides)
     defaults = Defaults(
         time_limit_s=None if spec.time_limit_s else queue.default_time_s or queue.max_time_s,
@@ -34,48 +46,9 @@ def admit(
         image=None if spec.runtime.image else queue.image,
     )
     spec = with_defaults(spec, defaults)
-    check_within_quota(queue, spec.request)
     _check_time(queue, spec)
-    if spec.request.worker and state.workers:
-        state.worker(spec.request.worker)
-    check_possible(spec.request, state.possible_workers(queue.id))
-    for name in spec.secrets:
-        find_secret(state, user, name)
+    _check_warning(spec)
     return Admission(queue.id, spec, defaults, overrides)
-
-
-def readmit(
-    state: State, moves: Iterable[tuple[Job, Queue]], verb: str, more: Overrides | None = None
-) -> Sequence[Admission]:
-    """Admits jobs that exist, with any `more` overrides. Changes nothing: see `accept`."""
-    known: dict[tuple[int, int, str], Admission] = {}  # A sweep's jobs are mostly alike.
-    admissions = []
-    for job, queue in moves:
-        overrides = {**(job.overrides or {}), **(more or {})} or None
-        if (key := (job.submission.id, queue.id, repr(overrides))) not in known:
-            try:
-                known[key] = admit(state, job.user, job.submission.spec, queue, overrides)
-            except Refused as error:
-                raise Refused(f"Job {job.id} cannot be {verb}. {error}") from None
-        admissions.append(known[key])
-    return admissions
-
-
-def accept(job: Job, admission: Admission) -> None:
-    """Puts the job in the queue that admitted it, with its new spec. Call it inside `editing`."""
-    if (job.queue_id, job.spec) != (admission.queue_id, admission.spec):
-        job.revision += 1
-    job.request = _with_changes(job.request, job.spec.request, admission.spec.request)
-    job.queue_id, job.spec = admission.queue_id, admission.spec
-    job.defaults, job.overrides = admission.defaults, admission.overrides
-
-
-def _with_changes(request: Request, old: Request, new: Request) -> Request:
-    """Keeps what Stoker has learned of the job, such as its VRAM, unless that is what changed."""
-    if request == old:
-        return new
-    changed = (name for name in Request.__slots__ if getattr(old, name) != getattr(new, name))
-    return replace(request, **{name: getattr(new, name) for name in changed})
 
 
 def _check_time(queue: Queue, spec: Spec) -> None:
@@ -84,4 +57,16 @@ def _check_time(queue: Queue, spec: Spec) -> None:
             f"The job asks for {format_duration(limit)}, and the queue {queue.name!r} allows at "
             f"most {format_duration(queue.max_time_s)}. Submit it with a shorter --time, or use "
             "another queue."
+        )
+
+
+def _check_warning(spec: Spec) -> None:
+    if (spec.warning_signal or spec.continues) and not spec.time_limit_s:
+        flag = "--signal" if spec.warning_signal else "--continue"
+        raise Refused(f"{flag} acts at a time limit, and this job has none. Add --time.")
+    if spec.warning_signal and spec.warning_s >= (spec.time_limit_s or 0):
+        raise Refused(
+            f"The signal would come {format_duration(spec.warning_s)} before a time limit of "
+            f"{format_duration(spec.time_limit_s or 0)}, and so before the job starts. Write a "
+            f"shorter time after the @, as in: --signal {spec.warning_signal}@30s"
         )

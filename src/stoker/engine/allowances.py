@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from stoker.errors import TooMany
-from stoker.model.jobs import Job
+from stoker.model.jobs import Job, Overrides
 from stoker.model.specs import Spec
 from stoker.model.units import format_size
 
@@ -22,7 +22,7 @@ class Holdings:
     def count(self, job: Job, sign: int) -> None:
         submission = job.submission
         self.jobs += sign * job.size
-        self.size += sign * parameters_size(job.parameters)
+        self.size += sign * (parameters_size(job.parameters) + overrides_size(job.overrides))
         if submission.size == 1 or self._is_first_or_last(submission.id, sign):
             self.size += sign * spec_size(submission.spec)
         if self._is_first_or_last(-id(submission.environment), sign):
@@ -56,3 +56,12 @@ def spec_size(spec: Spec) -> int:
 
 def parameters_size(parameters: dict[str, str] | None) -> int:
     return sum(map(len, parameters.values())) if parameters else 0
+
+
+def overrides_size(overrides: Overrides | None) -> int:
+    """Each record stores its own copy. Only these can be long."""
+    if not overrides:
+        return 0
+    variables = sum(len(name) + len(text or "") for name, text in overrides.get("env", {}).items())
+    ranges = len(overrides.get("after", ())) + len(overrides.get("after_any", ()))
+    return variables + len(overrides.get("setup") or "") + ranges * _BYTES_PER_RANGE

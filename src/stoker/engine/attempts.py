@@ -19,6 +19,7 @@ from stoker.scheduling.planner import Start
 
 def schedule(state: State) -> bool:
     """Plans, and makes an attempt for each start. False if the last plan still stood."""
+    state.wake_due_jobs()
     if not state.changes and state.planner.is_current(state.now):
         state.plan.starts = []
         return False

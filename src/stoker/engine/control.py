@@ -5,20 +5,22 @@ Each returns the records that it changed, so a range of any size is one step.
 
 import math
 from collections.abc import Container, Iterable
-from functools import cache
+from functools import partial
+from operator import attrgetter
 
-from stoker.engine.admitting import accept, readmit
-from stoker.engine.endings import failed_parent, finish, reopen
+from stoker.engine import edits
+from stoker.engine.dependencies import Dependants
+from stoker.engine.edits import NO_EDIT, Edit
+from stoker.engine.endings import failed_parent, finish_all, reopen
 from stoker.engine.sizing import refresh_guess
 from stoker.engine.state import State
 from stoker.errors import Refused
 from stoker.model.ids import Ids
-from stoker.model.jobs import ACTIVE, FINISHED, WAITING, Job, JobState, Overrides, Submission
-from stoker.model.overrides import OVERRIDABLE
+from stoker.model.jobs import ACTIVE, FINISHED, WAITING, Job, JobState
 from stoker.model.placements import Stop, StopCause
 from stoker.model.queues import Queue
 from stoker.model.reasons import Code, Reason
-from stoker.model.words import listing
+from stoker.model.specs import Spec
 
 CANCELLED = Reason(Code.CANCELLED, "Was cancelled while it ran.")
 CANCELLED_UNSTARTED = Reason(Code.CANCELLED, "Was cancelled while it waited.")
@@ -27,11 +29,9 @@ REQUEUED = Reason(Code.REQUEUED, "Was stopped, to be queued again.")
 
 def cancel(state: State, ids: Iterable[int]) -> list[Job]:
     jobs = state.take(_those_in(state, ids, WAITING | ACTIVE))
-    # Dependants first, or they would fail with their parent instead of being cancelled.
-    for job in reversed(jobs):
-        if job.state in WAITING:
-            finish(state, job, CANCELLED_UNSTARTED, state.now)
-        elif not job.cancel_requested:
+    finish_all(state, [job for job in jobs if job.state in WAITING], CANCELLED_UNSTARTED, state.now)
+    for job in jobs:
+        if job.state in ACTIVE and not job.cancel_requested:
             _order_stop(state, job, StopCause.CANCEL)
             state.record(job, "asked to stop")
     return jobs
@@ -51,12 +51,12 @@ def cancel_waiting(state: State, ids: Iterable[int]) -> list[Job]:
     return cancel(state, _those_in(state, ids, WAITING))
 
 
-def retry_failed(state: State, ids: Iterable[int]) -> list[Job]:
-    return retry(state, _those_in(state, ids, {JobState.FAILED}))
+def retry_failed(state: State, ids: Iterable[int], edit: Edit = NO_EDIT) -> list[Job]:
+    return retry(state, _those_in(state, ids, {JobState.FAILED}), edit)
 
 
-def retry_finished(state: State, ids: Iterable[int]) -> list[Job]:
-    return retry(state, _those_in(state, ids, FINISHED))
+def retry_finished(state: State, ids: Iterable[int], edit: Edit = NO_EDIT) -> list[Job]:
+    return retry(state, _those_in(state, ids, FINISHED), edit)
 
 
 def hold_waiting(state: State, ids: Iterable[int]) -> list[Job]:
@@ -75,41 +75,33 @@ def release(state: State, ids: Iterable[int]) -> list[Job]:
     return _switch(state, ids, JobState.QUEUED, "released")
 
 
-def retry(state: State, ids: Iterable[int]) -> list[Job]:
-    """Queues finished jobs again.
+def retry(state: State, ids: Iterable[int], edit: Edit = NO_EDIT) -> list[Job]:
+    """Queues finished jobs again. The edit is for them, and not for dependants that come back too.
 
     Recall them first, with their failed dependants and all parents.
     """
+    state.take(edit.all_parents)
     named = state.take(ids)
     for job in named:
         if job.state not in FINISHED:
             raise Refused(f"Job {job.id} is {job.state}. Only a finished job can be retried.")
-    jobs = _with_failed_dependants(state, named)
-    admissions = readmit(state, ((job, _queue_for_retry(state, job)) for job in jobs), "retried")
-    for job, admission in zip(jobs, admissions, strict=True):
-        with state.editing(job):
-            accept(job, admission)
+    queue_of = partial(_queue_for_retry, state)
+    admissions = dict(
+        zip(named, edits.readmit(state, named, edit, queue_of, "retried"), strict=True)
+    )
+    others = _failed_dependants(state, {job: new.spec for job, new in admissions.items()})
+    admissions |= zip(
+        others, edits.readmit(state, others, NO_EDIT, queue_of, "retried"), strict=True
+    )
+    jobs, unnamed = sorted(admissions, key=attrgetter("id")), set(others)
+    state.dependencies.check_no_circle({j.id: Dependants.of(j, admissions[j].spec) for j in jobs})
+    edits.note_parents(state, named, edit)
+    for job in jobs:
+        changes = edits.apply(state, job, admissions[job], NO_EDIT if job in unnamed else edit)
+        state.record(job, f"retried, and changed {changes}" if changes else "retried")
     reopen(state, jobs)
     for job in jobs:
         refresh_guess(state, job)
-        state.record(job, "retried")
-    return jobs
-
-
-def update(state: State, ids: Iterable[int], overrides: Overrides) -> list[Job]:
-    """Changes options of waiting jobs, which keep their places."""
-    if fixed := sorted(overrides.keys() - OVERRIDABLE):
-        raise Refused(f"A job's {listing(fixed)} cannot be changed. Submit it again.")
-    named = state.named(ids)
-    for job in named:
-        require_waiting(job, "changed")
-    moves = ((job, state.queues[job.queue_id]) for job in named)
-    admissions, jobs = readmit(state, moves, "changed", overrides), state.take(ids)
-    for job, admission in zip(jobs, admissions, strict=True):
-        with state.editing(job):
-            accept(job, admission)
-        refresh_guess(state, job)
-        state.record(job, f"changed: {listing(sorted(overrides))}")
     return jobs
 
 
@@ -168,30 +160,27 @@ def _switch(state: State, ids: Iterable[int], target: JobState, verb: str) -> li
     return changed
 
 
-def _with_failed_dependants(state: State, named: list[Job]) -> list[Job]:
-    """The named jobs, and each dependant that only they or their dependants keep from running."""
-    doomed = {job.id: job for job in state.finished_jobs() if _was_doomed(job)}
-    asked = {job.id: job for job in named}
-    chosen: dict[int, Job] = {}
-
-    # A submission's jobs share their parents, which come before them all in order of id.
-    @cache
-    def obstacle(submission: Submission) -> Job | None:
-        return failed_parent(state, submission, besides=chosen)
-
-    @cache
-    def failed_with_them(submission: Submission) -> bool:
-        return any(parent.id in chosen for parent in state.named(submission.spec.after))
-
-    for job_id, job in sorted((doomed | asked).items()):
-        if job_id in asked and (parent := obstacle(job.submission)):
+def _failed_dependants(state: State, named: dict[Job, Spec]) -> list[Job]:
+    """Each dependant that only these jobs, or their dependants, keep from running."""
+    doomed: dict[Dependants | None, list[Job]] = {}
+    for job in sorted(filter(_was_doomed, state.finished_jobs()), key=attrgetter("id")):
+        if job not in named:
+            doomed.setdefault(Dependants.of(job), []).append(job)
+    chosen, found, known = {job.id for job in named}, list[Job](), -1
+    while len(found) > known:  # Parents come first in order of id, unless a job has been changed.
+        known = len(found)
+        for group in [group for group in doomed if group]:
+            failed_with_them = any(parent.id in chosen for parent in state.named(group.after))
+            if failed_with_them and not failed_parent(state, group.after, besides=chosen):
+                chosen.update(job.id for job in doomed[group])
+                found += doomed.pop(group)
+    for job, spec in {Dependants.of(*pair): pair for pair in reversed(named.items())}.values():
+        if parent := failed_parent(state, spec.after, besides=chosen):
             raise Refused(
                 f"Job {job.id} can only start after job {parent.id} succeeds, which it did "
                 f"not. Retry that too: stoker retry {parent.id} {job.id}"
             )
-        if job_id in asked or (failed_with_them(job.submission) and not obstacle(job.submission)):
-            chosen[job_id] = job
-    return list(chosen.values())
+    return found
 
 
 def _was_doomed(job: Job) -> bool:

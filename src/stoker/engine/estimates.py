@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from stoker.engine.state import State
-from stoker.model.jobs import Job, JobState
+from stoker.model.jobs import Job
 from stoker.model.units import format_duration
 from stoker.scheduling.forecast import Forecast
 
@@ -56,7 +56,7 @@ def _forecast_for(state: State, job: Job) -> Forecast:
         if plan is state.plan or (is_costly and is_recent and job.id in forecast):
             return forecast
     front = islice(state.waiting_in_order(job.queue_id), _MOST_JOBS_AHEAD + 1)
-    line = [(one, _is_ready(state, one)) for one in front]
+    line = [(one, state.is_ready(one)) for one in front]
     workers = (worker for worker in state.listeners(job.queue_id) if worker.accepts_jobs)
     forecast = Forecast(line, workers, state.run_times, state.now)
     state.forecasts[job.queue_id] = state.plan, forecast
@@ -65,7 +65,3 @@ def _forecast_for(state: State, job: Job) -> Forecast:
 
 def _unknown(cause: str) -> Estimate:
     return Estimate(None, f"No estimate of its start: {cause}.")
-
-
-def _is_ready(state: State, job: Job) -> bool:
-    return job.state is JobState.QUEUED and not state.dependencies.is_blocked(job.submission)

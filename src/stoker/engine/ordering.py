@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 from typing import Literal
 
-from stoker.engine.admitting import accept, readmit
+from stoker.engine import edits
 from stoker.engine.control import require_waiting
 from stoker.engine.state import State
 from stoker.errors import Forbidden
@@ -148,10 +148,8 @@ def _place(state: State, job: Job, priority: int, rank: int) -> None:
 
 def _change_queue(state: State, job: Job, queue: Queue) -> None:
     """To the back of it, as if it had been submitted there."""
-    [admission] = readmit(state, [(job, queue)], "moved")
-    with state.editing(job):
-        accept(job, admission)
-        job.rank = state.next_rank()
+    [admission] = edits.readmit(state, [job], edits.NO_EDIT, lambda _: queue, "moved")
+    edits.apply(state, job, admission, edits.NO_EDIT)
 
 
 def _free_rank_before(state: State, job: Job) -> int:

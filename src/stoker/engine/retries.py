@@ -6,6 +6,7 @@
 | was stopped by a budget, a shutdown or `stoker requeue` | nothing |
 | lost its worker or its GPU | one of the free requeues |
 | outgrew the VRAM that Stoker guessed | nothing |
+| reached its time limit | one of the job's `--continue`, while it has any |
 | failed in any other way | one of the job's `--retries` |
 """
 
@@ -45,6 +46,9 @@ def consume_retry(job: Job, outcome: Outcome, reason: Reason) -> str | None:
             return f"free requeue {job.requeues_used} of {MAX_FREE_REQUEUES}"
     elif job.spec.vram_auto and sizing.outgrew_booking(job, reason):
         return "no retry spent, as Stoker guessed its size"
+    elif reason.code is Code.TIME_LIMIT and job.continues_used < job.spec.continues:
+        job.continues_used += 1
+        return f"continuation {job.continues_used} of {job.spec.continues}"
     elif job.retries_used < job.spec.retries:
         job.retries_used += 1
         return f"retry {job.retries_used} of {job.spec.retries}"
@@ -53,5 +57,5 @@ def consume_retry(job: Job, outcome: Outcome, reason: Reason) -> str | None:
 
 def restore_retries(job: Job) -> None:
     """Gives a job that a user retries all of its chances back. Call it inside `editing`."""
-    job.retries_used = job.requeues_used = 0
+    job.retries_used = job.requeues_used = job.continues_used = 0
     job.request = replace(job.request, not_on=())

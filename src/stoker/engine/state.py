@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from weakref import WeakValueDictionary
 
+from sortedcontainers import SortedDict
+
 from stoker.engine.allowances import Holdings
 from stoker.engine.changes import Changes, Event, StoredState
 from stoker.engine.dependencies import Dependencies
@@ -91,6 +93,7 @@ class State:
         self.backlog = Backlog()
         self.dependencies = Dependencies(self.jobs)
         self.user_lines: defaultdict[tuple[int, str], Line] = defaultdict(Line)  # the same, split
+        self.deferred: SortedDict[tuple[float, int], Job] = SortedDict()  # by `begin_at` and id
         self.quotas = Quotas()
         self.mix = Mix()
         self.awaiting_guess: dict[RunGroup, dict[int, Job]] = {}  # waiting `--vram auto` jobs
@@ -150,6 +153,30 @@ class State:
 
     def is_unfinished(self, job_id: int) -> bool:
         return self.jobs.state_of(job_id) not in (None, *FINISHED)
+
+    def is_ready(self, job: Job) -> bool:
+        """Whether it waits only for room."""
+        is_due = not self.is_deferred(job)
+        return job.state is JobState.QUEUED and is_due and not self.dependencies.is_blocked(job)
+
+    def is_deferred(self, job: Job) -> bool:
+        """As of the last `wake_due_jobs`, for a job that is in the indexes."""
+        begin_at = job.spec.begin_at
+        return bool(begin_at and (begin_at > self.now or (begin_at, job.id) in self.deferred))
+
+    def has_due_jobs(self, now: float) -> bool:
+        return bool(self.deferred) and self.deferred.peekitem(0)[0][0] <= now
+
+    def wake_due_jobs(self) -> None:
+        """Their wait for room counts from now."""
+        while self.has_due_jobs(self.now):
+            with self.editing(job := self.deferred.peekitem(0)[1]):
+                job.queued_at = self.now
+
+    def note_parents(self, submission_id: int, after: Ids, after_any: Ids) -> None:
+        """Call it before any of its jobs get them: `Dependencies` needs them as whole records."""
+        self.take(after_any)
+        self.changes.dependencies += [(parent.id, submission_id) for parent in self.take(after)]
 
     def finished_jobs(self) -> list[Job]:
         """The records that ended in this turn or were recalled for it."""
@@ -317,7 +344,9 @@ class State:
             self.user_lines[job.queue_id, job.user].add(job)
             if job.spec.vram_auto:
                 self.awaiting_guess.setdefault(job.run_group, {})[job.id] = job
-        if job.state is JobState.QUEUED and not self.dependencies.is_blocked(job.submission):
+        if job.state is JobState.QUEUED and self.is_deferred(job):
+            self.deferred[job.spec.begin_at or 0, job.id] = job
+        elif self.is_ready(job):
             self.backlog.add(job)
         if job.state in ACTIVE:
             for placement in job.live_attempt.placements:
@@ -336,6 +365,8 @@ class State:
             self.lines[job.queue_id].remove(job)
             self.user_lines[job.queue_id, job.user].remove(job)
             self.backlog.discard(job)
+            if job.spec.begin_at:
+                self.deferred.pop((job.spec.begin_at, job.id), None)
             if job.spec.vram_auto:
                 del self.awaiting_guess[job.run_group][job.id]
                 if not self.awaiting_guess[job.run_group]:

@@ -84,10 +84,8 @@ def submit(state: State, draft: Draft) -> Submission:
     state.submissions[draft.key] = submission
     state.changes.submissions.append(submission)
     state.last_job_id += submission.size
-    state.take(submission.spec.after_any)  # `Dependencies` needs parents to be whole records.
-    parents = state.take(submission.spec.after)
-    state.changes.dependencies += [(parent.id, submission.id) for parent in parents]
-    doomed_by = failed_parent(state, submission)
+    state.note_parents(submission.id, submission.spec.after, submission.spec.after_any)
+    doomed_by = failed_parent(state, submission.spec.after)
     for job in _records(state, submission, draft, admission):
         state.add(job)
         if doomed_by:

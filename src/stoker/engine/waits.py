@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+from stoker.engine.dependencies import Dependants
 from stoker.engine.state import State
 from stoker.model.jobs import ACTIVE, WAITING, Job, JobState
 from stoker.model.queues import Queue
@@ -21,7 +22,7 @@ class Explainer:
     def __init__(self, state: State) -> None:
         self._state = state
         self._by_request: dict[tuple[Request, int, int], Reason] = {}
-        self._by_submission: dict[int, Reason] = {}
+        self._by_parents: dict[Dependants, Reason] = {}
         self._by_pools: dict[tuple[Request, int], Reason | None] = {}
 
     def reason(self, job: Job) -> Reason | None:
@@ -47,10 +48,14 @@ class Explainer:
         queue = state.queues[job.queue_id]
         if job.state is JobState.HELD:
             return Reason(Code.HELD, f"Is held.\nQueue it with: stoker release {job.id}")
-        if state.dependencies.is_blocked(job.submission):
-            if job.submission.id not in self._by_submission:
-                self._by_submission[job.submission.id] = self._dependency(job)
-            return self._by_submission[job.submission.id]
+        if (group := Dependants.of(job)) and state.dependencies.is_blocked(job):
+            if group not in self._by_parents:
+                self._by_parents[group] = self._dependency(group)
+            return self._by_parents[group]
+        if state.is_deferred(job):
+            wait = format_duration((job.spec.begin_at or 0) - state.now)
+            advice = f"To let it start now: stoker update {job.id} --begin now"
+            return Reason(Code.BEGIN, f"Waits for its --begin time.\nThat is in {wait}. {advice}")
         if queue.paused:
             return Reason(
                 Code.QUEUE_PAUSED,
@@ -78,9 +83,9 @@ class Explainer:
             text += "\nRoom in that quota is reserved for it as it comes free."
         return Reason(Code.QUOTA, text)
 
-    def _dependency(self, job: Job) -> Reason:
-        blockers = self._state.dependencies.blockers(job.submission)
-        goal = "end" if blockers - job.spec.after else "succeed"
+    def _dependency(self, group: Dependants) -> Reason:
+        blockers = self._state.dependencies.blockers(group)
+        goal = "end" if blockers - group.after else "succeed"
         lines = [f"Waits for {numbered('job', blockers)} to {goal}."]
         for parent in map(self._state.job, islice(blockers, 8)):
             lines.append(f"  Job {parent.id} ({parent.name}) is {parent.state}.")

@@ -227,7 +227,7 @@ def _apply(state: State, job: Job, placement: Placement, report: AttemptReport) 
         attempts.withdraw(state, job)
         return
     metering.note_usage(state, job.live_attempt, report)
-    placement.load = report.load
+    placement.load, placement.has_old_supervisor = report.load, report.has_old_supervisor
     if report.started_ago_s is not None and not report.preparing and not placement.launched:
         placement.launched = True
         start_failures.note_launch(state, job)

@@ -24,7 +24,7 @@ from stoker.engine.changes import Event, StoredState
 from stoker.model.access import Secret
 from stoker.model.attempts import Attempt
 from stoker.model.codec import decode
-from stoker.model.ids import Ids
+from stoker.model.ids import NO_IDS, Ids
 from stoker.model.jobs import Job, Submission
 from stoker.model.notices import Notice
 from stoker.model.pools import Lease, Level, Pool
@@ -167,12 +167,12 @@ class Reader:
         earlier = self._connection.scalars(_SUBMISSION_WITH_KEY, {"key": key})
         return self.records(Ids(earlier) | Ids.of(parent_ids))
 
-    def jobs_for_retry(self, ids: Iterable[int]) -> list[Job]:
+    def jobs_for_retry(self, ids: Iterable[int], new_parents: Ids = NO_IDS) -> list[Job]:
         """The jobs, the dependants that failed with them at any depth, and everyone's parents."""
         named = self.records(ids)
         found = {job.id: job for job in (*named, *self._doomed_by(named))}
-        owners = {job.submission for job in found.values()}
-        parents = Ids(span for submission in owners for span in submission.spec.after.ranges)
+        distinct = {id(job.spec.after): job.spec.after for job in found.values()}.values()
+        parents = Ids(span for after in distinct for span in after.ranges) | new_parents
         return [*found.values(), *self.records(parents - Ids(job.ids for job in found.values()))]
 
     def states(self, ids: Iterable[int]) -> dict[int, str]:
@@ -196,6 +196,14 @@ class Reader:
             )
             for row in found
         ]
+
+    def finished_spans(self, wanted: Search, below: int, most: int) -> list[range]:
+        """The ids of at most so many rows that start below an id, the newest first."""
+        query = search.finished_spans(wanted, min(below, _LARGEST), most)
+        return list(map(_ids_of, self._rows(query)))
+
+    def names(self, spans: Iterable[range]) -> list[tuple[range, str]]:
+        return [(job.ids, job.name) for job in self._build(self._job_rows(Ids(spans)), False)]
 
     def search(self, wanted: Search, page: slice) -> tuple[int, list[int]]:
         return search.find_jobs(self._connection, wanted, page)

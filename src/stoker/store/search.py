@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, or_, select
@@ -55,6 +55,16 @@ def find_grouped(connection: Connection, search: Search, page: slice) -> Grouped
     rows = rows.order_by(group.desc()).slice(page.start, page.stop)
     found = [Found(int(newest), int(n)) for newest, n in connection.execute(rows)] if total else []
     return GroupedPage(groups, int(total or 0), found)
+
+
+def finished_spans(search: Search, below: int, most: int) -> Select[Any]:
+    """Whole rows. The search's text is one piece of a word, and is never taken for an id."""
+    query = _matches(replace(search, text="")).with_only_columns(jobs.c.id, jobs.c.size)
+    if search.text:
+        query = query if search.user is not None else query.join(submissions)
+        query = query.where(_has(search.text.lower()))
+    query = query.where(jobs.c.ended_at.is_not(None), jobs.c.id < below)
+    return query.order_by(jobs.c.id.desc()).limit(most)
 
 
 def _matches(search: Search) -> Select[Any]:

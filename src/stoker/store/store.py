@@ -197,7 +197,7 @@ class Store:
             ),
             (_insert(schema.submissions), [rows.submission_row(submission) for submission in new]),
             self._save(schema.jobs, [rows.job_row(job) for job in changes.jobs.values()]),
-            (_insert(schema.dependencies), edges),
+            (_insert_if_new(schema.dependencies, self._is_postgres), edges),
             (_WITHDRAW_ATTEMPTS, [{"withdrawn": name} for name in changes.withdrawn_attempts]),
             self._save(schema.attempts, [rows.attempt_row(a) for a in changes.attempts.values()]),
             (_insert(schema.usage_records), [rows.usage_row(record) for record in changes.usage]),

@@ -267,6 +267,7 @@ def _is_ready(state, job, going):
     return (
         job.state == "queued"
         and not state.queues[job.queue_id].paused
+        and (job.spec.begin_at or 0) <= state.now
         and all(parent is None or parent.ended_at is not None for parent in parents)
         and siblings < (job.spec.array_limit or 1e99)
     )

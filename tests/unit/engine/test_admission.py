@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from stoker.engine import control, ordering, queues
+from stoker.engine.edits import Edit
+from stoker.engine.updating import update
 from stoker.errors import Refused
 from stoker.model.units import GIB
 from tests.support.world import World, machine
@@ -80,8 +82,8 @@ def test_a_job_leaves_a_queues_defaults_behind_and_keeps_its_own_options(world):
 
 def test_an_update_changes_only_the_members_that_it_names(world):
     world.submit(held=True, array=range(100))
-    world.do(control.update, range(10, 20), {"gpus": 2, "vram_bytes": GIB, "keep": ["out"]})
-    world.do(control.update, [19], {"time_limit_s": 5})
+    world.do(update, range(10, 20), Edit(overrides={"gpus": 2, "vram_bytes": GIB, "keep": ["out"]}))
+    world.do(update, [19], Edit(overrides={"time_limit_s": 5}))
     stored = world.store.read(lambda reader: reader.records(range(101)))
     assert [(j.size, j.request.gpus, j.spec.keep, j.revision) for j in stored] == [
         (9, 1, (), 0),
@@ -89,7 +91,10 @@ def test_an_update_changes_only_the_members_that_it_names(world):
         (1, 2, ("out",), 2),
         (81, 1, (), 0),
     ]
-    for change, cause in (({"gpus": 9}, "could never start"), ({"after": []}, "after cannot be")):
+    for change, cause in (
+        ({"gpus": 9}, "could never start"),
+        ({"command": []}, "command cannot be"),
+    ):
         with pytest.raises(Refused, match=cause):
-            world.do(control.update, range(1, 101), change)
+            world.do(update, range(1, 101), Edit(overrides=change))
     assert {job.request.gpus for job in world.state.jobs.values()} == {1, 2}

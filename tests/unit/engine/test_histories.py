@@ -7,8 +7,10 @@ from dataclasses import replace
 import pytest
 
 from stoker.engine import control, ordering, queues, workers
+from stoker.engine.edits import Edit
 from stoker.engine.state import State
 from stoker.engine.tally import Tally
+from stoker.engine.updating import update
 from stoker.errors import Refused
 from stoker.model.machines import OutsideUse
 from stoker.model.reasons import Code
@@ -113,7 +115,16 @@ class CheckedWorld(World):
 
     def _update(self):
         changes = [{"time_limit_s": 50.0}, {"time_limit_s": None}, {"cpus": 2.0, "retries": 1}]
-        self.do(control.update, [self._any_job()], self.chance.choice(changes))
+        changes += [{"after": [self._any_job()]}, {"after_any": [self._any_job()]}, {"after": []}]
+        changes += [{"gpus": 2}, {"gpus": 0}, {"begin_at": self.state.now + 30}, {}]
+        edit = Edit(
+            overrides=self.chance.choice(changes),
+            priority=self.chance.choice([None, None, 0, 1]),
+            queue=self.chance.choice([None, None, None, "other"]),
+        )
+        first = self._any_job()
+        ids = self.chance.choice([[first], range(first, first + 2)])
+        self.do(self.chance.choice([update, update, control.retry]), ids, edit)
 
     def _move(self):
         verb, *where = self.chance.choice(

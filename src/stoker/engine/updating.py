@@ -1,0 +1,107 @@
+"""`stoker update`: what may be changed of a job that waits, and of one that runs."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+from stoker.engine import edits
+from stoker.engine.admitting import Admission
+from stoker.engine.dependencies import Dependants
+from stoker.engine.edits import Edit
+from stoker.engine.endings import failed_parent
+from stoker.engine.sizing import refresh_guess
+from stoker.engine.state import State
+from stoker.errors import Refused
+from stoker.model.jobs import ACTIVE, FINISHED, WAITING, Job, JobState
+from stoker.model.placements import Ability
+from stoker.model.queues import Queue
+from stoker.model.units import format_duration
+
+_LIMITS = {"time_limit_s", "idle_limit_s"}
+_WHILE_RUNNING = {*_LIMITS, "name", "retries", "continues", "notify", "on_lost"}
+
+
+def update(state: State, ids: Iterable[int], edit: Edit) -> list[Job]:
+    """Changes all of the jobs or none, and returns those that are now different.
+
+    Recall any new parents first.
+    """
+    for job in state.named(ids):
+        _check_state(job, edit)
+    if parent := failed_parent(state, edit.parents("after")):
+        raise Refused(
+            f"Job {parent.id} has ended without succeeding, so nothing can come --after it. "
+            "Retry it first, or use --after-any."
+        )
+    state.take(edit.all_parents)
+    jobs = state.take(ids)
+    admissions = edits.readmit(state, jobs, edit, partial(_own_queue, state, edit), "changed")
+    pairs = list(zip(jobs, admissions, strict=True))
+    for job, admission in pairs:
+        if job.state in ACTIVE and (edit.more_time_s or edit.overrides.keys() & _LIMITS):
+            _check_new_limits(state, job, admission)
+    if edit.overrides.keys() & {"after", "after_any"}:
+        state.dependencies.check_no_circle({j.id: Dependants.of(j, new.spec) for j, new in pairs})
+    edits.note_parents(state, jobs, edit)
+    changed = []
+    for job, admission in pairs:
+        if changes := edits.apply(state, job, admission, edit):
+            state.record(job, f"changed {changes}")
+            changed.append(job)
+        if job.state in WAITING:
+            refresh_guess(state, job)
+    return changed
+
+
+def _check_state(job: Job, edit: Edit) -> None:
+    if job.state in FINISHED:
+        raise Refused(
+            f"Job {job.id} has ended. To run it again with these options: stoker retry {job.id} ..."
+        )
+    if job.state in ACTIVE and (edit.queue or edit.overrides.keys() - _WHILE_RUNNING):
+        raise Refused(
+            f"Job {job.id} has started, so only its --time, --idle-limit, --name, --priority, "
+            "--retries, --continue, --on-lost and --notify can change. For more, cancel it and "
+            "then retry it with the options."
+        )
+
+
+def _own_queue(state: State, edit: Edit, job: Job) -> Queue:
+    """With the defaults that it had when it took the job, but for what is being changed."""
+    queue, had = state.queues[job.queue_id], job.defaults
+    if not (edit.more_time_s or "time_limit_s" in edit.overrides):
+        queue = replace(queue, default_time_s=had.time_limit_s, max_time_s=None)
+    if "idle_limit_s" not in edit.overrides:
+        queue = replace(queue, idle_limit_s=had.idle_limit_s)
+    return queue if "image" in edit.overrides else replace(queue, image=had.image)
+
+
+def _check_new_limits(state: State, job: Job, admission: Admission) -> None:
+    attempt, limit_s = job.live_attempt, admission.spec.time_limit_s
+    if job.state is JobState.STOPPING:
+        raise Refused(f"Job {job.id} is already stopping. Change it once it waits, or retry it.")
+    ran_s = state.now - (attempt.started_at or state.now)
+    is_new = limit_s != job.spec.time_limit_s
+    if limit_s and is_new and limit_s <= ran_s:
+        raise Refused(
+            f"Job {job.id} has already run for {format_duration(ran_s)}, and a limit counts from "
+            "its start. To add to its limit, write it as --time +2h. To end it, cancel it."
+        )
+    for placement in attempt.placements:
+        worker = state.workers[placement.worker]
+        if placement.has_old_supervisor or Ability.LIMITS not in worker.machine.abilities:
+            raise Refused(
+                f"Job {job.id} runs under an older Stoker, which keeps the limits that it started "
+                f"with. Upgrade its worker, {worker.name}, for later jobs."
+            )
+        if not worker.is_heard(state.now):
+            raise Refused(
+                f"Job {job.id} cannot be told: its worker, {worker.name}, is silent. "
+                "Try again once `stoker workers` shows it online."
+            )
+        left_s = worker.machine.time_left_s
+        if limit_s and left_s and is_new and limit_s - ran_s > left_s:
+            raise Refused(
+                f"Job {job.id}'s machine ends in {format_duration(left_s)}, so its limit can be at "
+                f"most {format_duration(ran_s + left_s)}. To go on after that, add --continue 1."
+            )

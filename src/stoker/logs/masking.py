@@ -1,5 +1,6 @@
 """Hides secrets in a stream of output, however it is cut into pieces."""
 
+import os
 import re
 from collections.abc import Iterable
 
@@ -17,6 +18,10 @@ class Masker:
         self._secrets = sorted((s for s in encoded if len(s) >= SHORTEST_MASKED), key=len)[::-1]
         self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)))
         self._held = b""
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
 
     def feed(self, data: bytes) -> bytes:
         """Holds back only an end that could be the start of a secret."""
@@ -37,6 +42,10 @@ class Masker:
     def flush(self) -> bytes:
         held, self._held = self._held, b""
         return self._pattern.sub(MASK, held) if held else b""
+
+    def hide(self, text: str) -> str:
+        """For a whole text, and not in the middle of a stream."""
+        return (self.feed(os.fsencode(text)) + self.flush()).decode(errors="replace")
 
     def _open_from(self, data: bytes, start: int) -> int:
         earliest = len(data)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 _MARK_BYTES = 8
+_BLOCK_BYTES = 1 << 18
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +92,20 @@ def _marks_between(file: BinaryIO, offset: int, end: int) -> tuple[int, list[int
     first = bisect.bisect_right(numbers, offset, key=mark)
     last = bisect.bisect_left(numbers, end, key=mark)
     return first, [mark(number) for number in range(first, last)]
+
+
+def start_of_last_lines(folder: Path, lines: int) -> tuple[int, int]:
+    """The offset at which they start, and how many of them the log is short of."""
+    end = end_of_log(folder)
+    limit = end - 1  # Its last newline ends a line, and starts none.
+    for start in reversed(_segment_starts(folder)):
+        while lines and limit > start:
+            first = max(start, limit - _BLOCK_BYTES)
+            block = read_between(folder, first, limit)
+            if (found := block.count(b"\n")) >= lines:
+                return first + len(block.rsplit(b"\n", lines)[0]) + 1, 0
+            lines, limit = lines - found, first
+    return (0, lines - bool(end)) if lines else (end, 0)
 
 
 def read_tail(folder: Path, size: int) -> bytes:

@@ -1,4 +1,4 @@
-"""What the end of a log says: how far the job has come, and whether it ran out of VRAM."""
+"""What the end of a log says: how far the job has come, and what it died for want of."""
 
 import math
 import re
@@ -30,6 +30,15 @@ _OUT_OF_MEMORY = re.compile(
     r"|No available memory for the cache blocks|larger than the available KV cache memory"
     r"|on startup is less than desired GPU memory utilization"
 )
+_NO_TERMINAL = re.compile(
+    r"^(?:\[rank\d+]: )?(?:bdb\.BdbQuit|EOFError: EOF when reading a line)$"
+    r"|\(Pdb\+*\) ?\n?\Z|ipdb> ?\n?\Z"
+    r"|not (?:a|to a|from a) (?:terminal|tty)|Inappropriate ioctl for device"
+    r"|/dev/tty(?:'$|: No such device)|error opening terminal|failed tty get"
+    r"|terminal is required|_curses\.error|GetPassWarning|api_key not configured \(no-tty\)",
+    re.MULTILINE | re.IGNORECASE,
+)
+_LAST_WORDS_BYTES = 2000
 _TRACEBACK = "Traceback (most recent call last)"
 _PASSED_ON = re.compile(
     r"During handling|direct cause|ChildFailedError|CalledProcessError|Process(?:Raised|Exited)"
@@ -55,6 +64,10 @@ def parse_report(text: str) -> Progress | None:
             metrics = tuple((name, n if math.isfinite(n) else None) for name, n in numbers)
             return Progress(iteration=step, total=total or None, metrics=metrics or None)
     return None
+
+
+def wanted_a_terminal(folder: Path) -> bool:
+    return bool(_NO_TERMINAL.search(_text(folder, _LAST_WORDS_BYTES)))
 
 
 def read_out_of_memory(folder: Path) -> str | None:

@@ -1,4 +1,4 @@
-"""`python -m stoker.staging run SPOOL FD | remove SPOOL | pack`.
+"""`python -m stoker.staging run SPOOL FD | enter SPOOL COMMAND... | remove SPOOL | pack`.
 
 Everything is imported, and the spool is read, before privileges drop. No path that a user chose is
 touched until they have.
@@ -7,18 +7,23 @@ touched until they have.
 import json
 import os
 import signal
+import socket
 import sys
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from typing import IO
 
 from stoker.errors import StokerError
 from stoker.staging import results, setups, workspaces
-from stoker.staging.accounts import become, keep_through_logout
+from stoker.staging.accounts import become, hand_over_streams, keep_through_logout
+from stoker.staging.activation import Activation
 from stoker.staging.containers import Container
 from stoker.supervisor import launching
+from stoker.supervisor.entering import CANNOT_RUN
 from stoker.supervisor.launching import StartFailed
-from stoker.supervisor.spool import Launch, Spool, Staging
+from stoker.supervisor.spool import Launch, OutputFile, Spool, Staging
+from stoker.supervisor.stager import ENTRY
 
 Report = Callable[..., None]
 
@@ -26,10 +31,16 @@ Report = Callable[..., None]
 def run(spool_path: str, descriptor: str) -> int:
     os.set_inheritable(int(descriptor), False)
 
-    def report(**facts: object) -> None:
-        os.write(int(descriptor), json.dumps(facts).encode() + b"\n")
+    def report(file: int | None = None, **facts: object) -> None:
+        if file is not None:
+            with socket.socket(fileno=os.dup(int(descriptor))) as link:
+                socket.send_fds(link, [b"{}\n"], [file])
+        with open(int(descriptor), "w", closefd=False) as lines:
+            print(json.dumps(facts), file=lines)
 
     launch, staging = _read(spool_path)
+    if launch.get("terminal"):
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C during a set-up is no crash.
     try:
         kept = staging.get("kept")
         snapshot, kept_archive = (
@@ -37,6 +48,8 @@ def run(spool_path: str, descriptor: str) -> int:
             _open(kept["archive"] if kept else None),
         )
         keep_through_logout(staging["account"])
+        if launch.get("terminal"):
+            hand_over_streams(staging["account"])
         become(staging["account"])
         return _stage_and_start(launch, staging, snapshot, kept_archive, report)
     except StartFailed as failure:
@@ -46,6 +59,23 @@ def run(spool_path: str, descriptor: str) -> int:
     except OSError as error:
         report(error=str(error)[:600], blame="machine")
     return 1
+
+
+def enter(spool_path: str, *command: str) -> int:
+    launch, staging = _read(spool_path)
+    entry = json.loads(os.environ[ENTRY])
+    activation = Activation(**entry["activation"] or {})
+    try:
+        hand_over_streams(staging["account"])
+        become(staging["account"])
+        if spec := staging["container"]:
+            container = Container(spec, launch, lambda **_: None)
+            container.enter(list(command), activation, entry["variables"])
+        launch["command"] = list(command)
+        _start(launch, activation.apply(launch["environment"] | entry["variables"]))
+    except (StartFailed, OSError) as error:
+        print(f"stoker: The command could not start: {error}.", file=sys.stderr)
+    return CANNOT_RUN
 
 
 def remove(spool_path: str) -> int:
@@ -91,8 +121,13 @@ def _stage_and_start(
     if staging["workspace"]:
         workspaces.fill(launch, staging, snapshot)
     launching.enter_folder(launch["folder"])
+    if wanted := launch.get("output_file"):
+        with _open_output(wanted) as file:
+            report(file.fileno())
     container = Container(staging["container"], launch, report) if staging["container"] else None
     activation = setups.provide(launch, staging, container)
+    if staging["setup"]:
+        report(activation=asdict(activation))
     if staging["workspace"]:
         workspaces.note_contents(staging["workspace"])
     if kept := staging.get("kept"):  # After the manifest, so that they count as what it wrote.
@@ -100,11 +135,29 @@ def _stage_and_start(
         print(f"stoker: {remark}", file=sys.stderr, flush=True)
     if container:
         return container.run_job(activation)
-    launch["environment"] = environment = activation.apply(launch["environment"])
+    _start(launch, activation.apply(launch["environment"]))
+    return 1
+
+
+def _open_output(wanted: OutputFile) -> IO[bytes]:
+    """It does not block, so that a FIFO with no reader fails and stalls nothing."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
+    try:
+        os.makedirs(os.path.dirname(wanted["path"]) or ".", exist_ok=True)
+        descriptor = os.open(wanted["path"], flags | (0 if wanted["append"] else os.O_TRUNC), 0o666)
+    except OSError as error:
+        cause = f"its output file, {wanted['path']}, cannot be written ({error.strerror})"
+        raise StartFailed(cause, "job") from None
+    if any(os.path.sameopenfile(descriptor, own) for own in (1, 2)):
+        raise StartFailed(f"its output file, {wanted['path']}, is its own output", "job")
+    return open(descriptor, "ab")
+
+
+def _start(launch: Launch, environment: dict[str, str]) -> None:
+    launch["environment"] = environment
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
         signal.signal(number, signal.SIG_DFL)
     launching.start(launch, partial(_replace_this_process, environment))
-    return 1
 
 
 def _replace_this_process(environment: dict[str, str], command: list[str]) -> None:
@@ -112,5 +165,5 @@ def _replace_this_process(environment: dict[str, str], command: list[str]) -> No
 
 
 if __name__ == "__main__":
-    verbs: dict[str, Callable[..., int]] = {"run": run, "remove": remove, "pack": pack}
+    verbs: dict[str, Callable[..., int]] = {one.__name__: one for one in (run, enter, remove, pack)}
     sys.exit(verbs[sys.argv[1]](*sys.argv[2:]))

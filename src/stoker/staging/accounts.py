@@ -23,6 +23,13 @@ def keep_through_logout(name: str | None) -> None:
         systemd.enable_linger(look_up(name).pw_uid)
 
 
+def hand_over_streams(name: str | None) -> None:
+    """As root. A program may open its terminal or its pipes again by name."""
+    if name is not None:
+        for descriptor in (0, 1, 2):
+            os.fchown(descriptor, look_up(name).pw_uid, -1)
+
+
 def become(name: str | None) -> None:
     """For good: the real, effective and saved ids all change."""
     if name is not None:

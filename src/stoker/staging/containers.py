@@ -21,6 +21,8 @@ _STATE = "{{.State.Status}} {{.State.Pid}} {{.State.ExitCode}} {{.State.OOMKille
 _KILLED = 128 + signal.SIGKILL
 # A container ends with its first process, so a shell must outwait a program that is saving.
 _TRAP = "trap exit TERM; "
+# Docker cannot do without some, and its own would swallow each Ctrl-P.
+_NO_DETACH_KEYS = "--detach-keys=ctrl-^,ctrl-@"
 
 
 class _State(NamedTuple):
@@ -48,18 +50,34 @@ class Container:
             )
         return self.run(command, self._launch["folder"], activation, is_the_job=True)
 
+    def enter(self, command: list[str], activation: Activation, variables: dict[str, str]) -> None:
+        """Replaces this process with the engine's client, which runs the command inside."""
+        arguments = [
+            *(self._spec["engine"], "exec", "--interactive", _NO_DETACH_KEYS),
+            *(["--tty"] if os.isatty(0) else []),
+            *(f"--env={name}={value}" for name, value in variables.items()),
+            self._name,
+            *_activated(
+                ["/bin/sh", "-c", *command] if needs_shell(command) else command, activation
+            ),
+        ]
+        os.chdir("/")
+        os.execvpe(arguments[0], arguments, self._launch["environment"])
+
     def run(
         self, command: list[str], folder: str, activation: Activation, is_the_job: bool = False
     ) -> int:
         """Not with `run --rm`, which can lose the exit code."""
         self._report(removed=False)
         signal.signal(signal.SIGTERM, self._terminate)
+        has_terminal = is_the_job and bool(self._launch.get("terminal"))
+        streams = ["--interactive", "--tty"] if has_terminal else []
         try:
-            self._create(command, folder, activation, self._identity())
+            self._create(command, folder, activation, streams + self._identity())
             if self._has_another_user():  # The image's user is known only once it is pulled.
                 self._ask("rm", "--force", "--volumes", self._name)
-                self._create(command, folder, activation, self._as_this_account())
-            state = self._attach(is_the_job)
+                self._create(command, folder, activation, streams + self._as_this_account())
+            state = self._attach(is_the_job, has_terminal)
         finally:
             self._pid = 0
             self.remove()
@@ -82,7 +100,7 @@ class Container:
         return Engine.from_info(self._spec["engine"], self._ask("info", "--format", "{{json .}}"))
 
     def _create(
-        self, command: list[str], folder: str, activation: Activation, identity: list[str]
+        self, command: list[str], folder: str, activation: Activation, options: list[str]
     ) -> None:
         """Values go through a file in memory, or the client's environment: never a command line."""
         variables = self._spec["variables"] | activation.variables
@@ -91,17 +109,14 @@ class Container:
         listing = os.memfd_create("variables")
         os.write(listing, os.fsencode("".join(lines)))
         os.fchmod(listing, 0o600)
-        if activation.programs:
-            prefix = ":".join(activation.programs)
-            command = ["/bin/sh", "-c", 'PATH=$0:$PATH; exec "$@"', prefix, *command]
         arguments = [
             *("create", "--name", self._name, "--workdir", folder),
             f"--env-file=/proc/self/fd/{listing}",
             *(f"--env={name}" for name in multiline),
             *map(mount, sorted({folder, *activation.folders})),
-            *identity,
+            *options,
             *self._engine.adapt(self._spec["arguments"]),
-            *("--", self._spec["image"], *command),
+            *("--", self._spec["image"], *_activated(command, activation)),
         ]
         client = self._client(arguments, multiline, stderr=subprocess.PIPE, pass_fds=[listing])
         assert client.stderr
@@ -130,8 +145,9 @@ class Container:
         user = self._ask("container", "inspect", "--format", "{{.Config.User}}", self._name)
         return user.strip().partition(":")[0] not in ("", "0", "root")
 
-    def _attach(self, is_the_job: bool) -> _State:
-        client = self._client(["start", "--attach", self._name], stdout=None)
+    def _attach(self, is_the_job: bool, has_terminal: bool) -> _State:
+        typing = ["--interactive", _NO_DETACH_KEYS] if has_terminal else []
+        client = self._client(["start", "--attach", *typing, self._name], stdout=None)
         while client.poll() is None and not self._pid:
             self._pid = state.pid if (state := self._state()) else 0
             time.sleep(0 if self._pid else 0.02)
@@ -186,6 +202,13 @@ class Container:
         except OSError as error:
             cause = f"{self._spec['engine']} cannot be run ({error.strerror})"
             raise StartFailed(cause, "machine") from None
+
+
+def _activated(command: list[str], activation: Activation) -> list[str]:
+    """The image's own PATH is known only inside."""
+    if not activation.programs:
+        return command
+    return ["/bin/sh", "-c", 'PATH=$0:$PATH; exec "$@"', ":".join(activation.programs), *command]
 
 
 def mount(path: str) -> str:

@@ -1,13 +1,17 @@
 """Starting the job's first process, and saying why that failed."""
 
 import errno
+import fcntl
 import os
 import shutil
 import subprocess
+import termios
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal, TypeVar
 
+from stoker.supervisor import processes
+from stoker.supervisor.limits import Limits
 from stoker.supervisor.spool import Launch
 
 _SHELL_CHARACTERS = frozenset(" \t\n|&;<>()$`\\\"'*?[#~=")
@@ -42,6 +46,25 @@ def start(launch: Launch, spawn: Callable[[list[str]], T]) -> T:
         if error.errno == errno.ENOEXEC and program and b"\0" not in _first_line(program):
             return spawn([SHELL, program, *command[1:]])  # A script with no #!, as shells allow.
         raise StartFailed(_diagnose(error, command[0], program)) from None
+
+
+def first_steps(limits: Limits, has_terminal: bool) -> Callable[[], None] | None:
+    """What a process does between fork and exec. With nothing to do, its start is quicker."""
+    steps = [
+        *([limits.enter] if limits.needs_entering else []),
+        *([_take_terminal] if has_terminal else []),
+        *([processes.let_siblings_trace] if processes.only_ancestors_may_trace() else []),
+    ]
+
+    def take_steps() -> None:
+        for step in steps:
+            step()
+
+    return take_steps if steps else None
+
+
+def _take_terminal() -> None:
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 def needs_shell(command: list[str]) -> bool:

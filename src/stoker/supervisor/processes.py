@@ -6,14 +6,19 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 
+from stoker import namespaces
+
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PTRACER = 0x59616D61
+_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _prctl = ctypes.CDLL(None).prctl
 
 # Places in /proc/PID/stat, counted from the field after the name.
 STATE, PARENT, SESSION, THREADS, START_TICKS = 0, 1, 3, 17, 19
+_OWN_AND_REAPED_TICKS = slice(11, 15)
 
 
 def become_subreaper() -> None:
@@ -24,6 +29,19 @@ def become_subreaper() -> None:
 def set_name(name: str) -> None:
     """So that a user's `pkill python`, meant for their jobs, does not hit Stoker as well."""
     _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+@cache
+def only_ancestors_may_trace() -> bool:
+    """As on Ubuntu, where py-spy and gdb would otherwise need root."""
+    with suppress(OSError), open("/proc/sys/kernel/yama/ptrace_scope") as setting:
+        return setting.read().strip() == "1"
+    return False
+
+
+def let_siblings_trace() -> None:
+    """It outlasts an exec, but this process's children do not inherit it."""
+    _prctl(_PR_SET_PTRACER, ctypes.c_ulong(os.getppid()), 0, 0, 0)
 
 
 @cache
@@ -53,6 +71,23 @@ def start_ticks(pid: int) -> int | None:
     """With the pid, this tells a process from a later one of the same boot."""
     fields = stat(pid)
     return int(fields[START_TICKS]) if fields else None
+
+
+def session_of(pid: int) -> int | None:
+    fields = stat(pid)
+    return int(fields[SESSION]) if fields else None
+
+
+def cpu_seconds(pids: Iterable[int]) -> float:
+    """With that of the children that they have reaped."""
+    return sum(int(n) for pid in pids for n in stat(pid)[_OWN_AND_REAPED_TICKS]) / _TICKS_PER_S
+
+
+def members(root: int) -> list[int]:
+    """The processes of a job, from its supervisor or from its container's first process."""
+    if containers := namespaces.first_processes([root]):
+        return [pid for pid in all_pids() if namespaces.container_of(pid) in containers]
+    return descendants(root)
 
 
 def descendants(root: int) -> list[int]:

@@ -1,8 +1,25 @@
 """Tells the programs of a job that is being stopped from their wrappers, pipes and helpers."""
 
+import signal
 from collections.abc import Collection, Iterable
 
 from stoker.supervisor.tree import Process, Tree
+
+
+def handlers_of(number: int, tree: Tree) -> list[Process]:
+    """Those that handle a signal by their own choice. A launcher's handler would end its ranks."""
+    return [
+        process
+        for process in tree
+        if process.handles(number)
+        and not (process.is_known_launcher and tree.children_of(process))
+        and not (process.is_shell and _has_only_a_shells_handler(process, number))
+    ]
+
+
+def _has_only_a_shells_handler(shell: Process, number: int) -> bool:
+    is_own_doing = shell.handles_every_signal or number == signal.SIGINT
+    return shell.is_interactive_shell or (is_own_doing and not shell.script_traps(number))
 
 
 class Roles:
@@ -81,7 +98,7 @@ class Roles:
 
     def _is_wrapper(self, process: Process) -> bool:
         if process.is_shell:  # A trap on EXIT cleans up what the program may still need.
-            return process.handles_every_signal and not process.script_traps_sigterm
+            return process.handles_every_signal and not process.script_traps(signal.SIGTERM)
         return self._is_launcher(process) and any(map(self._has_saver, self.tree.below(process)))
 
     def _is_launcher(self, process: Process) -> bool:

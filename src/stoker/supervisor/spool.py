@@ -6,7 +6,8 @@
     prepared   for a staged job, written once its own command runs
     exit       written once its last process is gone
     pulse      a FIFO that the supervisor holds open; a byte means news, its end means an exit
-    control    a FIFO of JSON lines to the supervisor: {stop, message} or {note}
+    control    a FIFO of JSON lines to the supervisor: {stop, message}, {note} or {time_limit_s}
+    socket     where the supervisor takes visits: see `visits`
     totals     the worker's measurements so far
 
 So a worker that restarts can tell: a pulse means running, an exit record means finished, a claim
@@ -19,7 +20,8 @@ Old supervisors outlive upgrades, so fields are only ever added, and readers do 
 import json
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Literal, NotRequired, TypedDict
 
 # In each job's environment, so that its processes can be found even with no supervisor.
@@ -30,9 +32,9 @@ NEWS_STOPPING = b"s"
 
 Cause = Literal[
     "cancel", "time_limit", "memory_limit", "vram_limit", "idle_gpu", "gpu_fault", "shutdown",
-    "start_failed", "machine_ending", "requeue",
+    "start_failed", "machine_ending", "requeue", "idle_terminal",
 ]  # fmt: skip
-ABILITIES = ["stop_causes"]  # see `model.placements.Ability`
+ABILITIES = ["stop_causes", "streams", "limits", "output_file"]  # see `model.placements.Ability`
 
 _RECORD_BYTES = 4096
 
@@ -105,6 +107,25 @@ class Inheritance(TypedDict):
     limits: list[tuple[int, int]]
 
 
+class TerminalSpec(TypedDict):
+    size: list[int]  # rows and columns, or empty
+    detached_limit_s: float
+
+
+class WarningSpec(TypedDict):
+    signal: str
+    before_s: float
+    may_continue: bool
+
+
+class OutputFile(TypedDict):
+    """`stoker.staging` opens it, as the job's account."""
+
+    path: str
+    append: bool
+    uid: int | None  # of that account, if it is not the supervisor's
+
+
 class Launch(TypedDict):
     command: list[str]
     folder: str
@@ -131,6 +152,9 @@ class Launch(TypedDict):
     inheritance: NotRequired[Inheritance | None]
     vram_enforcement: NotRequired[str | None]  # what holds it to `vram_bytes`, in words
     job_key: NotRequired[str]  # see `Job.key`
+    terminal: NotRequired[TerminalSpec | None]
+    warning: NotRequired[WarningSpec | None]
+    output_file: NotRequired[OutputFile | None]
 
 
 class Started(TypedDict):
@@ -155,6 +179,7 @@ class Exit(TypedDict):
     memory_peak_bytes: NotRequired[int | None]
     left_running: NotRequired[list[str]]  # what had to be ended after its command had exited
     scope_stopped: NotRequired[bool]  # The shutdown was systemd's, and no stray signal.
+    was_warned: NotRequired[bool]  # of its time limit
     monotonic: NotRequired[float]
 
 
@@ -202,6 +227,15 @@ class Spool:
         except OSError:
             shutil.rmtree(self.path, ignore_errors=True)
 
+    @contextmanager
+    def socket_address(self) -> Iterator[str]:
+        """A path to the socket that is short enough, however deep the spool is."""
+        folder = os.open(self.path, os.O_PATH)
+        try:
+            yield f"/proc/self/fd/{folder}/socket"
+        finally:
+            os.close(folder)
+
     def claim(self) -> bool:
         try:
             os.close(os.open(self._file("claim"), os.O_CREAT | os.O_EXCL, 0o600))
@@ -218,6 +252,10 @@ class Spool:
 
     def read_launch(self) -> Launch | None:
         return self._read("job.json", Launch)  # type: ignore[no-any-return]
+
+    def write_launch(self, launch: Launch) -> None:
+        """For limits that have changed, so that a later worker knows them."""
+        self._publish("job.json", launch)
 
     def read_started(self) -> Started | None:
         return self._read("started", Started)  # type: ignore[no-any-return]

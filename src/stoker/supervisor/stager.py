@@ -1,11 +1,13 @@
 """The supervisor's side of `stoker.staging`, which runs as a staged job's first process.
 
-It reports in lines of JSON on a pipe. The pipe closes as the job's command replaces it, so an end
-with no error before it means that the command has started.
+It reports in lines of JSON on a socket, and sends any file for the output with one. The socket
+closes as the job's command replaces it, so an end with no error before it means that the command
+has started.
 """
 
 import json
 import os
+import socket
 import subprocess
 from contextlib import suppress
 from typing import Any
@@ -13,6 +15,7 @@ from typing import Any
 from stoker.interpreter import own_command
 from stoker.supervisor.spool import MARKER, Spool
 
+ENTRY = "STOKER_ENTRY"  # for its `enter`: what the command gets besides the job's variables
 _REMOVAL_PATIENCE_S = 120
 
 
@@ -33,9 +36,12 @@ def remove_container(spool: Spool) -> None:
 
 class StagerReports:
     def __init__(self) -> None:
-        self.descriptor, self.their_end = os.pipe()
-        os.set_blocking(self.descriptor, False)
+        self._link, theirs = socket.socketpair()
+        self._link.setblocking(False)
+        self.descriptor, self.their_end = self._link.fileno(), theirs.detach()
         self.facts: dict[str, Any] = {}
+        self.files: list[int] = []
+        self._unfinished = b""
         self.is_closed = False
 
     @property
@@ -44,7 +50,10 @@ class StagerReports:
 
     def read(self) -> None:
         with suppress(BlockingIOError):
-            while data := os.read(self.descriptor, 1 << 16):
-                for line in data.splitlines():
+            while not self.is_closed:
+                data, files, _, _ = socket.recv_fds(self._link, 1 << 16, 1)
+                *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+                for line in lines:
                     self.facts |= json.loads(line)
-            self.is_closed = True
+                self.files += files
+                self.is_closed = not data

@@ -7,7 +7,8 @@ Signalling only the first leaves a program under a shell untold. So:
    are suspended, so that they start nothing more. All others run on.
 2. While programs save, only what they may be waiting for gets it. `roles` has those rules.
 3. With no program left, their pipelines have a few seconds to pass on the last output.
-4. The rest get it, and last of all those that read another's output.
+4. The rest get it, and last of all those that read another's output. A shell at a terminal
+   ignores it, and so gets SIGHUP.
 
 No process gets SIGTERM from here twice, nor does one that a program starts while it saves.
 """
@@ -132,7 +133,8 @@ class Stop:
 
     def _terminate(self, targets: Collection[Process], tree: Tree) -> None:
         self._mark_told(targets)
-        _send(tree.in_order(targets), signal.SIGTERM)
+        for process in tree.in_order(targets):
+            _send([process], signal.SIGHUP if process.is_interactive_shell else signal.SIGTERM)
         _send(targets, signal.SIGCONT)  # A suspended process runs no handler.
 
     def _mark_told(self, targets: Collection[Process]) -> None:

@@ -4,19 +4,21 @@ import json
 import math
 import os
 import resource
-import select
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
 from stoker import systemd
-from stoker.supervisor import launching, processes
+from stoker.supervisor import launching, processes, visits
+from stoker.supervisor.entering import Entered
 from stoker.supervisor.limits import Limits
 from stoker.supervisor.output import Output
+from stoker.supervisor.poller import Poller
 from stoker.supervisor.spool import (
     ABILITIES,
     NEWS_STARTED,
@@ -34,6 +36,8 @@ from stoker.supervisor.stager import (
     stager_environment,
 )
 from stoker.supervisor.stopping import Stop
+from stoker.supervisor.terminal import Terminal
+from stoker.supervisor.time_limit import TimeLimit
 from stoker.supervisor.tree import Tree, describe_leftovers
 from stoker.systemd import SCOPE_STOP_SIGNAL
 
@@ -94,8 +98,11 @@ class Supervisor:
         self._bookings = bookings
         self._stager = StagerReports() if launch.get("staging") else None
         self._is_prepared = False
-        self._poller = select.epoll()  # It lists pipes in the order in which they were written.
+        self._poller = Poller()
         self._output = Output(launch, self._poller)
+        self._time_limit = TimeLimit(launch, self._output, self._own_pids)
+        self._entered = Entered(spool, launch, self._limits, self._poller)
+        self._terminal: Terminal | None = None
         self._signals, self._signals_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._cpu_before = _cpu_of_children()
         self._pid = 0
@@ -107,11 +114,12 @@ class Supervisor:
         self._left_running: list[str] = []
         self._has_killed = False
         # Monotonic times.
-        self._limit_at = self._check_at = self._terminate_at = self._kill_at = math.inf
+        self._check_at = self._terminate_at = self._kill_at = math.inf
 
     def run(self) -> Exit:
         """Returns only when every process of the job is gone."""
         self._listen()
+        at, monotonic = time.time(), time.monotonic()
         try:
             job = self._start()
         except (launching.StartFailed, OSError, subprocess.SubprocessError) as error:
@@ -122,9 +130,11 @@ class Supervisor:
                 error=str(error)[:600],
                 blame=getattr(error, "blame", "machine"),
             )
-        while self._reap():
-            self._act_on_deadlines()
-            self._wait()
+        with closing(visits.Visits(self._spool, self._poller, self._host)):
+            self._announce_start(at, monotonic)
+            while self._reap():
+                self._act_on_deadlines()
+                self._wait()
         if self._stopping:
             self._stopping.join()
         job.returncode = self._status  # Or Popen would try to reap it again.
@@ -149,8 +159,8 @@ class Supervisor:
         if callable(signal.getsignal(SCOPE_STOP_SIGNAL)):  # The fork server is in such a scope.
             numbers.append(SCOPE_STOP_SIGNAL)
         self._former_handlers = {n: signal.signal(n, self._note_shutdown) for n in numbers}
-        self._poller.register(self._signals, select.EPOLLIN)
-        self._poller.register(self._control, select.EPOLLIN)
+        self._poller.watch(self._signals, partial(os.read, self._signals, _READ_BYTES))
+        self._poller.watch(self._control, self._obey)
 
     def _note_shutdown(self, number: int, _: object) -> None:
         self._shutdown_signals.add(number)
@@ -160,41 +170,71 @@ class Supervisor:
         is_broadcast = SCOPE_STOP_SIGNAL not in self._former_handlers and systemd.is_running()
         if is_broadcast and self._cause is None and self._status is None:
             now, grace_s = time.monotonic(), self._launch["grace_s"]
-            self._cause, self._limit_at = "shutdown", math.inf
+            self._cause = "shutdown"
             self._kill_at = min(self._kill_at, now + grace_s)
             self._terminate_at = now + grace_s * _LATE_SIGNAL_OF_GRACE
         self._stop("shutdown")
 
     def _start(self) -> subprocess.Popen[Any]:
         launch, limits = self._launch, self._limits
-        stdout = self._output.open_pipe(stderr=False)
-        stderr = self._output.open_pipe(stderr=True) if launch["split_streams"] else stdout
-        at, monotonic = time.time(), time.monotonic()
+        stdin, stdout, stderr = self._open_streams()
         spawn = partial(
             subprocess.Popen,
             umask=launch["umask"],
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=stdout,
             stderr=stderr,
             start_new_session=True,
-            preexec_fn=limits.enter if limits.needs_entering else None,
+            preexec_fn=launching.first_steps(limits, has_terminal=self._terminal is not None),
         )
         job: subprocess.Popen[Any]
         if stager := self._stager:
             command = stager_command("run", self._spool.path, str(stager.their_end))
             job = spawn(command, env=stager_environment(self._spool), pass_fds=[stager.their_end])
             os.close(stager.their_end)
-            self._poller.register(stager.descriptor, select.EPOLLIN)
+            self._poller.watch(stager.descriptor, partial(self._hear, stager))
         else:
             job = launching.start(launch, partial(spawn, env=launch["environment"]))
-        for descriptor in {stdout, stderr}:
+        for descriptor in () if self._terminal else {stdout, stderr}:
             os.close(descriptor)
         self._pid = job.pid
-        self._limit_at = time.monotonic() + (launch["time_limit_s"] or math.inf)
+        self._time_limit.start(launch["time_limit_s"])
         if limits.memory_bytes:
             self._check_at = time.monotonic() + limits.check_interval_s
-        self._announce_start(at, monotonic)
         return job
+
+    def _open_streams(self) -> tuple[int, int, int]:
+        if spec := self._launch.get("terminal"):
+            self._terminal = Terminal(spec, self._output, self._poller, self._all_pids)
+            return (self._terminal.slave,) * 3
+        stdout = self._output.open_pipe(stderr=False)
+        stderr = self._output.open_pipe(stderr=True) if self._launch["split_streams"] else stdout
+        return subprocess.DEVNULL, stdout, stderr
+
+    @property
+    def _root(self) -> int:
+        return (self._stager and self._stager.facts.get("container_pid")) or os.getpid()
+
+    def _all_pids(self) -> list[int]:
+        return processes.members(self._root) if self._root != os.getpid() else _job_pids()
+
+    def _own_pids(self) -> list[int]:
+        """Without what was entered, or a container engine's own processes."""
+        is_in_set_up = self._stager and not self._is_prepared
+        return (
+            [] if is_in_set_up else self._entered.without_these(processes.descendants(self._root))
+        )
+
+    def _host(self, link: socket.socket, request: visits.Message, streams: list[int]) -> None:
+        if "command" in request and self._cause is None and self._status is None:
+            activation = self._stager.facts.get("activation") if self._stager else None
+            self._entered.start(link, request, streams, activation)
+        elif "command" not in request and self._terminal:
+            self._terminal.attach(link, request)
+        else:
+            link.close()
+        for descriptor in streams:
+            os.close(descriptor)
 
     def _announce_start(self, at: float, monotonic: float) -> None:
         with suppress(OSError):  # The job is running, and must be watched whatever happens.
@@ -221,9 +261,11 @@ class Supervisor:
                 return False
             if pid == 0:
                 return True
+            self._entered.note_exit(pid, os.waitstatus_to_exitcode(status))
             if pid == self._pid:
                 self._status = os.waitstatus_to_exitcode(status)
-                self._limit_at = math.inf
+                self._time_limit.lift()
+                self._entered.hang_up()
                 if self._cause is None or container_of(self._launch):
                     self._terminate_at = time.monotonic() + _LEFTOVER_S
 
@@ -231,8 +273,12 @@ class Supervisor:
         now = time.monotonic()
         if self._shutdown_signals:
             self._shut_down()
-        if now >= self._limit_at:
+        if self._time_limit.is_over(now):
             self._stop("time_limit")
+        if self._terminal:
+            self._terminal.act_on_deadlines(now)
+            if self._terminal.is_abandoned:
+                self._stop("idle_terminal")
         if now >= self._check_at:
             self._check_memory()
         if now >= self._terminate_at:
@@ -244,7 +290,7 @@ class Supervisor:
 
     def _note_end_of_grace(self) -> None:
         if not self._has_killed and self._cause not in ("memory_limit", "vram_limit"):
-            self._output.log.write_note(
+            self._output.note(
                 "the job was still running at the end of its grace, and is killed. "
                 "If it was saving, raise --grace."
             )
@@ -258,7 +304,7 @@ class Supervisor:
             self._check_at = time.monotonic() + self._limits.check_interval_s
 
     def _stop(self, cause: Cause, message: str | None = None) -> None:
-        self._limit_at = math.inf
+        self._time_limit.lift()
         if self._cause is None and self._status is None:
             self._cause, self._message = cause, message
             self._terminate()
@@ -277,32 +323,27 @@ class Supervisor:
         os.write(self._pulse, NEWS_STOPPING)
 
     def _note_leftovers(self) -> None:
-        names = describe_leftovers(Tree(_job_pids()))
+        names = describe_leftovers(Tree(self._entered.without_these(_job_pids())))
         if more := len(names[_MOST_LEFTOVERS_NAMED:]):
             names[_MOST_LEFTOVERS_NAMED:] = [f"{more} more"]
         self._left_running = list(map(self._output.mask, names))
         if self._left_running:
-            self._output.log.write_note(
+            self._output.note(
                 "the job's command has exited, so what it left running is being ended: "
                 f"{', '.join(self._left_running)}."
             )
 
     def _wait(self) -> None:
-        deadline = min(self._limit_at, self._check_at, self._terminate_at, self._kill_at)
-        for descriptor, _ in self._poller.poll(min(max(deadline - time.monotonic(), 0), 3600)):
-            if descriptor == self._signals:
-                os.read(descriptor, _READ_BYTES)
-            elif descriptor == self._control:
-                self._obey(os.read(descriptor, _READ_BYTES))
-            elif self._stager and descriptor == self._stager.descriptor:
-                self._hear(self._stager)
-            else:
-                self._output.copy(descriptor)
+        deadlines = [self._time_limit.next_deadline, self._check_at, self._terminate_at]
+        deadlines += [self._kill_at, self._terminal.next_deadline if self._terminal else math.inf]
+        self._poller.wait(min(deadlines) - time.monotonic())
 
     def _hear(self, stager: StagerReports) -> None:
         stager.read()
+        if stager.files:
+            self._output.file = stager.files.pop()
         if stager.is_closed:
-            self._poller.unregister(stager.descriptor)
+            self._poller.forget(stager.descriptor)
         if stager.has_launched and not self._is_prepared:
             self._is_prepared, pid = True, stager.facts.get("container_pid")
             _name_in_bookings(self._bookings if pid else (), pid or 0)
@@ -310,11 +351,13 @@ class Supervisor:
                 self._spool.write_prepared({"container_pid": pid})
                 os.write(self._pulse, NEWS_STARTED)
 
-    def _obey(self, lines: bytes) -> None:
-        for line in lines.splitlines():
+    def _obey(self) -> None:
+        for line in os.read(self._control, _READ_BYTES).splitlines():
             order = json.loads(line)
             if "note" in order:
-                self._output.log.write_note(order["note"])
+                self._output.note(order["note"])
+            if "time_limit_s" in order and self._cause is None and self._status is None:
+                self._time_limit.change(order["time_limit_s"])
             if "stop" in order:
                 # Over its VRAM, it has no grace: its neighbours' memory is at stake.
                 within_s = 0 if order["stop"] == "vram_limit" else order.get("within_s") or math.inf
@@ -329,6 +372,10 @@ class Supervisor:
         if container_of(self._launch) and not facts.get("removed"):
             remove_container(self._spool)
         ended_at, monotonic = time.time(), time.monotonic()
+        if self._terminal:
+            self._terminal.close()
+        if self._status == 0 and self._cause is None:
+            self._time_limit.note_clean_exit()
         self._output.finish()
         record = Exit(
             at=ended_at,
@@ -338,6 +385,7 @@ class Supervisor:
             message=self._message,
             left_running=self._left_running,
             scope_stopped=SCOPE_STOP_SIGNAL in self._shutdown_signals,
+            was_warned=self._time_limit.has_warned,
             cpu_seconds=round(_cpu_of_children() - self._cpu_before, 3),
             memory_peak_bytes=self._limits.memory_peak_bytes(),
         )

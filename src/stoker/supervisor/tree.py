@@ -19,7 +19,6 @@ _LAUNCHERS = re.compile(
 )
 _INTERPRETERS = re.compile(r"python.*|julia|R|lua.*")
 _RANK_VARIABLES = (b"LOCAL_RANK=", b"OMPI_COMM_WORLD_RANK=")
-_TERM_TRAP = re.compile(rb"\btrap\b.*(TERM|\b15)\b", re.IGNORECASE)
 _SCRIPT_BYTES = 1 << 16
 
 
@@ -52,9 +51,13 @@ class Process:
 
     @cached_property
     def may_save(self) -> bool:
+        return self.handles(signal.SIGTERM) and not self.is_interactive_shell
+
+    def handles(self, number: int) -> bool:
+        """A data loader has only the handlers that it inherited, or that PyTorch gave it."""
         handled = self._signals(b"SigCgt") | self._signals(b"SigBlk")
         awaits_signals = b"sigtimedwait" in processes.read_proc(self.pid, "wchan")
-        return (signal.SIGTERM in handled or awaits_signals) and not self.is_data_loader
+        return (number in handled or awaits_signals) and not self.is_data_loader
 
     @cached_property
     def handles_every_signal(self) -> bool:
@@ -77,15 +80,20 @@ class Process:
         """Of a shell's child, which the shell then starts with SIGINT ignored."""
         return signal.SIGINT in self._signals(b"SigIgn")
 
+    def script_traps(self, number: int) -> bool:
+        name = signal.Signals(number).name.removeprefix("SIG").encode()
+        trap = re.compile(rb"\btrap\b.*(%b|\b%d)\b" % (name, number), re.IGNORECASE)
+        return any(trap.search(line[:500]) for line in self._script_lines)
+
     @cached_property
-    def script_traps_sigterm(self) -> bool:
+    def _script_lines(self) -> list[bytes]:
         """Of bash, which has its script on its command line or open as descriptor 255."""
         text, script = processes.read_proc(self.pid, "cmdline"), f"/proc/{self.pid}/fd/255"
         with suppress(OSError):
             if os.path.isfile(script):
                 with open(os.open(script, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
                     text += file.read(_SCRIPT_BYTES) or b""
-        return any(_TERM_TRAP.search(line[:500]) for line in re.split(rb"[\n\0]", text))
+        return re.split(rb"[\n\0]", text)
 
     @cached_property
     def is_traced(self) -> bool:
@@ -108,6 +116,12 @@ class Process:
     @cached_property
     def is_shell(self) -> bool:
         return bool(_SHELLS.fullmatch(self.words[0]))
+
+    @cached_property
+    def is_interactive_shell(self) -> bool:
+        """It ignores SIGTERM. Job control makes it ignore SIGTTOU too, which tells it."""
+        has_terminal = _target(f"/proc/{self.pid}/fd/0").startswith("/dev/pts/")
+        return self.is_shell and has_terminal and signal.SIGTTOU in self._signals(b"SigIgn")
 
     @cached_property
     def is_known_launcher(self) -> bool:

@@ -63,11 +63,7 @@ class Address:
 
         link = socket.create_connection((self.host, self.port), _CONNECT_S)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        # A followed log may be silent for days, so only the kernel can tell that the link is dead.
-        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name in _KEEP_ALIVE_OPTIONS:
-            if hasattr(socket, name):
-                link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), 5)
+        keep_alive(link)
         if self.is_tls:
             link = self.tls_context().wrap_socket(link, server_hostname=self.host)
         link.settimeout(None)
@@ -96,6 +92,15 @@ class Address:
         cause = getattr(error, "strerror", None) or str(error) or "it did not answer"
         cause = "it does not answer" if isinstance(error, TimedOut) else cause.rstrip(".")
         return f"The server at {self.url} cannot be reached: {cause}."
+
+
+def keep_alive(link: _socket.socket) -> None:
+    """A log or a stream may be silent for days, so only the kernel can tell that it is dead."""
+    if link.family != _socket.AF_UNIX:
+        link.setsockopt(_socket.SOL_SOCKET, _socket.SO_KEEPALIVE, 1)
+        for name in _KEEP_ALIVE_OPTIONS:
+            if hasattr(_socket, name):
+                link.setsockopt(_socket.IPPROTO_TCP, getattr(_socket, name), 5)
 
 
 def connect_unix(path: str) -> _socket.socket:

@@ -30,6 +30,7 @@ Image = Annotated[str, Field(pattern=limits.IMAGE_PATTERN)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Scope = Literal["cluster", "queue", "worker", "gpu", "job", "pool"]
 Period = Literal["3h", "6h", "12h", "1d", "1w", "1mo", "all"]
+Port = Annotated[int, Field(ge=0, le=65535)]
 Quota = Annotated[int, Field(ge=1, le=1_000_000)]
 Seconds = Annotated[float, Field(ge=0, le=limits.MAX_SECONDS)]
 TimeLimit = Annotated[float, Field(**TIME_LIMIT)]
@@ -85,11 +86,15 @@ class SubmitBody(Body, OptionsBody):
         default=None,
         description="Take its workspace and variables, and by default its worker and priority.",
     )
+    like: JobId | None = Field(
+        default=None, description="As `copy_of`, and take each of its options that is left out."
+    )
     key: Name | None = Field(default=None, description="A repeat with the same key adds no jobs.")
     name: Name | None = None
     queue: Name = DEFAULT_QUEUE
     priority: int = Field(default=0, ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY)
     hold: bool = False
+    begin_in_s: Seconds | None = Field(default=None, description="Sets `begin_at`, from now.")
     dry_run: bool = False
 
     gpus: int | None = Field(
@@ -128,6 +133,32 @@ class IdsBody(Body):
     ids: IdSet
 
 
+class ChangesBody(Body, OptionsBody):
+    """Fields that are left out stay as they are. Null clears one."""
+
+    name: Name = "job"
+    queue: Name = DEFAULT_QUEUE
+    priority: int = Field(default=0, ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY)
+    gpus: int = Field(default=1, ge=0, le=1_000_000)
+    more_time_s: float = Field(
+        default=0, ge=-limits.MAX_SECONDS, le=limits.MAX_SECONDS, description="On its time limit."
+    )
+    begin_in_s: Seconds | None = Field(default=None, description="Sets `begin_at`, from now.")
+    after: IdSet = Field(default_factory=Ids, json_schema_extra={"default": []})
+    after_any: IdSet = Field(default_factory=Ids, json_schema_extra={"default": []})
+    env: dict[str, str | None] = Field(
+        default={}, description="More to set, or with null to unset."
+    )
+    labels: Annotated[dict[Name, Name], Field(max_length=limits.MAX_LIST_LENGTH)] = {}
+    rebuild: bool = False
+    runtime: RuntimeBody = RuntimeBody()
+    folder: str = "/"
+
+
+class UpdateBody(IdsBody):
+    changes: ChangesBody
+
+
 class RequeueBody(IdsBody):
     within_s: Seconds | None = Field(default=None, description="Cuts a longer grace to this.")
 
@@ -148,6 +179,7 @@ class CancelBody(JobsBody):
 class RetryBody(IdsBody):
     only_failed: bool = False
     only_finished: bool = Field(default=False, description="Leave any other job as it is.")
+    changes: ChangesBody | None = None
 
 
 class MoveBody(Body):
@@ -163,6 +195,20 @@ class MoveBody(Body):
         if self.top + self.bottom + named != 1:
             raise ValueError("give exactly one of top, bottom, before, after and queue")
         return self
+
+
+class StreamBody(Body):
+    """The first message of a stream. See `protocol.streams`."""
+
+    kind: Literal["terminal", "enter", "port", "ports", "processes"]
+    rank: int = Field(default=0, ge=0)
+    use: Name | None = None  # The streams of one command share this, and one audit entry.
+    size: tuple[Port, Port] | None = None  # rows and columns; for `enter`, it asks for a terminal
+    attempt: int | None = None  # Any other is refused.
+    offset: int | None = Field(default=None, ge=0, le=MAX_INTEGER)
+    command: list[str] = []
+    term: Name | None = None
+    port: Port = 0
 
 
 class NewQueueBody(Body):

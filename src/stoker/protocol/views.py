@@ -155,6 +155,16 @@ class EventView(TypedDict):
     text: str
 
 
+class ProcessView(TypedDict):
+    pid: int
+    parent_pid: int
+    state: str  # as `ps` has it: R, S, D, T or Z
+    command: list[str]  # cut to 500 characters, and with secrets masked
+    cpu_seconds: float
+    memory_bytes: int  # resident
+    ports: list[int]  # on which it listens
+
+
 class JobDetailView(JobView):
     history: list[AttemptView]
     events: list[EventView]
@@ -175,6 +185,10 @@ class SubmittedView(TypedDict):
 
 class ChangedView(TypedDict):
     ids: list[int]
+
+
+class ChosenView(TypedDict):
+    ids: list[int | str]  # numbers, and ranges such as "5-900", as a request takes them
 
 
 class MovedView(TypedDict):
@@ -451,6 +465,11 @@ class AuditView(TypedDict):
 
 class StoredView(TypedDict):
     stored: bool
+
+
+class LogPlace(TypedDict):
+    attempt: int
+    offset: int
 
 
 class OutputEvent(TypedDict):

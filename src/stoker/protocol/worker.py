@@ -52,6 +52,7 @@ class Assignment:
     workspace_name: str  # the same for each attempt of a job, and for no other job
     secrets: dict[str, str] = field(default_factory=dict)
     git_login: tuple[str, str] | None = None
+    shares_output: bool = False  # Other jobs of its array write to the same file.
     snapshot_limit: int
     result_limit: int
     problem: str | None = None  # why it must fail without starting
@@ -62,6 +63,23 @@ class StopOrder:
     id: str
     cause: str  # a `StopCause`, or one that a newer server has
     within_s: float | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LimitsOrder:
+    """For a placement whose job has been changed, perhaps since its assignment was sent."""
+
+    id: str
+    time_limit_s: float | None = None
+    idle_limit_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StreamOrder:
+    """Asks the worker to dial a stream. See `protocol.streams`."""
+
+    id: str
+    placement_id: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -88,6 +106,8 @@ class Orders:
     jobs_waiting: bool = False
     refresh: int = 0  # goes up to ask for fresh readings
     fetches: tuple[Fetch, ...] = ()
+    limits: tuple[LimitsOrder, ...] = ()
+    streams: tuple[StreamOrder, ...] = ()
     report_every_s: float | None = None
     # For a pool's machine: when its paid time ends, and the time now, both by the server's clock.
     ends_by: float | None = None

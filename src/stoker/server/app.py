@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from fastapi import Depends, FastAPI, Request, Response, WebSocket, WebSocketDisconnect
+from fastapi import Depends, FastAPI, Request, Response, WebSocket
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.requests import ClientDisconnect
@@ -50,12 +50,14 @@ from stoker.server.routes import (
     pools,
     queues,
     sessions,
+    streams,
     sweeps,
     workers,
 )
 from stoker.server.routes.context import ServerParts
 from stoker.server.routes.replies import respond
 from stoker.server.storage import Files
+from stoker.server.streams import Streams, hang_up
 from stoker.server.workers.assignments import assignment_of
 from stoker.server.workers.links import Links
 from stoker.server.writer import Writer
@@ -91,9 +93,7 @@ def create_app(services: ServerParts) -> FastAPI:
     @app.websocket(worker_protocol.PATH)
     async def link(websocket: WebSocket) -> None:
         await services.links.serve(websocket)
-        # Some releases of uvicorn leave it open. Closing one that is closed raises any of these.
-        with suppress(RuntimeError, OSError, WebSocketDisconnect):
-            await websocket.close()
+        await hang_up(websocket)  # Some releases of uvicorn leave it open.
 
     described = [Depends(HTTPBearer(auto_error=False))]  # `Identify` does the checking.
     for routes in (
@@ -101,6 +101,7 @@ def create_app(services: ServerParts) -> FastAPI:
         sweeps,
         job_queries,
         logs,
+        streams,
         files,
         calls,
         queues,
@@ -120,6 +121,7 @@ def create_app(services: ServerParts) -> FastAPI:
         app.include_router(uploads, prefix="/api/v1", dependencies=unlimited)
     app.include_router(measures.prometheus, dependencies=described)
     app.include_router(embeds.public)
+    app.include_router(streams.sockets)
     pages.add_to(app)
     return app
 
@@ -150,6 +152,7 @@ async def serve(
     services = ServerParts(
         writer,
         links,
+        Streams(writer, links),
         recorder,
         stored,
         vault,

@@ -12,6 +12,7 @@ from pathlib import Path
 from websockets.asyncio.client import ClientConnection
 
 from stoker.aio import race
+from stoker.client.addresses import Address
 from stoker.devices.bookings import BookingsLocked
 from stoker.errors import Refused
 from stoker.home import Home
@@ -33,6 +34,7 @@ from stoker.worker.link.uploads import LogUploader
 from stoker.worker.monitoring.enforcement import Enforcer
 from stoker.worker.options import Membership, WorkerOptions
 from stoker.worker.storage import Storage
+from stoker.worker.streams.serving import Streams
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +64,7 @@ class Worker:
         self._runner = Runner(home.spool, maker, self._transfers, self._note_news)
         self._enforcer = Enforcer(self._host.gpus, settings.sample_interval)
         self._uploader = LogUploader(self._runner.runs, self._news.set)
+        self._streams = Streams(membership, self._runner.runs)
         self._deployment_file = Path(home.root, "deployment")
         self._deployment = read_id(self._deployment_file)
         self._expiry_clock = ExpiryClock(Path(home.root, "worker-clock"))
@@ -87,7 +90,8 @@ class Worker:
             self._keep_sweeping(),
         )
 
-    async def _converse(self, link: ClientConnection) -> None:
+    async def _converse(self, link: ClientConnection, address: Address) -> None:
+        self._streams.address = address
         self._uploader = LogUploader(self._runner.runs, self._news.set)
         try:
             await link.send(encode(self._report()))
@@ -148,6 +152,7 @@ class Worker:
         if self._deadline:
             self._deadline.hear(orders)
         self._runner.obey(orders)
+        self._streams.obey(orders.streams)
         self._answers = {
             fetch.id: self._answers.get(fetch.id)
             or asyncio.create_task(self._transfers.answer(fetch))

@@ -21,6 +21,7 @@ from stoker.server.monitoring.recorder import Recorder
 from stoker.server.pacing import Pacer
 from stoker.server.pools.drivers import PoolDrivers
 from stoker.server.storage import Files
+from stoker.server.streams import Streams
 from stoker.server.workers.links import Links
 from stoker.server.writer import Recall, Writer
 from stoker.settings import Settings
@@ -33,6 +34,7 @@ _WORKER_START_S = 30
 class ServerParts:
     writer: Writer
     links: Links
+    streams: Streams
     recorder: Recorder
     files: Files
     vault: Vault

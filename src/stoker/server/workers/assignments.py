@@ -27,6 +27,7 @@ def assignment_of(
     pool = state.pools.get(placement.pool_id or 0)
     spec = replace(job.spec, name=job.name, command=job.command, keep=job.keep, notify=None)
     spec = replace(spec, after=NO_IDS, after_any=NO_IDS)  # An older worker reads no ranges.
+    spec = replace(spec, output=job.output)
     if pool and pool.settings.image and not spec.runtime.image:
         spec = replace(spec, runtime=Runtime(kind="container", image=pool.settings.image))
     assignment = Assignment(
@@ -42,6 +43,7 @@ def assignment_of(
         environment=job.environment,
         user=job.user,
         workspace_name=workspace_name(job),
+        shares_output=job.shares_output,
         snapshot_limit=settings.snapshot_limit,
         result_limit=settings.result_limit,
     )

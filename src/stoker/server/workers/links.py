@@ -31,6 +31,7 @@ from stoker.protocol.worker import (
     Fetch,
     Orders,
     Report,
+    StreamOrder,
     decode_log,
 )
 from stoker.server.limits.json_parts import MAX_REPORT_KEYS, JsonCounter
@@ -101,6 +102,19 @@ class Links:
             yield name in self._links
         finally:
             del fetches[fetch.id]
+
+    @contextmanager
+    def calling(self, name: str, stream: StreamOrder) -> Iterator[Link | None]:
+        """Puts the stream in a worker's next orders. Gives its link, if it is connected."""
+        link = self._links.get(name)
+        streams = link.tracker.streams if link else {}
+        streams[stream.id] = stream
+        if link:
+            link.news.set()
+        try:
+            yield link
+        finally:
+            streams.pop(stream.id, None)
 
     def _wake(self, names: Iterable[str] | None) -> None:
         """Has orders sent to these workers, or to all.

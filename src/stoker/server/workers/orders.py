@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from stoker.engine.state import State
 from stoker.model.jobs import Job
 from stoker.model.placements import Ability, Placement, Stop
-from stoker.protocol.worker import Assignment, Fetch, Orders, StopOrder
+from stoker.protocol.worker import Assignment, Fetch, LimitsOrder, Orders, StopOrder, StreamOrder
 from stoker.scheduling.wants import wants_on
 
 _LEAST_NOTICE_S = 0.001  # A supervisor reads 0 as no deadline.
@@ -21,6 +21,7 @@ class OrderTracker:
     report_every_s: float
     stale: tuple[str, ...] = ()  # those that were given up while it was away
     fetches: dict[str, Fetch] = field(default_factory=dict)
+    streams: dict[str, StreamOrder] = field(default_factory=dict)
     refresh: int = 0
     last: Orders | None = None
     last_desired: list[Stop] = field(default_factory=list)  # Orders compare without deadlines.
@@ -40,6 +41,8 @@ class OrderTracker:
             jobs_waiting=bool(state.backlog),
             refresh=self.refresh,
             fetches=tuple(self.fetches.values()),
+            limits=tuple(_limits_order(job, one) for job, one in placements if job.overrides),
+            streams=tuple(self.streams.values()),
             report_every_s=self.report_every_s,
             ends_by=worker.lease.ends_by if worker.lease else None,
             now=state.now if worker.lease else None,
@@ -50,6 +53,13 @@ class OrderTracker:
         new = tuple(assign(state, job, one) for job, one in placements if one.id not in self.known)
         self.last, self.last_desired, self.known = orders, desired, set(orders.live)
         return replace(orders, new=new) if new else orders
+
+
+def _limits_order(job: Job, placement: Placement) -> LimitsOrder:
+    spec = job.spec
+    return LimitsOrder(
+        id=placement.id, time_limit_s=spec.time_limit_s, idle_limit_s=spec.idle_limit_s
+    )
 
 
 def _stop_order(placement_id: str, stop: Stop, now: float) -> StopOrder:

@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 from typing import Literal
 
-from stoker.logs.signs import read_out_of_memory
+from stoker.logs.signs import read_out_of_memory, wanted_a_terminal
 from stoker.model.attempts import Outcome
 from stoker.model.reasons import Code, Reason
 from stoker.model.units import format_duration, format_size
@@ -17,6 +17,9 @@ LOST = Outcome(
         Code.WORKER_LOST,
         "Was lost: its machine was restarted, or the process that supervised it was killed.",
     )
+)
+_TERMINAL_HINT = (
+    "\nIt wanted a terminal or input, and a job has neither unless asked. Use: stoker run --pty"
 )
 _SIGNAL_HINTS = {
     "SIGKILL": "\nStoker did not send it. If no one else did, the machine ran out of memory.",
@@ -33,8 +36,12 @@ def outcome_of(record: Exit, launch: Launch, started: Started | None) -> Outcome
         return Outcome(reason=reason)
     if (status > 0 or status == -signal.SIGABRT) and not reason:
         reason = _out_of_vram(launch)
+    if status and not reason and record.get("was_warned"):
+        reason = _ended_at_warning(launch)
+    if status and not reason:
+        reason = _own_failure(status, launch)
     return Outcome(
-        reason=reason or _own_failure(status),
+        reason=reason,
         exit_code=status if status >= 0 else 128 - status,
         signal=None if status >= 0 else -status,
         left_running=tuple(map(printable, record.get("left_running", ()))) or None,
@@ -47,10 +54,20 @@ def start_failed(cause: str, blame: Literal["job", "machine"] | None) -> Outcome
     return Outcome(reason=Reason(Code.START_FAILED, message), blame=blame)
 
 
-def _own_failure(status: int) -> Reason | None:
+def _own_failure(status: int, launch: Launch) -> Reason:
     if status < 0:
         return _killed(-status)
-    return Reason(Code.EXIT_CODE, f"Exited with code {status}.") if status else None
+    lacked_one = not launch.get("terminal") and wanted_a_terminal(Path(launch["log_folder"]))
+    return Reason(Code.EXIT_CODE, f"Exited with code {status}.{_TERMINAL_HINT * lacked_one}")
+
+
+def _ended_at_warning(launch: Launch) -> Reason:
+    """A program that saves at the warning has no reason to run on to the limit."""
+    limit = format_duration(launch["time_limit_s"] or 0)
+    return Reason(
+        Code.TIME_LIMIT,
+        f"Ended unfinished, once warned of its time limit of {limit}.\nRaise it with --time.",
+    )
 
 
 def _imposed_reason(record: Exit, launch: Launch, started: Started | None) -> Reason | None:
@@ -60,6 +77,14 @@ def _imposed_reason(record: Exit, launch: Launch, started: Started | None) -> Re
             limit = format_duration(launch["time_limit_s"] or 0)
             return Reason(
                 Code.TIME_LIMIT, f"Was stopped at its time limit of {limit}.\nRaise it with --time."
+            )
+        case "idle_terminal":
+            terminal = launch.get("terminal")
+            limit = format_duration(terminal["detached_limit_s"] if terminal else 0)
+            return Reason(
+                Code.IDLE_TERMINAL,
+                f"Was stopped: its terminal was detached and idle for {limit}.\n"
+                "Raise that with --detached-limit.",
             )
         case "memory_limit":
             return _over_memory(record, launch, started)

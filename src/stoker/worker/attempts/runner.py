@@ -59,6 +59,9 @@ class Runner:
         for order in orders.stops:
             if order.id in self.runs:
                 self.runs[order.id].obey(order)
+        for limits in orders.limits:
+            if limits.id in self.runs:
+                self.runs[limits.id].change_limits(limits)
         for assignment in new:
             if assignment.problem:
                 self.runs[assignment.id].fail(StartFailed(assignment.problem, "job"))

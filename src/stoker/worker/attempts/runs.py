@@ -17,7 +17,7 @@ from stoker.model.codec import decode, encode
 from stoker.model.placements import Ability, StopCause
 from stoker.model.reports import AttemptReport, Phase
 from stoker.model.usage import Usage
-from stoker.protocol.worker import StopOrder
+from stoker.protocol.worker import LimitsOrder, StopOrder
 from stoker.supervisor.launching import StartFailed
 from stoker.supervisor.processes import boot_id
 from stoker.supervisor.spool import (
@@ -57,6 +57,7 @@ class Run:
         self._pulse: int | None = None
         self._control: int | None = None  # kept open, in case that the spool is deleted
         self._job_key: str | None = None
+        self._limits: LimitsOrder | None = None  # the latest that were ordered
         self._stops_sent: dict[Cause, float] = {}  # with the monotonic deadline of each
         self._started: Started | None = None
         self._timing = Timing()
@@ -92,11 +93,17 @@ class Run:
         return bool(self.launch and self.launch.get("staging") and not (self._prepared or ran))
 
     @property
+    def has_old_supervisor(self) -> bool:
+        return bool(self._started and Ability.STREAMS not in self._started.get("abilities", ()))
+
+    @property
     def has_failed(self) -> bool:
         return bool(self._outcome and self._outcome.reason)
 
     def start(self, launch: Launch, forks: ForkServer) -> None:
         """Hands the attempt to a supervisor. If this raises, nothing was started: call `refuse`."""
+        if self._limits:
+            _put_limits(launch, self._limits)
         self.spool.create(launch)
         # Opened for both reading and writing, a FIFO never blocks the supervisor or breaks on it.
         pipes = [os.open(path, os.O_RDWR) for path in (self.spool.pulse, self.spool.control)]
@@ -157,6 +164,17 @@ class Run:
         self._stops_sent[cause] = deadline
         self._tell_supervisor({"stop": cause, "message": message, "within_s": within_s})
 
+    def change_limits(self, limits: LimitsOrder) -> None:
+        """A new worker passes them on again, which does no harm."""
+        before, self._limits = self._limits, limits
+        if self.launch and limits != before and not (self.is_over or self.has_old_supervisor):
+            self._tell_supervisor({"time_limit_s": limits.time_limit_s})
+            _put_limits(self.launch, limits)
+            if stored := self.spool.read_launch():
+                _put_limits(stored, limits)
+                with suppress(OSError):
+                    self.spool.write_launch(stored)
+
     def warn(self, text: str) -> None:
         """Writes a note in the job's own log."""
         self._tell_supervisor({"note": text})
@@ -186,6 +204,7 @@ class Run:
             gpu_uuids=tuple(self.launch["gpu_uuids"]) if self.launch else None,
             vram_bytes=self.launch.get("vram_bytes") if self.launch else None,
             preparing=self.is_preparing,
+            has_old_supervisor=self.has_old_supervisor,
             pid=started["pid"] if started else None,
             enforcement=started["enforcement"] if started else None,
             outcome=self._outcome,
@@ -281,6 +300,10 @@ class Run:
             self.hold = None
         self.phase = phase
         self._on_change(self)
+
+
+def _put_limits(launch: Launch, limits: LimitsOrder) -> None:
+    launch["time_limit_s"], launch["idle_limit_s"] = limits.time_limit_s, limits.idle_limit_s
 
 
 def _sum_up(sampled: Usage, record: Exit, launch: Launch) -> Usage:

@@ -11,7 +11,7 @@ from pwd import struct_passwd
 
 from stoker.calls import FOLDER_VARIABLE
 from stoker.model.placements import with_rank
-from stoker.model.specs import ProcessSettings
+from stoker.model.specs import ProcessSettings, Spec
 from stoker.protocol.worker import Assignment
 from stoker.settings import Settings
 from stoker.staging.accounts import look_up
@@ -25,9 +25,12 @@ from stoker.supervisor.spool import (
     Inheritance,
     Kept,
     Launch,
+    OutputFile,
     Results,
     Spool,
     Staging,
+    TerminalSpec,
+    WarningSpec,
 )
 from stoker.worker.host import Host
 from stoker.worker.launch import calls, containers
@@ -113,6 +116,9 @@ class LaunchMaker:
             results=self._results(assignment, folder, workspace),
             secrets=[*assignment.secrets.values(), *(assignment.git_login or ())[1:]],
             inheritance=_inheritance(process, cores) if process else None,
+            terminal=_terminal(spec),
+            warning=_warning(spec),
+            output_file=_output_file(assignment, account),
         )
 
     def _name(self, assignment: Assignment) -> str:
@@ -141,7 +147,7 @@ class LaunchMaker:
         kept: Kept | None,
     ) -> Staging | None:
         source, setup, storage = assignment.spec.workspace, assignment.spec.setup, self.storage
-        if source.kind == "path" and not (account or container or setup):
+        if source.kind == "path" and not (account or container or setup or assignment.spec.output):
             return None
         workspace = storage.workspace(assignment.workspace_name)
         user, password = assignment.git_login or (None, None)
@@ -214,6 +220,30 @@ class LaunchMaker:
             limit=assignment.result_limit,
             is_repeat=assignment.number > 1,
         )
+
+
+def _terminal(spec: Spec) -> TerminalSpec | None:
+    if not spec.pty:
+        return None
+    return TerminalSpec(size=list(spec.terminal_size), detached_limit_s=spec.detached_limit_s)
+
+
+def _warning(spec: Spec) -> WarningSpec | None:
+    if not spec.warning_signal:
+        return None
+    return WarningSpec(
+        signal=spec.warning_signal, before_s=spec.warning_s, may_continue=bool(spec.continues)
+    )
+
+
+def _output_file(assignment: Assignment, account: struct_passwd | None) -> OutputFile | None:
+    if not assignment.spec.output:
+        return None
+    return OutputFile(
+        path=assignment.spec.output,
+        append=assignment.number > 1 or assignment.shares_output,
+        uid=account.pw_uid if account else None,
+    )
 
 
 def _free_port(taken: set[int]) -> int:

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -60,17 +61,21 @@ def job_environment(
     allocators: AllocatorLimit | None,
 ) -> dict[str, str]:
     base, index = _without_submitters_role(base), assignment.array_index
+    limit_s = assignment.spec.time_limit_s
     ours = {
         "STOKER_JOB_ID": str(assignment.job_id),
         "STOKER_ATTEMPT": str(assignment.number),
         # None drops the index of a job that submitted this one.
         "STOKER_ARRAY_INDEX": None if index is None else str(index),
+        "STOKER_DEADLINE": str(int(time.time() + limit_s)) if limit_s else None,
         **extras,
         "MASTER_PORT": str(port),
         # torchrun reads this one in place of MASTER_PORT.
         "PET_MASTER_PORT": assignment.environment.chosen.get("MASTER_PORT") or str(port),
         "PYTHONUNBUFFERED": base.get("PYTHONUNBUFFERED", "1"),
     }
+    if assignment.spec.pty and base.get("TERM", "dumb") == "dumb":
+        ours["TERM"] = "xterm-256color"
     limits = _for_booking(assignment)
     given = replace(assignment.environment, inherited=base).apply(
         ours | limits | assignment.secrets

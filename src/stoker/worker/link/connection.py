@@ -5,13 +5,13 @@ import itertools
 import logging
 import ssl
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import NoReturn
 
-from websockets.asyncio.client import ClientConnection, connect, unix_connect
-from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidStatus
+from websockets.asyncio.client import ClientConnection
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from stoker.client.addresses import Address
+from stoker.client.dialling import BREAKS, dial
 from stoker.errors import Refused
 from stoker.protocol.worker import CLOSE_WRONG_VERSION, PATH
 from stoker.worker.options import Membership
@@ -20,22 +20,21 @@ log = logging.getLogger(__name__)
 
 _QUICKEST_REDIAL_S = 0.05
 _SLOWEST_REDIAL_S = 0.5
-_PING_S = 5
 _MISMATCH_PAUSE_S = 60
 
 
 async def stay_connected(
-    membership: Membership, converse: Callable[[ClientConnection], Awaitable[None]]
+    membership: Membership, converse: Callable[[ClientConnection, Address], Awaitable[None]]
 ) -> NoReturn:
     """Connects again after each break. Raises `Refused` where trying again cannot help."""
     pause = _QUICKEST_REDIAL_S
     complained: set[str] = set()
     for address in itertools.cycle(membership.addresses):
         try:
-            async with _dial(address, membership.token) as link:
+            async with await dial(address, membership.token, PATH, pings=True) as link:
                 pause, complained = _QUICKEST_REDIAL_S, set()
-                await converse(link)
-        except (OSError, InvalidHandshake, ConnectionClosed, EOFError) as error:
+                await converse(link, address)
+        except BREAKS as error:
             is_one_of_several = isinstance(error, ssl.SSLError) and len(membership.addresses) > 1
             if not is_one_of_several and (refusal := _refusal(address, error)):
                 if not membership.personal:
@@ -48,22 +47,6 @@ async def stay_connected(
         await asyncio.sleep(pause)
         pause = min(2 * pause, _SLOWEST_REDIAL_S)
     raise AssertionError
-
-
-def _dial(address: Address, token: str | None) -> connect:
-    opener = partial(unix_connect, address.socket_path) if address.socket_path else connect
-    return opener(
-        f"{'wss' if address.is_tls else 'ws'}://{address.authority}{address.prefix}{PATH}",
-        additional_headers={"Authorization": f"Bearer {token}"} if token else {},
-        ssl=address.tls_context() if address.is_tls else None,
-        compression=None,
-        max_size=None,
-        proxy=None,
-        ping_interval=None if address.socket_path else _PING_S,
-        ping_timeout=2 * _PING_S,
-        open_timeout=None if address.socket_path else _PING_S,
-        close_timeout=1,
-    )
 
 
 def _refusal(address: Address, error: Exception) -> str | None:

@@ -1,0 +1,123 @@
+"""Runs a command inside a job. Its supervisor starts it, on pipes or a terminal that are ours."""
+
+import asyncio
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+
+from websockets.asyncio.client import ClientConnection
+
+from stoker.aio import race, read_some, write_all
+from stoker.errors import NotRunning
+from stoker.protocol.streams import BLOCK_BYTES, STDERR, STDOUT, Message, text_of
+from stoker.supervisor.terminal import resize
+from stoker.supervisor.visits import MOST_MESSAGE_BYTES
+from stoker.worker.attempts.runs import Run
+from stoker.worker.streams.visiting import size_in, visit
+
+_MOST_LEFT_BYTES = 1 << 20  # that a pipe can hold
+
+
+@dataclass(slots=True)
+class _Ends:
+    theirs: list[int]  # stdin, stdout and stderr
+    input: int | None
+    outputs: dict[bytes, int]
+    is_terminal: bool
+
+    def close_theirs(self) -> None:
+        while self.theirs:
+            os.close(self.theirs.pop())
+
+    def close_input(self) -> None:
+        if self.input is not None:
+            os.close(self.input)
+            self.input = None
+
+
+async def serve(stream: ClientConnection, run: Run, request: Message) -> str:
+    if run.is_preparing:
+        raise NotRunning("The job is still being set up. Try again once its command has started.")
+    order = {"command": request["command"], "term": request["term"]}
+    with _ends(request["size"]) as ends, visit(run, order, ends.theirs) as link:
+        ends.close_theirs()
+        await stream.send(text_of(ready=True))
+        ending = asyncio.ensure_future(read_some(link.fileno(), MOST_MESSAGE_BYTES))
+        try:
+            await race(_show_all(ends, stream, ending), _feed(stream, ends))
+        finally:
+            ending.cancel()
+            await asyncio.wait([ending])
+    if ending.cancelled() or not ending.result():
+        raise NotRunning("The job is ending.")
+    return text_of(end=True, **json.loads(ending.result()))
+
+
+@contextmanager
+def _ends(size: list[int] | None) -> Iterator[_Ends]:
+    with ExitStack() as stack:
+        ends = _Ends([], None, {}, is_terminal=size is not None)
+        stack.callback(_close, ends)
+        if size:
+            ends.outputs[STDOUT], slave = os.openpty()
+            ends.theirs += [slave, os.dup(slave), os.dup(slave)]
+            ends.input = os.dup(ends.outputs[STDOUT])
+            resize(slave, size)
+        else:
+            stdin, ends.input = os.pipe()
+            ends.theirs.append(stdin)
+            for channel in (STDOUT, STDERR):
+                ends.outputs[channel], theirs = os.pipe()
+                ends.theirs.append(theirs)
+        for ours in (ends.input, *ends.outputs.values()):
+            os.set_blocking(ours, False)
+        yield ends
+
+
+def _close(ends: _Ends) -> None:
+    ends.close_theirs()
+    ends.close_input()
+    for descriptor in ends.outputs.values():
+        os.close(descriptor)
+
+
+async def _show_all(ends: _Ends, stream: ClientConnection, ending: asyncio.Future[bytes]) -> None:
+    """Until the command has exited. What it has left running may keep its output open."""
+    await asyncio.gather(*(_show(*output, stream, ending) for output in ends.outputs.items()))
+    await asyncio.wait([ending])
+
+
+async def _show(
+    channel: bytes, output: int, stream: ClientConnection, ending: asyncio.Future[bytes]
+) -> None:
+    while not ending.done():
+        reading = asyncio.ensure_future(read_some(output, BLOCK_BYTES))
+        try:
+            await asyncio.wait([reading, ending], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            reading.cancel()
+            await asyncio.wait([reading])
+        if not reading.cancelled():
+            if not reading.result():
+                return
+            await stream.send(channel + reading.result())
+    with suppress(OSError):
+        left = _MOST_LEFT_BYTES
+        while left > 0 and (data := os.read(output, BLOCK_BYTES)):
+            left -= len(data)
+            await stream.send(channel + data)
+
+
+async def _feed(stream: ClientConnection, ends: _Ends) -> None:
+    async for message in stream:
+        if ends.input is None:
+            continue
+        if isinstance(message, bytes):
+            with suppress(OSError):  # It has stopped reading.
+                await write_all(ends.input, message)
+        elif not ends.is_terminal:
+            ends.close_input()
+        elif size := size_in(message):
+            resize(ends.input, size)

@@ -55,6 +55,8 @@ MAY = {
         VIEWERS,
     ),
     **dict.fromkeys(["GET /overview", "GET /events", "POST /links", "DELETE /session"], VIEWERS),
+    **dict.fromkeys(["GET /jobs/ids", "GET /jobs/{}/processes", "GET /jobs/{}/log/tail"], VIEWERS),
+    "POST /jobs/update": MEMBERS,
     **dict.fromkeys(["GET /embeds", "POST /embeds", "DELETE /embeds/{}"], MEMBERS),
     **dict.fromkeys(
         [

@@ -26,9 +26,8 @@ async def watch_workers(services: Services) -> None:
     while True:
         await asyncio.sleep(_TICK_S)
         state, now = services.writer.uncommitted_state, time.time()
-        if state.fleets or not all(
-            w.accepts_jobs and w.is_heard(now) for w in state.workers.values()
-        ):
+        are_all_well = all(w.accepts_jobs and w.is_heard(now) for w in state.workers.values())
+        if state.fleets or not are_all_well or state.has_due_jobs(now):
             with suppress(StokerError):
                 await services.writer.apply(
                     partial(check_timeouts, lost_after_s=services.settings.lost_after)

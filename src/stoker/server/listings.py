@@ -26,6 +26,7 @@ class Selection:
     finished: bool = False
     limit: int | None = None
     one_per_sweep: bool = False
+    only: Ids | None = None  # whole records, as `choose` gives them
 
 
 class Listing:
@@ -41,7 +42,7 @@ class Listing:
             for job in worker.jobs.values()
             if queue_id in (None, job.queue_id) and user in (None, job.user)
         ]
-        most = None if selection.one_per_sweep else selection.limit
+        most = None if selection.one_per_sweep or selection.only is not None else selection.limit
         self._lines = [line.jobs_now(most) for line in state.user_lines_in(queue_id, user)]
 
     def waiting(self) -> Iterator[Job]:
@@ -50,9 +51,9 @@ class Listing:
 
     def unfinished(self) -> Iterator[Job | None]:
         """Running jobs, then waiting ones in order, with None for each that is passed over."""
-        sweeps, room = set[int](), self._selection.limit or MAX_INTEGER
+        sweeps, room, only = set[int](), self._selection.limit or MAX_INTEGER, self._selection.only
         for job in chain(sorted(self._active, key=attrgetter("id")), self.waiting()):
-            if job.submission.id in sweeps:
+            if job.submission.id in sweeps or (only is not None and job.id not in only):
                 yield None
                 continue
             if self._selection.one_per_sweep and job.submission.is_sweep:
@@ -68,6 +69,9 @@ class Listing:
         listed, sweeps = await self._listed(pacer)
         selection, spans, below = self._selection, list[range](), MAX_INTEGER
         room = (selection.limit or MAX_INTEGER) - len(listed)
+        if selection.only is not None:
+            rest = selection.only - listed
+            return islice(rest, max(0, len(rest) - room), None)
         query = partial(Reader.newest_finished, queue_id=selection.queue_id, user=selection.user)
         while room and (
             rows := await pacer.query(partial(query, below=below, most=_ROWS_PER_PAGE))

@@ -37,4 +37,5 @@ def reply_to(error: StokerError, is_about_token: bool = False) -> Response:
     headers = {"WWW-Authenticate": "Bearer"} if is_about_token else {}
     if isinstance(error, TooMany):
         headers["Retry-After"] = str(error.retry_after_s)
-    return Response(json.dumps({"detail": str(error)}), status, headers, "application/json")
+    body = json.dumps({"detail": str(error), "code": error.kind})
+    return Response(body, status, headers, "application/json")

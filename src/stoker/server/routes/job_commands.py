@@ -7,8 +7,10 @@ from typing import Literal
 
 from fastapi import APIRouter, Response
 
-from stoker.engine import control, ordering, submitting
+from stoker.engine import control, ordering, submitting, updating
 from stoker.engine.access import audit, require_owner
+from stoker.engine.allowances import overrides_size
+from stoker.engine.edits import NO_EDIT, Edit
 from stoker.engine.queues import default_queue
 from stoker.engine.state import State
 from stoker.engine.submitting import Draft
@@ -20,12 +22,14 @@ from stoker.model.queues import DEFAULT_QUEUE
 from stoker.model.words import numbered
 from stoker.protocol.requests import (
     CancelBody,
+    ChangesBody,
     JobId,
     JobsBody,
     MoveBody,
     RequeueBody,
     RetryBody,
     SubmitBody,
+    UpdateBody,
 )
 from stoker.protocol.views import ChangedView, MovedView, SubmittedView
 from stoker.server import webhooks
@@ -35,7 +39,7 @@ from stoker.server.routes.job_queries import own_job
 from stoker.server.routes.replies import respond
 from stoker.server.submit import workspace
 from stoker.server.submit.notes import notes_for
-from stoker.server.submit.validation import to_draft, without_gpus
+from stoker.server.submit.validation import to_draft, to_edit, with_options_of, without_gpus
 from stoker.server.views.jobs import request_view, workspace_view
 from stoker.server.writer import Recall
 from stoker.settings import Settings
@@ -49,11 +53,12 @@ _NO_GPU_NOTE = "No GPU or GPU driver was found, so this runs without one (-G 0 h
 @router.post("", response_model=SubmittedView, status_code=201)
 async def submit(caller: Member, body: SubmitBody, services: Services) -> Response:
     """Queue a job or an array. The reply comes once it is on disk."""
+    if body.like is not None:
+        original = await own_job(services, caller, body.like)
+        queue = services.writer.uncommitted_state.queues[original.queue_id]
+        body = with_options_of(original, DEFAULT_QUEUE if queue.deleted else queue.name, body)
     body = _with_default_queue(services.writer.uncommitted_state, body)
-    if body.priority > 0 and not caller.is_admin:
-        raise Forbidden("Only an administrator sets a priority above 0. Use 0 or less.")
-    if body.notify is not None:
-        webhooks.check_allowed(body.notify, caller, services.settings.allowed_webhooks)
+    _check_rights(body, caller, services.settings)
     if body.call and not services.files.touch_snapshot(caller.name, body.call.digest):
         raise Refused(f"The call {body.call.digest} has not been sent. PUT it first.")
     if body.copy_of is None:
@@ -108,17 +113,35 @@ async def retry(caller: Member, body: RetryBody, services: Services) -> Response
     """Queue finished jobs again, and the dependants that failed with them."""
     command = control.retry_finished if body.only_finished else control.retry
     command = control.retry_failed if body.only_failed else command
+    edit = _edit_of(body.changes, caller, services.settings) if body.changes else NO_EDIT
+    parents = edit.all_parents
     states = {JobState.FAILED} if body.only_failed else FINISHED
 
     @wraps(command)
     def within_limit(state: State, ids: Iterable[int]) -> list[Job]:
-        jobs = sum(job.size for job in state.named(ids) if job.state in states)
-        check_queue_room(state, caller, services.settings, jobs)
-        return command(state, ids)
+        jobs = [job for job in state.named(ids) if job.state in states]
+        size = len(jobs) * overrides_size(edit.overrides)
+        check_queue_room(state, caller, services.settings, sum(job.size for job in jobs), size)
+        return command(state, ids, edit)
 
     return await _change(
-        services, caller, within_limit, body.ids, lambda reader: reader.jobs_for_retry(body.ids)
+        services, caller, within_limit, body.ids, lambda r: r.jobs_for_retry(body.ids, parents)
     )
+
+
+@router.post("/update", response_model=ChangedView)
+async def update(caller: Member, body: UpdateBody, services: Services) -> Response:
+    """Change jobs that wait, or the limits, name and priority of running ones: all, or none."""
+    edit = _edit_of(body.changes, caller, services.settings)
+    named = body.ids | edit.all_parents
+
+    @wraps(updating.update)
+    def within_limit(state: State, ids: Iterable[int]) -> list[Job]:
+        size = len(state.named(ids)) * overrides_size(edit.overrides)
+        check_queue_room(state, caller, services.settings, 0, size)
+        return updating.update(state, ids, edit)
+
+    return await _change(services, caller, within_limit, body.ids, lambda r: r.records(named))
 
 
 @router.post("/{job_id}/move", response_model=MovedView)
@@ -135,6 +158,18 @@ async def move(caller: Member, job_id: JobId, body: MoveBody, services: Services
         lambda reader: reader.records(_named_in(job_id, body)),
     )
     return respond(moved)
+
+
+def _check_rights(body: SubmitBody | ChangesBody, caller: Caller, settings: Settings) -> None:
+    if body.priority > 0 and not caller.is_admin:
+        raise Forbidden("Only an administrator sets a priority above 0. Use 0 or less.")
+    if body.notify is not None:
+        webhooks.check_allowed(body.notify, caller, settings.allowed_webhooks)
+
+
+def _edit_of(changes: ChangesBody, caller: Caller, settings: Settings) -> Edit:
+    _check_rights(changes, caller, settings)
+    return to_edit(changes)
 
 
 def _with_default_queue(state: State, body: SubmitBody) -> SubmitBody:

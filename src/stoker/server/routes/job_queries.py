@@ -10,10 +10,11 @@ from stoker.engine.access import check_owner
 from stoker.engine.state import no_such_job
 from stoker.errors import NotFound
 from stoker.model.access import Caller
-from stoker.model.jobs import ACTIVE, Job, JobState
+from stoker.model.jobs import ACTIVE, FINISHED, WAITING, Job, JobState
 from stoker.protocol.id_lists import to_ids
 from stoker.protocol.requests import MAX_INTEGER, JobId, Name, WaitBody
-from stoker.protocol.views import EndedView, JobDetailView, JobPageView, JobView
+from stoker.protocol.views import ChosenView, EndedView, JobDetailView, JobPageView, JobView
+from stoker.server.choosing import Choice, choose
 from stoker.server.listings import Listing, Selection, find_job, find_jobs, meant_user
 from stoker.server.routes.context import Services, Viewer
 from stoker.server.routes.replies import (
@@ -33,6 +34,8 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 PageSize = Annotated[int, Query(ge=1, le=1000)]
 Limit = Annotated[int | None, Query(ge=1, le=MAX_INTEGER)]
+Glob = Annotated[Name | None, Query(description="A pattern, with `*`, `?` and `[...]`.")]
+States = Annotated[list[JobState] | None, Query(description="Any of these, finished or not.")]
 Brief = Annotated[bool, Query(description="Leave each job's `after` and `after_any` empty.")]
 
 
@@ -45,17 +48,23 @@ async def list_jobs(
     user: Name | None = None,
     limit: Limit = None,
     brief: Brief = False,
+    name: Glob = None,
+    state: States = None,
 ) -> Response:
     """Finished jobs if asked for, then running ones, then waiting ones in queue order.
 
     A limit goes to the running jobs first, then the waiting, then the newest finished.
     """
-    async with services.writer.committed_state() as state:
-        queue_id = None if queue is None else state.queue(queue).id
-        selection = Selection(
-            queue_id=queue_id, user=meant_user(state, user), finished=finished, limit=limit
-        )
-        listing, views = Listing(state, selection), JobViews(state, services.files.logs, brief)
+    choice = _choice(services, name, state, queue, user, finished)
+    selection = Selection(
+        queue_id=choice.queue_id,
+        user=choice.user,
+        finished=not FINISHED.isdisjoint(choice.states),
+        limit=limit,
+        only=await choose(services.writer, services.pacer, choice) if name or state else None,
+    )
+    async with services.writer.committed_state() as known:
+        listing, views = Listing(known, selection), JobViews(known, services.files.logs, brief)
 
     async def batches() -> Batches:
         ids = await listing.finished_ids(services.pacer)
@@ -65,6 +74,40 @@ async def list_jobs(
             yield batch
 
     return await respond_with_list(batches())
+
+
+@router.get("/ids", response_model=ChosenView)
+async def choose_jobs(
+    caller: Viewer,
+    services: Services,
+    name: Glob = None,
+    state: States = None,
+    queue: str | None = None,
+    user: Annotated[Name | None, Query(description="Default: the caller.")] = None,
+    finished: bool = False,
+) -> Response:
+    """The ids of one user's jobs that match, for a command on them."""
+    choice = _choice(services, name, state, queue, user or caller.name, finished)
+    return respond(
+        ChosenView(ids=(await choose(services.writer, services.pacer, choice)).to_json())
+    )
+
+
+def _choice(
+    services: Services,
+    name: str | None,
+    states: list[JobState] | None,
+    queue: str | None,
+    user: str | None,
+    finished: bool,
+) -> Choice:
+    known = services.writer.uncommitted_state
+    return Choice(
+        name=name,
+        states=set(states or (JobState if finished else WAITING | ACTIVE)),
+        queue_id=None if queue is None else known.queue(queue).id,
+        user=meant_user(known, user),
+    )
 
 
 async def _search(

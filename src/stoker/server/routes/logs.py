@@ -10,21 +10,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from stoker.engine.access import require_current
 from stoker.errors import NotFound, StokerError
-from stoker.logs.reader import Piece, end_of_log, read_log
+from stoker.logs.reader import Piece, end_of_log, read_log, start_of_last_lines
 from stoker.model.access import Caller
 from stoker.model.ids import Ids
 from stoker.model.jobs import ACTIVE, FINISHED, WAITING
 from stoker.model.units import format_duration
 from stoker.model.words import count
 from stoker.protocol.requests import MAX_INTEGER, JobId
-from stoker.protocol.views import EndEvent, JobEvent, JobView, LogEvent, OutputEvent, RetryEvent
+from stoker.protocol.views import (
+    EndEvent,
+    JobEvent,
+    JobView,
+    LogEvent,
+    LogPlace,
+    OutputEvent,
+    RetryEvent,
+)
 from stoker.server.routes.context import Services, Viewer
 from stoker.server.routes.job_queries import own_job, view_job
+from stoker.server.routes.replies import respond
 from stoker.server.views.jobs import attempt_view
 from stoker.server.watching import Watch
 
@@ -61,6 +70,24 @@ async def stream_log(
         offset = max(offset, end_of_log(services.files.log(job_id, attempt)) - tail)
     stream = _Stream(services, caller, job_id, attempt, offset, only, follow)
     return StreamingResponse(stream.lines(), media_type="application/x-ndjson")
+
+
+@router.get("/{job_id}/log/tail", response_model=LogPlace)
+async def find_tail(
+    caller: Viewer,
+    job_id: JobId,
+    services: Services,
+    lines: Annotated[int, Query(ge=0, le=MAX_INTEGER)],
+    attempt: Annotated[int | None, Query(ge=1, le=MAX_INTEGER)] = None,
+) -> Response:
+    """Where the last lines of its output start: of one attempt, or of all together."""
+    job = await own_job(services, caller, job_id)
+    for number in [attempt] if attempt else range(max(job.attempts, 1), 0, -1):
+        folder = services.files.log(job_id, number)
+        offset, lines = await asyncio.to_thread(start_of_last_lines, folder, lines)
+        if not lines:
+            break
+    return respond(LogPlace(attempt=number, offset=offset))
 
 
 @router.get("/{job_id}/log.txt", response_class=StreamingResponse)

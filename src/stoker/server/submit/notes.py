@@ -18,6 +18,12 @@ _LOGOUT_NOTE = (
     "Warning: on this machine, systemd stops your jobs when you log out. To keep them running: "
     "loginctl enable-linger && stoker daemon stop"
 )
+_NO_TERMINAL_NOTE = (
+    "Warning: {program} reads a terminal, and a job has none unless asked, so it will end at once. "
+    "Use `stoker shell`, or add --pty."
+)
+_INTERACTIVE = re.compile(r"(ba|da|z|k|c|tc|fi)?sh|i?python[0-9.]*|julia|R|node|gdb|vim?|nano")
+_LATE_S = 60
 _LONGEST_SHOWN = 80
 # A last `&`, perhaps with the usual words after it.
 _IN_BACKGROUND = re.compile(r"(?<![&\\<>|])&[\s)]*((disown|echo|exit)\b[^;&\n]*;?)?$")
@@ -33,10 +39,20 @@ def notes_for(state: State, draft: Draft) -> list[str]:
         notes.append(_background_note(f"the command {shown!r}", line))
     elif _ends_in_background(spec.command):
         notes.append(_background_note("the command", spec.command[-1]))
+    if not spec.pty and _only_reads_input(spec.command):
+        notes.append(_NO_TERMINAL_NOTE.format(program=spec.command[0].strip()))
+    if spec.begin_at and spec.begin_at < state.now - _LATE_S:
+        notes.append("Warning: its --begin time has passed, so it may start at once.")
     own_workers = (state.workers[name] for name in spec.request.among or ())
     if any(worker.machine.jobs_end_at_logout for worker in own_workers):
         notes.append(_LOGOUT_NOTE)
     return notes
+
+
+def _only_reads_input(command: Sequence[str]) -> bool:
+    program, *flags = command[0].split() if len(command) == 1 else command
+    is_known = _INTERACTIVE.fullmatch(program.rpartition("/")[2])
+    return bool(is_known) and set(flags) <= {"-i", "-l", "--login"}
 
 
 def _background_note(command: str, script: str) -> str:

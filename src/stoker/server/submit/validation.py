@@ -1,16 +1,20 @@
-"""From the body of a submit to what the engine accepts."""
+"""From the body of a submit or a change to what the engine accepts."""
 
 import os
 import re
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from stoker.engine.edits import NO_GPU_DETAILS, Edit
 from stoker.engine.submitting import Draft
 from stoker.errors import Refused
 from stoker.model import limits, sweeps
+from stoker.model.jobs import Job, Overrides
 from stoker.model.machines import VISIBLE_DEVICES
 from stoker.model.options import Option
+from stoker.model.overrides import with_overrides
 from stoker.model.specs import (
     REQUEST_OPTIONS,
     SPEC_OPTIONS,
@@ -22,7 +26,7 @@ from stoker.model.specs import (
     Workspace,
 )
 from stoker.model.words import printable
-from stoker.protocol.requests import CallBody, SubmitBody, SweepBody
+from stoker.protocol.requests import CallBody, ChangesBody, RuntimeBody, SubmitBody, SweepBody
 
 T = TypeVar("T")
 
@@ -34,16 +38,15 @@ _LONGEST_MADE_NAME = 40
 
 def to_draft(body: SubmitBody, user: str, workspace: Workspace) -> Draft:
     """Asks for one GPU where the body does not say; see `without_gpus`."""
-    if VISIBLE_DEVICES in body.env:
-        raise Refused(
-            f"Stoker sets {VISIBLE_DEVICES} to the GPUs that it books. To choose among them, set "
-            f"it for the command itself, as in: {VISIBLE_DEVICES}=2,3 stoker run ..."
-        )
+    _check_chosen(body.env)
     environment = Environment(inherited=body.inherited_env, chosen=body.env)
     _check(body, environment)
     key = f"{user}/{body.key or os.urandom(16).hex()}"
     request, options = _request(body), _given(body, SPEC_OPTIONS)
     options["keep"] = _distinct(map(_path_to_keep, body.keep))
+    options["terminal_size"] = tuple(body.terminal_size)
+    if body.begin_in_s is not None:
+        options["begin_at"] = time.time() + body.begin_in_s
     spec = Spec(
         name=printable(body.name or name_for(body.command)),
         command=tuple(body.command),
@@ -70,6 +73,58 @@ def to_draft(body: SubmitBody, user: str, workspace: Workspace) -> Draft:
     )
 
 
+def to_edit(body: ChangesBody) -> Edit:
+    given = {name: getattr(body, name) for name in body.model_fields_set}
+    own = {name: given.pop(name) for name in given.keys() & {"more_time_s", "priority", "queue"}}
+    _check_chosen(body.env)
+    _check_folder(body.folder)
+    limits.byte_length(body.setup or "")
+    if own.get("more_time_s") and "time_limit_s" in given:
+        raise Refused("Give a new time limit, or time to add to it, and not both.")
+    readings: Overrides = {
+        "name": printable(body.name),
+        "after": body.after.to_json(),
+        "after_any": body.after_any.to_json(),
+        "labels": [list(pair) for pair in sorted(body.labels.items())],
+        "keep": list(_distinct(map(_path_to_keep, body.keep))),
+        "secrets": list(_distinct(body.secrets)),
+    }
+    overrides = {name: readings.get(name, given[name]) for name in sorted(given)}
+    if overrides.pop("runtime", None):
+        overrides["image"] = body.runtime.image
+    if overrides.pop("rebuild", False):
+        overrides["rebuild"] = os.urandom(16).hex()
+    if (begin_in_s := overrides.pop("begin_in_s", None)) is not None:
+        overrides["begin_at"] = time.time() + begin_in_s if begin_in_s else None
+    if body.vram_auto:
+        overrides["vram_bytes"] = None
+    return Edit(overrides=overrides, **own)
+
+
+def with_options_of(original: Job, queue: str, body: SubmitBody) -> SubmitBody:
+    """For `like`. It waits for nothing that the original waited for."""
+    spec = with_overrides(original.submission.spec, original.overrides)  # without defaults
+    options = {one.name: getattr(spec.request, one.name) for one in REQUEST_OPTIONS}
+    options |= {one.name: getattr(spec, one.name) for one in SPEC_OPTIONS}
+    options |= {"gpus": spec.request.gpus, "labels": dict(spec.request.labels), "queue": queue}
+    options |= {"keep": original.keep, "runtime": RuntimeBody(image=spec.runtime.image)}
+    options |= {"begin_at": None, "array_limit": None, "limit_group": None}
+    if body.gpus == 0:
+        options |= NO_GPU_DETAILS
+    if original.name != name_for(list(original.command)):
+        options["name"] = original.name
+    if original.array_index is not None and not (original.parameters or body.sweep):
+        options["array"] = [range(original.array_index, original.array_index + 1)]
+    kept = {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in options.items()
+        if name not in body.model_fields_set
+    }
+    kept |= {"command": body.command or list(original.command), "copy_of": original.id}
+    visible = spec.request.visible_devices
+    return body.model_copy(update=kept | {"visible_devices": visible and list(visible)})
+
+
 def without_gpus(draft: Draft) -> Draft:
     request = replace(draft.spec.request, gpus=0, visible_devices=None)
     return replace(draft, spec=replace(draft.spec, request=request))
@@ -90,14 +145,25 @@ def name_for(command: list[str]) -> str:
 def _check(body: SubmitBody, environment: Environment) -> None:
     limits.check_command(body.command)
     limits.check_environment(environment.apply({}))
-    folder = body.workspace.path
-    if not folder.startswith("/") or limits.byte_length(folder) > 4096:
-        raise Refused("The job's folder must be an absolute path of at most 4,096 bytes.")
+    _check_folder(body.workspace.path)
     limits.byte_length(body.setup or "")
     if body.rebuild and not body.setup:
         raise Refused("--rebuild runs a set-up afresh, and this job has none. Add --setup.")
     if body.runtime.kind == "container" and not body.runtime.image:
         raise Refused("A container needs an image.")
+
+
+def _check_chosen(variables: Mapping[str, str | None]) -> None:
+    if VISIBLE_DEVICES in variables:
+        raise Refused(
+            f"Stoker sets {VISIBLE_DEVICES} to the GPUs that it books. To choose among them, set "
+            f"it for the command itself, as in: {VISIBLE_DEVICES}=2,3 stoker run ..."
+        )
+
+
+def _check_folder(folder: str) -> None:
+    if not folder.startswith("/") or limits.byte_length(folder) > 4096:
+        raise Refused("The job's folder must be an absolute path of at most 4,096 bytes.")
 
 
 def _rebuild_token(key: str, body: SubmitBody) -> str:

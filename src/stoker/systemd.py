@@ -47,9 +47,9 @@ def lingers(uid: int) -> bool:
 
 
 def enable_linger(uid: int) -> None:
-    """As root. A logout then removes neither the account's semaphores nor its /run/user."""
+    """If this account may. A logout then removes neither that one's semaphores nor /run/user."""
     if is_running() and not lingers(uid):
-        _ask(["loginctl", "enable-linger", str(uid)])
+        _ask(["loginctl", "--no-ask-password", "enable-linger", str(uid)])
 
 
 def ends_at_logout(cgroup: PurePath, logout_kills: bool) -> bool:
@@ -92,13 +92,15 @@ def scope_command(*options: str, for_user: bool) -> list[str]:
         *options,
     ]
     if for_user:
-        runtime = f"/run/user/{os.geteuid()}"
-        _wait_for_user_manager(runtime)
-        # cron sets neither variable, and `su` leaves another user's.
-        own_bus = ["env", "-u", "DBUS_SESSION_BUS_ADDRESS", f"XDG_RUNTIME_DIR={runtime}"]
-        command = [*own_bus, command[0], "--user", *command[1:]]
+        wait_for_user_manager()
+        command = [*on_own_bus(), command[0], "--user", *command[1:]]
     trial = [word for word in command if not word.startswith("--unit=")]
     return command if _ask([*trial, "true"]) is not None else []
+
+
+def on_own_bus() -> list[str]:
+    """A prefix for a command to the user's systemd. cron sets no bus, and `su` leaves another's."""
+    return ["env", "-u", "DBUS_SESSION_BUS_ADDRESS", f"XDG_RUNTIME_DIR=/run/user/{os.geteuid()}"]
 
 
 def _has_limits(cgroup: PurePath) -> bool:
@@ -110,8 +112,9 @@ def _has_limits(cgroup: PurePath) -> bool:
     return False
 
 
-def _wait_for_user_manager(runtime: str) -> None:
+def wait_for_user_manager() -> None:
     """At boot, cron may come before it."""
+    runtime = f"/run/user/{os.geteuid()}"
     deadline = time.monotonic() + (_PATIENCE_S if lingers(os.geteuid()) else 0)
     while not os.path.exists(f"{runtime}/systemd/private") and time.monotonic() < deadline:
         time.sleep(0.1)

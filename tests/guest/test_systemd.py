@@ -1,16 +1,15 @@
 """Limits, logout, unit restarts and reboots, under real systemd with cgroup v2.
 
-ada uses the system service. The others have personal daemons: bo lingers, cy does not, and cron
-starts di's. The tests share one guest, and each leaves no job running.
+ada uses the system service. The others have personal daemons: bo and di linger, and cy does not.
+ The tests share one guest, and each leaves no job running.
 """
 
 import json
-import re
 import shutil
 
 import pytest
 
-from tests.guest.machine import ADD_ACCOUNTS, ROOT, TREE, Guest
+from tests.guest.machine import ADD_ACCOUNTS, TREE, Guest
 from tests.support.components import need
 
 pytestmark = [pytest.mark.thorough, pytest.mark.timeout(2400)]
@@ -164,14 +163,28 @@ def test_where_a_logout_ends_jobs_submit_and_doctor_warn_and_the_job_has_its_gra
     assert "(no retry spent)" in str(show(guest, "cy")["events"])
 
 
-def test_a_reboot_gives_each_job_one_sigterm_and_its_grace_and_cron_starts_a_daemon(guest):
-    [line] = re.findall(r".*@reboot.*crontab -", (ROOT / "docs/settings.md").read_text())
-    guest.login("di", f'echo "STOKER_HOME=$STOKER_HOME" | crontab -; {line}')
+@pytest.mark.parametrize("user", ["ada", "bo"])
+def test_what_is_entered_has_the_jobs_cgroup_and_may_trace_it_where_only_parents_may(guest, user):
+    guest.root("echo 1 >/proc/sys/kernel/yama/ptrace_scope")
+    guest.root("systemctl restart stoker-worker")
+    guest.login("bo", "stoker daemon restart")
+    wait_for_worker(guest)
+    job = guest.login(user, "stoker submit -G0 --memory 200M -o out sleep 600 2>/dev/null").strip()
+    process = "/proc/" + guest.until(f"pgrep -fx 'sleep 600' -u {user}").strip()
+    assert "Permission denied" in guest.login(user, f"true <{process}/mem", code=1)
+    peek = f"cmp {process}/cgroup /proc/self/cgroup && true <{process}/mem"
+    guest.login(user, f"stoker enter {job} '{peek}'; test -O out; stoker cancel; stoker wait || :")
+
+
+def test_a_reboot_gives_each_job_one_sigterm_and_its_grace_and_starts_installed_daemons(guest):
+    assert "systemd starts" in guest.login("di", "stoker daemon install; stoker daemon install")
+    assert "cron starts" in guest.login("cy", "stoker daemon install")
     users = ("ada", "bo", "cy")
     for user in users:
         start_saver(guest, user, user)
     guest.reboot()
     wait_for_worker(guest)
+    guest.until("pgrep -u cy stoker-worker && pgrep -u di stoker-worker")
 
     assert [guest.root(f"cat /data/{user}.saved") for user in users] == ["1\n"] * 3
     for user in users:
@@ -179,9 +192,11 @@ def test_a_reboot_gives_each_job_one_sigterm_and_its_grace_and_cron_starts_a_dae
         assert (job["state"], job["attempts"]) == ("succeeded", 2)
         assert "queued again after worker_lost (no retry spent)" in str(job["events"])
         assert guest.login(user, "stoker logs") == "saving\n"
-    guest.until("pgrep -u di stoker-worker")
     guest.login("di", "stoker run -G0 --cpus 0.5 --memory 100M true")
     assert show(guest, "di")["enforcement"] == BY_CGROUP
+    for user in ("cy", "di"):
+        left = "crontab -l 2>/dev/null; find .config -name '*.service' 2>/dev/null"
+        assert not guest.login(user, f"stoker daemon uninstall 2>/dev/null; set +e; {left}; true")
 
 
 def test_a_command_before_the_services_socket_waits_or_says_that_it_is_down(guest):

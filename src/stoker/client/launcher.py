@@ -28,7 +28,7 @@ def start(home: Home, unless_stopped: bool = False, on_demand: bool = True) -> b
     A daemon that is not started `on_demand` keeps all jobs to this process's cores and priority.
     """
     home.create()
-    inside_job = _is_inside_a_job_of(home)
+    inside_job = is_inside_a_job_of(home)
     with _alone(home):
         if (unless_stopped or inside_job) and os.path.exists(home.stop_marker):
             return False
@@ -104,7 +104,7 @@ def is_listening(home: Home) -> bool:
     return True
 
 
-def _is_inside_a_job_of(home: Home) -> bool:
+def is_inside_a_job_of(home: Home) -> bool:
     """A daemon started there would see only that job's GPUs, and would be killed with it."""
     spool = os.path.dirname(os.environ.get("STOKER_SPOOL", ""))
     return bool(spool) and os.path.realpath(spool) == os.path.realpath(home.spool)

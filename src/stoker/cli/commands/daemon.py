@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from stoker.cli.streams import note, say, say_json
 from stoker.client import launcher
 from stoker.client.personal import PersonalConnection
+from stoker.daemon import booting
 from stoker.daemon.options import load_options, save_options
 from stoker.devices import naming
 from stoker.devices.probe import Probe
@@ -58,6 +59,38 @@ def stop(args: Namespace) -> int:
     return 0
 
 
+def restart(args: Namespace) -> int:
+    home = Home.find()
+    _refuse_team_server(home)
+    if launcher.is_inside_a_job_of(home):
+        raise Refused(
+            "Inside one of its jobs, the daemon could not be started again. Run this outside."
+        )
+    load_settings(home)  # A fault in them must not leave it stopped.
+    if launcher.stop(home):
+        note("Restarting the daemon. Running jobs carry on.")
+    return start(Namespace(**vars(args), reset=False))
+
+
+def install(args: Namespace) -> int:
+    home = Home.find()
+    _refuse_team_server(home)
+    starter = booting.install(home)
+    note(f"From now on, {starter} starts the daemon at boot. Undo it with: stoker daemon uninstall")
+    return start(Namespace(**vars(args), reset=False))
+
+
+def uninstall(args: Namespace) -> int:
+    home = Home.find()
+    if starter := booting.uninstall(home):
+        note(f"From now on, {starter} does not start the daemon. One that is running carries on.")
+    else:
+        note("The daemon was not set to start at boot.")
+    if args.json:
+        say_json(_status(home))
+    return 0
+
+
 def status(args: Namespace) -> int:
     home = Home.find()
     if args.json:
@@ -77,6 +110,8 @@ def status(args: Namespace) -> int:
     say(f"  Log      {home.daemon_log}")
     if flags := _describe_options(load_options(home)):
         say(f"  Options  {flags}")
+    if starter := booting.installed(home):
+        say(f"  At boot  started by {starter}")
     return 0
 
 
@@ -96,6 +131,7 @@ def _status(home: Home) -> dict[str, object]:
         "socket": home.socket,
         "log": home.daemon_log,
         "options": asdict(load_options(home)),
+        "at_boot": booting.installed(home),
     }
 
 

@@ -1,11 +1,16 @@
 """Arguments that several commands take."""
 
 import argparse
+import copy
+from typing import Any
 
 from stoker.cli.parsing import Parser, checked
 from stoker.client import job_options
-from stoker.client.job_options import read_cpus, read_ids, read_size
+from stoker.client.job_changes import CHANGEABLE, read_change
+from stoker.client.job_options import read_cpus, read_ids, read_name, read_size
 from stoker.errors import Refused
+
+_STATES = ("queued", "held", "starting", "running", "stopping", "succeeded", "failed", "cancelled")
 
 
 def add_resource_flags(parser: Parser) -> None:
@@ -32,6 +37,61 @@ def add_ids(parser: Parser) -> None:
     parser.add_argument(
         "--sweep", dest="whole", action="store_true", help="the whole sweep or array of each"
     )
+
+
+def add_selectors(parser: Parser, *left_out: str) -> None:
+    group = parser.add_argument_group("choosing jobs")
+    for flags, value, read, text in (
+        (["--name"], "GLOB", read_name, "those with this name, as in 'lr-*'"),
+        (["--state"], "S", _states, "those in this state; several with commas"),
+        (["-q", "--queue"], "Q", read_name, "those in this queue"),
+        (["--user"], "U", read_name, "this user's"),
+    ):
+        if flags[-1] not in left_out:
+            action = "extend" if read is _states else "store"
+            group.add_argument(*flags, metavar=value, type=checked(read), action=action, help=text)
+    if "--all" not in left_out:
+        group.add_argument("--all", action="store_true", help="all of yours")
+
+
+def add_changes(parser: Parser) -> None:
+    group = parser.add_argument_group("changes", "As for `stoker submit`. `none` clears an option.")
+    parser.set_defaults(changes={})
+    for option in CHANGEABLE:
+        group.add_argument(
+            *option.flags,
+            action=_Change,
+            const=option,
+            dest="changes",
+            nargs=None if option.value else 0,
+            metavar=option.value,
+            help=option.description.partition(" (default")[0].replace("%", "%%"),
+        )
+
+
+class _Change(argparse.Action):
+    def __call__(self, _: object, args: argparse.Namespace, text: Any, *__: object) -> None:
+        args.changes = copy.deepcopy(args.changes)
+        try:
+            job_options.merge(args.changes, read_change(self.const, text or ""))
+        except Refused as error:
+            raise argparse.ArgumentError(self, str(error)) from None
+
+
+def read_ports(text: str) -> tuple[int | None, int]:
+    local, colon, remote = text.rpartition(":")
+    return read_port(local) if colon else None, job_options.read_integer(remote, 1, 65535)
+
+
+def read_count(text: str) -> int:
+    return job_options.read_integer(text, 0, 10**9)
+
+
+def _states(text: str) -> list[str]:
+    states = [state.strip().lower() for state in text.split(",")]
+    if unknown := [state for state in states if state not in _STATES]:
+        raise Refused(f"{unknown[0]!r} is not a state. There are: {', '.join(_STATES)}.")
+    return states
 
 
 def read_job_id(text: str) -> int:

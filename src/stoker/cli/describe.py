@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from stoker.model.jobs import JobState
+from stoker.model.shells import OWN_SHELL
 from stoker.model.specs import OPTIONS
 from stoker.model.units import format_duration, format_size
 from stoker.model.words import about_job, count, numbered, printable
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     )
 
 _SIGKILL = 9
-_STOPS_WITH_GRACE = ("cancelled", "time_limit", "idle_gpu")
+_STOPS_WITH_GRACE = ("cancelled", "time_limit", "idle_gpu", "idle_terminal")
 
 
 def seconds_since_epoch(timestamp: str) -> float:
@@ -33,6 +34,11 @@ def seconds_since_epoch(timestamp: str) -> float:
 
 def local_time(timestamp: str) -> str:
     return f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def local_moment(at: float) -> str:
+    """With its zone, since the job's submitter may be in another."""
+    return f"{datetime.fromtimestamp(at).astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
 def running_time(run: JobView | AttemptView) -> str | None:
@@ -49,6 +55,8 @@ def display_name(job: JobView) -> str:
 
 
 def describe_command(command: list[str]) -> str:
+    if tuple(command) == OWN_SHELL:
+        return "its user's shell"
     return printable(command[0] if len(command) == 1 else shlex.join(command))
 
 
@@ -104,7 +112,7 @@ def describe_request(request: RequestView) -> str:
         parts.append(count(request["cpus"], "CPU"))
     if request["memory_bytes"]:
         parts.append(f"{format_size(request['memory_bytes'])} of memory")
-    return printable(", ".join(parts + _conditions(request)))
+    return printable(", ".join([*parts, *_conditions(request), *_newer_conditions(request)]))
 
 
 def _conditions(request: RequestView) -> list[str]:
@@ -126,6 +134,19 @@ def _conditions(request: RequestView) -> list[str]:
     if request["after_any"]:
         parts.append(f"after the end of {numbered('job', request['after_any'])}")
     return parts
+
+
+def _newer_conditions(request: RequestView) -> Iterator[str]:
+    """An older server says none of these."""
+    if signal := request.get("warning_signal"):
+        yield f"SIG{signal} {format_duration(request['warning_s'])} before its limit"
+    if continues := request.get("continues"):
+        yield f"up to {count(continues, 'continuation')}"
+    if begin_at := request.get("begin_at"):
+        yield f"not before {local_moment(begin_at)}"
+    if request.get("pty"):
+        limit = format_duration(request["detached_limit_s"])
+        yield f"a terminal, detached and idle for up to {limit}"
 
 
 def describe_code(workspace: WorkspaceView, request: RequestView) -> list[tuple[str, str | None]]:

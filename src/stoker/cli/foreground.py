@@ -12,7 +12,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from stoker.cli.relay import Relay
     from stoker.client.connection import Connection
+    from stoker.protocol.views import JobView, SubmittedView
 
 _INTERRUPTED = 130
 
@@ -23,38 +25,41 @@ class Foreground:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._job_id: int | None = None
-        self._interrupted = False
+        self.is_interrupted = False
 
-    def run(self, submit: Callable[[], int]) -> int:
+    def start(self, submit: Callable[[], SubmittedView]) -> SubmittedView:
         signal.signal(signal.SIGINT, self._on_interrupt)
-        job_id = self._job_id = submit()
-        if self._interrupted:
+        submitted = submit()
+        self._job_id = submitted["ids"][0]
+        if self.is_interrupted:
             self._cancel()
+        return submitted
+
+    def run(self, submit: Callable[[], SubmittedView]) -> int:
+        submitted = self.start(submit)
+        job_id = submitted["ids"][0]
+        from stoker.cli.relay import Relay  # after the submit, which should not wait for it
+
+        relay = Relay(keep_streams_apart=True, announce_starts=True)
         try:
-            return self._follow(job_id)
+            if submitted["request"].get("pty"):  # An older server does not say.
+                from stoker.cli.terminals import follow_terminal
+
+                job = follow_terminal(self._connection, relay, job_id)
+            else:
+                job = relay.copy(self._connection.log_events(job_id, follow=True))
         except BrokenPipeError:
             with suppress(BrokenPipeError):
                 note(f"Job {job_id} carries on. Follow it with: stoker logs -f {job_id}")
             raise
-
-    def _follow(self, job_id: int) -> int:
-        from stoker.cli.relay import Relay  # after the submit, which should not wait for it
-
-        relay = Relay(keep_streams_apart=True, announce_starts=True)
-        job = relay.copy(self._connection.log_events(job_id, follow=True))
-        if (job["usage"]["vram_peak_bytes"] or job["advice"]) and (usage := about_usage(job)):
-            relay.note(usage)
-        if job["reason"] is None:
-            return 0
-        relay.note(about_job(job_id, job["reason"]["message"]))
-        # A job that was stopped has failed, even if it made a clean exit.
-        return _INTERRUPTED if self._interrupted else job["exit_code"] or 1
+        code = conclude(job, relay) if job else 0
+        return _INTERRUPTED if code and self.is_interrupted else code
 
     def _on_interrupt(self, *_: object) -> None:
         """During the submit it is only noted, since we cannot yet tell which job to cancel."""
-        if self._interrupted or not self._connection.has_connected:
+        if self.is_interrupted or not self._connection.has_connected:
             raise KeyboardInterrupt
-        self._interrupted = True
+        self.is_interrupted = True
         if self._job_id is not None:
             self._cancel()
 
@@ -63,3 +68,13 @@ class Foreground:
         self._connection.request("POST", "/jobs/cancel", {"ids": [self._job_id]}, repeatable=True)
         with suppress(RuntimeError):  # The signal may have come in the middle of another note.
             note(f"\nCancelling job {self._job_id}. Press Ctrl-C again to stop waiting for it.")
+
+
+def conclude(job: JobView, relay: Relay) -> int:
+    """Says how a job has ended, and returns the code to exit with."""
+    if (job["usage"]["vram_peak_bytes"] or job["advice"]) and (usage := about_usage(job)):
+        relay.note(usage)
+    if job["reason"] is None:
+        return 0
+    relay.note(about_job(job["id"], job["reason"]["message"]))
+    return job["exit_code"] or 1  # A job that was stopped has failed, even if it made a clean exit.

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import sys
 
-from stoker.cli.streams import complain
+from stoker.cli.streams import complain, complain_in_json
 from stoker.errors import StokerError
 from stoker.interpreter import put_python_path_last
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
+_SUBMITTING = ("submit", "run", "shell", "notebook")
 
 
 def main() -> int:
@@ -20,8 +21,7 @@ def main() -> int:
         if sys.stdout:
             sys.stdout.flush()
     except StokerError as error:
-        complain(str(error))
-        return error.exit_code
+        return _fail(error)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
@@ -29,24 +29,47 @@ def main() -> int:
         return _BROKEN_PIPE
     except OSError as error:
         _drop_unwritten_output()
-        complain(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
-        return 1
+        place = f": {error.filename}" if error.filename else ""
+        return _fail(StokerError(f"{error.strerror or error}{place}."))
     return code
 
 
 def _dispatch(arguments: list[str]) -> int:
-    if arguments and arguments[0] in ("submit", "run"):
+    if arguments and arguments[0] in _SUBMITTING:
         from stoker.cli import submit
         from stoker.client import job_options
 
         options, command = job_options.parse(arguments[1:])
-        if "help" not in options:
-            return (submit.submit if arguments[0] == "submit" else submit.run)(options, command)
-        arguments = [arguments[0], "--help"]
+        if "help" in options:
+            arguments = [arguments[0], "--help"]
+        elif arguments[0] == "notebook":
+            from stoker.cli.notebook import notebook
+
+            return notebook(options, command)
+        else:
+            verbs = {"submit": submit.submit, "run": submit.run, "shell": submit.shell}
+            return verbs[arguments[0]](options, command)
 
     from stoker.cli.parser import dispatch
 
     return dispatch(arguments)
+
+
+def _fail(error: StokerError) -> int:
+    if _asks_for_json(sys.argv[1:]):
+        complain_in_json(error.kind, str(error))
+    else:
+        complain(str(error))
+    return error.exit_code
+
+
+def _asks_for_json(arguments: list[str]) -> bool:
+    """Also of a command line that cannot be parsed. A job's own `--json` does not count."""
+    if "--json" in arguments and arguments[0] in _SUBMITTING:
+        from stoker.client.job_options import own_words
+
+        arguments = own_words(arguments[1:])
+    return "--json" in arguments[: [*arguments, "--"].index("--")]
 
 
 def _drop_unwritten_output() -> None:

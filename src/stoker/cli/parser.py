@@ -5,11 +5,15 @@ from importlib import import_module
 
 from stoker import __version__
 from stoker.cli.arguments import (
+    add_changes,
     add_id,
     add_ids,
     add_resource_flags,
+    add_selectors,
+    read_count,
     read_job_id,
     read_port,
+    read_ports,
     read_positive,
 )
 from stoker.cli.exec_parser import add_exec, settle_words
@@ -28,6 +32,19 @@ _JOB_HELP = """On one machine the job gets this folder, environment and umask. O
 gets a snapshot of the folder. It outlives this terminal.
 Several arguments reach the program as they are. A single one such as 'a && b'
 runs in a shell."""
+
+_RUN_HELP = f"{_JOB_HELP} Ctrl-C cancels it."
+_DETACHING = """Ctrl-] detaches, and leaves the job running. After a break in the connection, it
+joins again by itself."""
+_SHELL_HELP = f"It is `stoker run --pty` of your own shell.\n{_DETACHING}"
+_NOTEBOOK_HELP = """JupyterLab comes from the job's environment, and gets any FLAG.
+Ctrl-C ends it."""
+_RETRYING = """The jobs that failed with them come back too. With no ids, --name and --queue choose
+among your failed jobs. With ids, they are changes."""
+_UPDATING = """A job that waits can change in any of these ways. One that runs can change its
+--time, --idle-limit, --name, --priority, --retries, --continue, --on-lost and
+--notify. `--time +2h` adds to its limit."""
+_COMMAND = "[--] COMMAND..."
 
 _JOB_EXAMPLES = """examples:
   stoker run -G 2 python train.py --lr 3e-4
@@ -48,6 +65,8 @@ def dispatch(arguments: list[str]) -> int:
         return 0
     if args.command == "exec":
         settle_words(args)
+    if args.command == "enter":
+        _settle_entered_words(args)
     if args.command in _ONLY_ON_LINUX:
         require_linux(f"`stoker {args.command}`")
     module, function = args.handler.split(".")
@@ -60,6 +79,7 @@ def build_parser() -> Parser:
     parser.add_argument("-V", "--version", action="version", version=f"stoker {__version__}")
     commands = Commands(parser, "command")
     _add_submitting(commands)
+    _add_reaching_in(commands)
     _add_inspecting(commands)
     _add_controlling(commands)
     _add_queue(commands)
@@ -74,18 +94,25 @@ def build_parser() -> Parser:
 
 
 def _add_submitting(commands: Commands) -> None:
-    """For help and completion only: `job_options` parses these two."""
-    for name, summary, more in (
-        ("run", "queue a command, stream its output and exit with its code", " Ctrl-C cancels it."),
-        ("submit", "queue a command and print its id", ""),
+    """For help and completion only: `job_options` parses these."""
+    for name, summary, more, words in (
+        ("run", "queue a command, stream its output and exit with its code", _RUN_HELP, _COMMAND),
+        ("submit", "queue a command and print its id", _JOB_HELP, _COMMAND),
+        ("shell", "get a shell on GPUs of your own", _SHELL_HELP, ""),
+        (
+            "notebook",
+            "start JupyterLab on GPUs, and print its link",
+            _NOTEBOOK_HELP,
+            "[-- FLAG...]",
+        ),
     ):
         parser = commands.add(
             name,
             None,
             summary,
-            _JOB_HELP + more,
-            usage="%(prog)s [options] [--] COMMAND...",
-            epilog=_JOB_EXAMPLES,
+            more,
+            usage=f"%(prog)s [options] {words}".strip(),
+            epilog=_JOB_EXAMPLES if words == _COMMAND else None,
             add_help=False,
         )
         for title, options in job_options.GROUPS.items():
@@ -100,31 +127,65 @@ def _add_submitting(commands: Commands) -> None:
         parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
-def _add_inspecting(commands: Commands) -> None:
-    ps = commands.add_with_json(
-        "ps",
-        "jobs.ps",
-        "list jobs, with why each waits",
-        "GPUS shows the GPUs that a job was given, or in brackets how many it asks for.",
+def _add_reaching_in(commands: Commands) -> None:
+    add_id(commands.add("attach", "inside.attach", "return to a job's terminal", _DETACHING))
+    enter = commands.add(
+        "enter",
+        "inside.enter",
+        "run a shell or a command inside a running job",
+        "It has the job's account, folder, variables, GPUs and limits, and ends with it.",
+        usage="%(prog)s ID [--rank N] [-- COMMAND...]",
     )
+    enter.add_argument("id", metavar="ID", type=checked(read_job_id))
+    enter.add_argument("--rank", metavar="N", type=checked(read_count), default=0, help="its node")
+    enter.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    forward = commands.add_with_json(
+        "forward",
+        "inside.forward",
+        "reach a port of a job, such as TensorBoard's",
+        "It prints an address on 127.0.0.1, and runs until Ctrl-C or the job's end.",
+    )
+    forward.add_argument("id", metavar="ID", type=checked(read_job_id))
+    forward.add_argument("ports", metavar="[LOCAL:]PORT", type=checked(read_ports))
+
+
+def _settle_entered_words(args: argparse.Namespace) -> None:
+    """argparse takes all that follows the id for the command, and may drop the `--` before it."""
+    if args.words[:1] in (["-h"], ["--help"]):
+        args.parser.parse_args(args.words[:1])
+    if args.words and args.words[0].partition("=")[0] == "--rank":
+        length = 1 if "=" in args.words[0] else 2
+        args.rank = args.parser.parse_args([*args.words[:length], str(args.id)]).rank
+        del args.words[:length]
+    args.words = args.words[1:] if args.words[:1] == ["--"] else args.words
+
+
+def _add_inspecting(commands: Commands) -> None:
+    ps = commands.add_with_json("ps", "jobs.ps", "list jobs, with why each waits")
     ps.add_argument("-a", "--all", action="store_true", help="finished jobs too")
     ps.add_argument("-e", "--expand", action="store_true", help="a line for each job of a sweep")
-    ps.add_argument("-q", "--queue", metavar="Q", type=checked(read_name), help="only this queue")
-    ps.add_argument("--user", metavar="U", type=checked(read_name), help="only this user's")
     ps.add_argument("--limit", metavar="N", type=checked(read_positive), help="at most this many")
-    add_id(commands.add_with_json("show", "jobs.show", "show one job in full"))
-    add_id(commands.add_with_json("why", "jobs.why", "say what a job waits for, or why it ended"))
-    logs = commands.add("logs", "jobs.logs", "print a job's output, from all of its attempts")
+    add_selectors(ps, "--all")
+    add_ids(
+        commands.add_with_json("show", "showing.show", "show jobs in full, with their processes")
+    )
+    add_id(
+        commands.add_with_json("why", "showing.why", "say what a job waits for, or why it ended")
+    )
+    logs = commands.add("logs", "logs.logs", "print jobs' output, from all of their attempts")
     form = logs.add_mutually_exclusive_group()
     form.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
     form.add_argument("--json", action="store_true", help="print each attempt's output as JSON")
     logs.add_argument(
         "--attempt", metavar="N", type=checked(read_positive), help="only this attempt"
     )
-    add_id(logs)
-    fetch = commands.add_with_json("fetch", "fetch.fetch", "download what a job wrote or kept")
-    fetch.add_argument("--to", metavar="DIR", help="default: job-ID")
-    add_id(fetch)
+    logs.add_argument(
+        "-n", "--tail", metavar="N", type=checked(read_count), help="the last N lines"
+    )
+    add_ids(logs)
+    fetch = commands.add_with_json("fetch", "fetch.fetch", "download what jobs wrote or kept")
+    fetch.add_argument("--to", metavar="DIR", help="default: job-ID; several go to DIR/job-ID")
+    add_ids(fetch)
     wait = commands.add_with_json(
         "wait", "jobs.wait", "wait for jobs to end", "Exits with 0 if all succeeded, else with 1."
     )
@@ -132,6 +193,7 @@ def _add_inspecting(commands: Commands) -> None:
         "--timeout", metavar="DURATION", type=checked(read_duration), help="then exit with 124"
     )
     add_ids(wait)
+    add_selectors(wait)
 
 
 def _add_controlling(commands: Commands) -> None:
@@ -140,9 +202,9 @@ def _add_controlling(commands: Commands) -> None:
         ("requeue", "stop running jobs and queue them again", "It costs them no retry."),
         ("hold", "keep waiting jobs from starting", "They keep their places in the queue."),
         ("release", "let held jobs start", ""),
-        ("retry", "run finished jobs again", "The jobs that failed with them come back too."),
     ):
         add_ids(command := commands.add_with_json(name, "control.change", summary, more))
+        add_selectors(command)
         if name == "requeue":
             command.add_argument(
                 "--within",
@@ -150,8 +212,17 @@ def _add_controlling(commands: Commands) -> None:
                 type=checked(read_duration),
                 help="cut a longer grace",
             )
-        if name == "retry":
-            command.add_argument("--failed", action="store_true", help="only those that failed")
+    usage = "%(prog)s [ID...] [options]"
+    retry = commands.add(
+        "retry", "control.retry", "run finished jobs again", _RETRYING, usage=usage
+    )
+    retry.add_argument("--failed", action="store_true", help="only those that failed")
+    add_selectors(retry, "--name", "--queue")
+    update = commands.add("update", "control.update", "change jobs", _UPDATING, usage=usage)
+    for command in (retry, update):
+        command.add_argument("--json", action="store_true", help="print JSON")
+        add_ids(command)
+        add_changes(command)
     move = commands.add_with_json(
         "move",
         "control.move",
@@ -294,7 +365,15 @@ def _add_daemon(commands: Commands) -> None:
     add_resource_flags(start)
     start.add_argument("--reset", action="store_true", help="forget the options given before")
     verbs.add_with_json("stop", "daemon.stop", "stop the daemon, and leave running jobs running")
+    verbs.add_with_json("restart", "daemon.restart", "start it afresh, as after an upgrade")
     verbs.add_with_json("status", "daemon.status", "say whether the daemon runs; starts nothing")
+    verbs.add_with_json(
+        "install",
+        "daemon.install",
+        "start the daemon at every boot",
+        "It needs no root: it uses a systemd user unit, or else cron.",
+    )
+    verbs.add_with_json("uninstall", "daemon.uninstall", "no longer start it at boot")
 
 
 def _add_setup(commands: Commands) -> None:

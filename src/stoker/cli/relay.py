@@ -12,9 +12,9 @@ from stoker.model.words import about_job, numbered
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
-    from stoker.protocol.views import JobView, LogEvent, OutputEvent
+    from stoker.protocol.views import JobView, LogEvent, LogPlace, OutputEvent
 
 
 class Relay:
@@ -26,18 +26,28 @@ class Relay:
         self._mid_line = False
         self._last_said: object = None
 
-    def copy(self, events: Iterable[LogEvent]) -> JobView:
+    def skip_to(self, place: LogPlace, is_mid_line: bool = False) -> None:
+        """What comes before is not wanted, or has been shown in another way."""
+        self._attempt, self._offset, self._mid_line = place["attempt"], place["offset"], is_mid_line
+
+    def copy(
+        self, events: Iterable[LogEvent], until: Callable[[JobView], bool] = lambda _: False
+    ) -> JobView:
         """Returns the job as it was last seen."""
         for event in events:
-            if event["type"] == "output":
-                self._write(event)
-            elif event["type"] == "job":
-                job = event["job"]
-                self._narrate(job)
-            elif event["type"] == "retry" and (reason := event["attempt"]["reason"]):
-                cause = reason["message"].partition("\n")[0]
-                self.note(f"Attempt {event['attempt']['number']} {cause[0].lower()}{cause[1:]}")
+            self.take(event)
+            if event["type"] == "job" and until(job := event["job"]):
+                break
         return job
+
+    def take(self, event: LogEvent) -> None:
+        if event["type"] == "output":
+            self._write(event)
+        elif event["type"] == "job":
+            self._narrate(event["job"])
+        elif event["type"] == "retry" and (reason := event["attempt"]["reason"]):
+            cause = reason["message"].partition("\n")[0]
+            self.note(f"Attempt {event['attempt']['number']} {cause[0].lower()}{cause[1:]}")
 
     def note(self, text: str) -> None:
         """Starts on a line of its own, even after half a progress bar."""
@@ -53,7 +63,7 @@ class Relay:
             self.note(f"[{format_size(dropped)} not kept here: over log_limit, or a full disk]")
         data = binascii.a2b_base64(event["base64"])
         descriptor = self._stderr if event["stderr"] else 1
-        _write_all(descriptor, data)
+        write_all(descriptor, data)
         self._offset = event["offset"] + len(data)
         if data and (descriptor == 2 or os.isatty(descriptor)):
             self._mid_line = not data.endswith(b"\n")
@@ -79,7 +89,7 @@ class Relay:
             self.note(text)
 
 
-def _write_all(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes) -> None:
     while data:
         try:
             data = data[os.write(descriptor, data) :]

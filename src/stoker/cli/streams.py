@@ -24,6 +24,14 @@ def has_colour(descriptor: int) -> bool:
     return os.isatty(descriptor) and not environ.get("NO_COLOR") and environ.get("TERM") != "dumb"
 
 
+def terminal_size() -> list[int]:
+    """Rows and columns, or zeros where there is no terminal."""
+    for descriptor in (1, 0, 2):
+        if os.isatty(descriptor):
+            return [min(length, 0xFFFE) for length in os.get_terminal_size(descriptor)][::-1]
+    return [0, 0]
+
+
 def paint(text: str, style: str | None) -> str:
     return f"\x1b[{style}m{text}\x1b[0m" if style and text else text
 
@@ -61,6 +69,11 @@ def note(text: str) -> None:
 
 def complain(text: str) -> None:
     _to_stderr(f"stoker: {text}", RED)
+
+
+def complain_in_json(code: str, text: str) -> None:
+    if sys.stderr:
+        print(json.dumps({"code": code, "message": text}), file=sys.stderr, flush=True)
 
 
 def about_usage(job: JobView) -> str | None:

@@ -1,23 +1,24 @@
-"""`stoker submit` and `stoker run`."""
+"""`stoker submit`, `run` and `shell`."""
 
 from __future__ import annotations
 
 import os
 
-from stoker.cli.streams import note, say, say_json
+from stoker.cli.streams import note, say, say_json, terminal_size
 from stoker.client.discovery import connect
 from stoker.client.submitting import SWEEP_OPTIONS, body_for, send
 from stoker.errors import Refused
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from stoker.client.connection import Connection
     from stoker.client.job_options import Fields
 
 
 def submit(options: Fields, command: list[str]) -> int:
     as_json = options.pop("json", False)
     connection = connect(note)
-    body = body_for(options, command, connection)
+    body = _body_for(options, command, connection)
     submitted = send(connection, body)
     snapshot = None
     if options.get("dry_run") and submitted["workspace"]["kind"] == "snapshot":
@@ -38,15 +39,40 @@ def submit(options: Fields, command: list[str]) -> int:
 def run(options: Fields, command: list[str]) -> int:
     if options.get("dry_run"):
         return submit(options, command)
-    if unfit := options.keys() & {"array", "json", *SWEEP_OPTIONS}:
-        flag = "--" + min(unfit).replace("_", "-")
-        raise Refused(f"`run` shows the output of one job, so {flag} needs `stoker submit`.")
+    refuse_several("run", options)
+    if "json" in options:
+        raise Refused("`run` shows the job's own output, so --json needs `stoker submit`.")
 
     from stoker.cli.foreground import Foreground
 
     connection = connect(note)
-    body = body_for(options, command, connection) | {"split_streams": not _streams_are_merged()}
-    return Foreground(connection).run(lambda: send(connection, body)["ids"][0])
+    body = _body_for(options, command, connection) | {"split_streams": not _streams_are_merged()}
+    return Foreground(connection).run(lambda: send(connection, body))
+
+
+def shell(options: Fields, command: list[str]) -> int:
+    from stoker.model.shells import OWN_SHELL
+
+    if command:
+        raise Refused(f"`shell` takes no command. Did you want: stoker run --pty {command[0]} ...")
+    return run({"name": "shell", **options, "pty": True}, list(OWN_SHELL))
+
+
+def refuse_several(verb: str, options: Fields) -> None:
+    if unfit := options.keys() & {"array", *SWEEP_OPTIONS}:
+        flag = "--" + min(unfit).replace("_", "-")
+        raise Refused(f"`{verb}` shows the output of one job, so {flag} needs `stoker submit`.")
+
+
+def _body_for(options: Fields, command: list[str], connection: Connection) -> Fields:
+    """A terminal starts as the user's own is."""
+    if options.get("pty"):
+        from stoker.cli.attaching import detach_key
+
+        detach_key()  # A bad one is refused before anything is queued.
+        term = {"TERM": os.environ["TERM"]} if os.isatty(1) and "TERM" in os.environ else {}
+        options = options | {"terminal_size": terminal_size(), "env": term | options.get("env", {})}
+    return body_for(options, command, connection)
 
 
 def _streams_are_merged() -> bool:

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     from stoker.client.addresses import Address
-    from stoker.protocol.views import LogEvent
+    from stoker.protocol.views import LogEvent, LogPlace
 
-ONLY_ONCE = ("retry", "requeue")  # commands that must not be sent again after a cut
+ONLY_ONCE = ("retry", "requeue", "update")  # commands that must not be sent again after a cut
 TRIES = 8
 PAUSE_S = 0.2
 _SILENCE_S, _SILENCE_WHILE_WAITING_S = 5, 60  # before it asks whether the server is alive
@@ -75,10 +75,14 @@ class Connection:
             return None
 
     def log_events(
-        self, job_id: int, follow: bool, only_attempt: int | None = None
+        self,
+        job_id: int,
+        follow: bool,
+        only_attempt: int | None = None,
+        start: LogPlace | None = None,
     ) -> Iterator[LogEvent]:
         """Each byte comes once, however often the stream is cut."""
-        place = {"attempt": only_attempt or 1, "offset": 0}
+        place = start or {"attempt": only_attempt or 1, "offset": 0}
         cuts = 0
         while True:
             query = _query_string({**place, "follow": follow, "only": only_attempt is not None})
@@ -206,7 +210,8 @@ class _Cut(Exception):
 
 
 def _query_string(query: Mapping[str, object]) -> str:
-    pairs = [f"{name}={quote(value)}" for name, value in query.items() if value is not None]
+    lists = {name: value if isinstance(value, list) else [value] for name, value in query.items()}
+    pairs = [f"{name}={quote(one)}" for name in lists for one in lists[name] if one is not None]
     return "?" + "&".join(pairs) if pairs else ""
 
 

@@ -118,6 +118,47 @@ def _array(text: str) -> Fields:
     return {**array, "array_limit": _at_once(limit)} if percent else array
 
 
+def _begin(text: str) -> Fields:
+    """A time from now is by the server's clock, which is the one that the job waits for."""
+    wait = text.strip().lower().removeprefix("now").removeprefix("+")
+    if text.strip() and not re.search("[-:]", wait):
+        return {"begin_at": None, "begin_in_s": read_duration(wait or "0")}
+    import time
+
+    from stoker.client.moments import read_moment
+
+    return {"begin_at": read_moment(text.strip(), time.time()), "begin_in_s": None}
+
+
+def _warning(text: str) -> Fields:
+    """As Slurm has it, a bare number after the @ is seconds."""
+    name, at, before = text.partition("@")
+    if (name := name.strip().upper().removeprefix("SIG")) not in limits.WARNING_SIGNALS:
+        choices = ", ".join(limits.WARNING_SIGNALS)
+        raise Refused(
+            f"{text!r} names no signal that can warn. Write USR1@5m, with any of {choices}."
+        )
+    seconds = read_duration(before + "s" * before.isdigit()) if at else limits.DEFAULT_WARNING_S
+    if not seconds:
+        raise Refused("At the limit itself the job gets SIGTERM. Give a time above zero.")
+    return {"warning_signal": name, "warning_s": seconds}
+
+
+def _path(text: str) -> str:
+    if not 0 < limits.byte_length(text) <= 4096:
+        raise Refused("A path has 1 to 4,096 bytes.")
+    return text
+
+
+def _output(text: str) -> str:
+    if unknown := set(re.findall(r"%(.?)", text)) - set("jAaxu%"):
+        raise Refused(
+            f"%{min(unknown)} stands for nothing. There are %j (id), %x (name), %a (index), "
+            "%A (an array's first id), %u (user) and %% for a percent sign."
+        )
+    return _path(text).encode(errors="backslashreplace").decode()
+
+
 def _env(text: str) -> Fields:
     name, equals, value = text.partition("=")
     if not name or not (equals or name in os.environ):
@@ -194,6 +235,7 @@ GROUPS = {
         Option("-q --queue", "NAME", _into("queue", read_name), "the queue (default: default)"),
         Option("--priority", "N", _into("priority", _priority), "higher goes first (default 0)"),
         Option("--hold", None, _switch("hold"), "do not start until `stoker release`"),
+        Option("--begin", "TIME", _begin, "not before this, as in 22:00, +2h or 2027-01-05T09:00"),
         Option("--after", "ID", _into("after", _parents),
                "after these jobs succeed, as in 7 or 7-9,12"),
         Option("--after-any", "ID", _into("after_any", _parents), "after they end in any way"),
@@ -216,10 +258,23 @@ GROUPS = {
         Option("--grace", "DURATION", _into("grace_s", read_duration),
                "time between SIGTERM and SIGKILL (default 30s)"),
         Option("--retries", "N", _into("retries", _retries), "more attempts after a failure"),
+        Option("--signal", "USR1@5m", _warning,
+               "send this signal, that long before the time limit, to what handles it"),
+        Option("--continue", "N", _into("continues", _retries), "more attempts after a time limit"),
         Option("--on-lost", "wait|requeue", _into("on_lost", _one_of("wait", "requeue")),
                "what to do while its worker is silent (default wait)"),
     ],
+    "terminal": [
+        Option("--pty", None, _switch("pty"), "give it a terminal, as pdb and vim need"),
+        Option("--detached-limit", "DURATION", _into("detached_limit_s", read_idle_limit),
+               "stop it once its terminal has been detached and idle this long (default 1h)"),
+    ],
     "code and results": [
+        Option("--like", "ID", _into("like", lambda text: read_integer(text, 1, 10**15)),
+               "take that job's code, variables and options, and by default its command"),
+        Option("--chdir", "DIR", _into("chdir", _path), "run there, as if submitted from there"),
+        Option("-o --output", "FILE", _into("output", _output),
+               "also write the log there; %j is the id, %x the name and %a the index"),
         Option("--workspace", "path|snapshot", _into("workspace", _one_of("path", "snapshot")),
                "run in this folder, or in a copy of it as it is now"),
         Option("--git", "URL[@REF]", _into("git", str), "run in a clone, at the commit of now"),
@@ -242,7 +297,7 @@ GROUPS = {
         Option("--unset-env", "K", _unset_env, "leave a variable out; may be repeated"),
         Option("--notify", "URL", _into("notify", str), "call this webhook when it ends"),
         Option("--dry-run", None, _switch("dry_run"), "check it and show it, but queue nothing"),
-        Option("--json", None, _switch("json"), "print what was queued as JSON (submit only)"),
+        Option("--json", None, _switch("json"), "print what was queued, or an error, as JSON"),
         Option("-h --help", None, _switch("help"), "show this help"),
     ],
 }
@@ -269,6 +324,19 @@ def parse(arguments: list[str]) -> tuple[Fields, list[str]]:
         except Refused as error:
             raise Refused(f"{flag}: {error}") from None
     return fields, rest[::-1]
+
+
+def own_words(arguments: list[str]) -> list[str]:
+    """The options that come before the command, found without reading their values."""
+    own, rest = [], arguments[::-1]
+    while rest and rest[-1].startswith("-") and rest[-1] != "--":
+        own.append(word := rest.pop())
+        flag, text = _split(word)
+        takes_next = text is None and (
+            BY_FLAG[flag].value if flag in BY_FLAG else rest[-1:] != ["--json"]
+        )
+        del rest[len(rest) - bool(takes_next) :]
+    return own
 
 
 def _split(word: str) -> tuple[str, str | None]:

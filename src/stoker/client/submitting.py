@@ -28,7 +28,7 @@ def send(connection: Connection, body: Fields) -> SubmittedView:
     for text in submitted["notes"]:
         connection.note(text)
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-    if active and not submitted["inherits_environment"]:
+    if active and not (submitted["inherits_environment"] or "like" in body):
         connection.note(
             f"Warning: your active environment, {active}, does not go with this job."
             + _advice_on_environment(submitted)
@@ -48,31 +48,31 @@ def _advice_on_environment(submitted: SubmittedView) -> str:
 
 def body_for(options: Fields, command: list[str], connection: Connection) -> Fields:
     """Checked here as well as in the server, so that a refusal need not wait for a daemon."""
+    if "like" in options:
+        return _body_like(options, command, connection)
     if SWEEP_OPTIONS & options.keys():
         from stoker.client.sweeps import expand
 
         options, command = expand(options, command, connection.note)
+    folder, kind = _folder_for(options, connection)
     chosen = dict(options.get("env", {}))
     inherited = {name: value for name, value in os.environ.items() if name and name not in chosen}
     inherited.pop("STOKER_TOKEN", None)  # The server stores only digests of those.
-    if not (
-        connection.is_on_this_host or options.get("copy_env") or _is_copied(options, connection)
-    ):
+    if "chdir" in options:
+        inherited["PWD"] = folder
+    is_wanted = connection.is_on_this_host or options.get("copy_env")
+    if not (is_wanted or _is_copied(options, folder, connection)):
         inherited = {}
     if chosen.get(_VISIBLE_DEVICES, "") is None:
         del chosen[_VISIBLE_DEVICES]  # It only lifts the submitter's own restriction.
     limits.check_command(command)
     limits.check_environment(inherited | {k: v for k, v in chosen.items() if v is not None})
-    workspace = {
-        "kind": options.get("workspace", "auto"),
-        "path": _current_folder(),
-        "umask": _current_umask(),
-    }
+    workspace = {"kind": kind, "path": folder, "umask": _current_umask()}
     if "git" in options:
         from stoker.client.code_upload import pinned
 
         workspace |= pinned(options["git"], options.get("workspace"), connection.note)
-    return {name: value for name, value in options.items() if name != "git"} | {
+    return {name: value for name, value in options.items() if name not in ("git", "chdir")} | {
         "key": os.urandom(16).hex(),
         "command": command,
         "workspace": workspace,
@@ -82,11 +82,45 @@ def body_for(options: Fields, command: list[str], connection: Connection) -> Fie
     }
 
 
-def _is_copied(options: Fields, connection: Connection) -> bool:
+def _body_like(options: Fields, command: list[str], connection: Connection) -> Fields:
+    """The server has the rest."""
+    if unfit := options.keys() & {"workspace", "git", "chdir", "copy_env"}:
+        flag = "--" + min(unfit).replace("_", "-")
+        raise Refused(f"--like takes the other job's code and variables. Leave out {flag}.")
+    if not (command or "from_file" in options):
+        command = connection.get(f"/jobs/{options['like']}")["command"]
+    if SWEEP_OPTIONS & options.keys():
+        from stoker.client.sweeps import expand
+
+        options, command = expand(options, command, connection.note)
+    return options | {"key": os.urandom(16).hex(), "command": command, "workspace": {"path": "/"}}
+
+
+def _folder_for(options: Fields, connection: Connection) -> tuple[str, str]:
+    """With the kind of workspace. A folder that is not here may be on a team's workers."""
+    kind = options.get("workspace", "auto")
+    if "chdir" not in options:
+        return _current_folder(), kind
+    if "git" in options:
+        raise Refused(
+            "A --git job starts at the top of its clone. Leave out --chdir, and use `cd`."
+        )
+    asked = options["chdir"]
+    folder = os.path.normpath(asked if os.path.isabs(asked) else f"{_current_folder()}/{asked}")
+    if os.path.isdir(folder):
+        return folder, kind
+    if kind == "path" or (
+        kind == "auto" and os.path.isabs(asked) and not connection.is_on_this_host
+    ):
+        return folder, "path"
+    raise Refused(f"--chdir: {folder} is not a folder. Make it, or give another.")
+
+
+def _is_copied(options: Fields, folder: str, connection: Connection) -> bool:
     """Whether the server has made --copy-env the default for a job in this folder."""
     if "git" in options or options.get("workspace") == "snapshot":
         return False
-    here = f"{_current_folder()}/"
+    here = f"{folder}/"
     paths = connection.get("/me").get("copy_env_paths", ())  # An older server does not say.
     return any(here.startswith(f"{path.rstrip('/')}/") for path in paths)
 

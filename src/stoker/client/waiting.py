@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from stoker.protocol.views import EndedView
 
 _LONGEST_POLL_S = 600.0
+_GLANCE_S = 0.1
 _REST_S_PER_JOB, _LONGEST_REST_S = 0.001, 0.5  # so that a long list does not keep the server busy
 
 
@@ -38,6 +39,12 @@ def endings(
         if deadline is not None and time.monotonic() >= deadline:
             return
         time.sleep(min(_REST_S_PER_JOB * len(pending), _LONGEST_REST_S))
+
+
+def until_started(connection: Connection, job_id: int) -> None:
+    """Waits only for a job that is starting, as it may be just after its submit."""
+    while connection.get(f"/jobs/{job_id}")["state"] == "starting":
+        time.sleep(_GLANCE_S)
 
 
 def wait_with_bar(

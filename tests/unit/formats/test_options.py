@@ -15,12 +15,24 @@ from tests import stubs
 
 FLAGS = {max(flag.flags, key=len): flag for group in GROUPS.values() for flag in group}
 # Each flag is tried with those of these that it takes, so a new one needs no entry of its own.
-TEXTS = ["2", "2G", "7m", "A100:2", "auto", "requeue", "snapshot", "k=v", "1-3%2"]
+TEXTS = [
+    "2",
+    "2G",
+    "7m",
+    "A100:2",
+    "auto",
+    "requeue",
+    "snapshot",
+    "k=v",
+    "1-3%2",
+    "USR2@9",
+    "22:00",
+]
 NUMBERS = ["-1", "0", "0.001", "0.01", "1", "1000", "1001", "100000", "1000000", "1000001"]
 EDGES = [*NUMBERS, "0s", "3650d", "3651d", "1M", "8192T", "8193T", "x" * 200, "x" * 201]
 
-CLIENTS_OWN = {"git", "workspace", "sweep", "sweep_file", "from_file", "json", "help"}
-WITHOUT_FLAG = {"limit_group", "split_streams"}  # `map` and `run` set these.
+CLIENTS_OWN = {"git", "workspace", "sweep", "sweep_file", "from_file", "chdir", "json", "help"}
+WITHOUT_FLAG = {"limit_group", "split_streams", "terminal_size"}  # `map` and `run` set these.
 WITHOUT_KEYWORD = {
     *("--array", "--sweep", "--sweep-file", "--from-file"),
     *("--unset-env", "--dry-run", "--json", "--help"),
@@ -66,6 +78,7 @@ def test_an_option_goes_from_its_flag_to_storage_json_and_show(option):
     given = (fields for flag in FLAGS for _, fields in readings(flag, TEXTS))
     fields = next((fields for fields in given if fields.get(option.name)), None)
     assert fields, "No flag in client/job_options.py sets it."
+    fields["pty"] = fields.get("pty") or option.name == "detached_limit_s"  # It counts only then.
     value, spec = fields[option.name], stored_spec(fields)
 
     kept = getattr(spec.request if option in REQUEST_OPTIONS else spec, option.name)

@@ -1,50 +1,75 @@
-"""cancel, hold, release, retry and move."""
+"""cancel, requeue, hold, release, retry, update and move."""
 
 from __future__ import annotations
 
 from argparse import Namespace
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from stoker.cli.commands.naming import job_id, job_ids
+from stoker.cli.commands.naming import chosen_ids, has_selectors, job_id
 from stoker.cli.streams import note, say_json
 from stoker.client.connection import ONLY_ONCE
 from stoker.client.discovery import connect
-from stoker.model.ranges import to_json
+from stoker.errors import Refused
+from stoker.model.ids import Ids
+from stoker.model.limits import MAX_JOBS_AT_ONCE
+from stoker.model.ranges import compact
 from stoker.model.words import numbered
 
 if TYPE_CHECKING:
-    from stoker.protocol.views import ChangedView, MovedView
+    from stoker.protocol.views import MovedView
 
-# What was done, and why a job may not have needed it.
-_WORDS = {
-    "cancel": ("Cancelled", "Already finished"),
-    "requeue": ("Stopping, to queue again:", "Not running, or already stopping"),
-    "hold": ("Held", "Already held"),
-    "release": ("Released", "Not held"),
-    "retry": ("Queued again:", "Not failed"),
+
+class _Verb(NamedTuple):
+    done: str
+    needless: str  # why a job may not have needed it
+    states: tuple[str, ...] = ()  # that a selector means
+    leniency: str | None = None  # the field that passes over a job whose state has moved on
+
+
+_ACTIVE = ("starting", "running", "stopping")
+_VERBS = {
+    "cancel": _Verb("Cancelled", "Already finished", ("queued", "held", *_ACTIVE)),
+    "requeue": _Verb("Stopping, to queue again:", "Not running, or already stopping", _ACTIVE),
+    "hold": _Verb("Held", "Already held", ("queued",), "only_waiting"),
+    "release": _Verb("Released", "Not held", ("held",), "only_waiting"),
+    "retry": _Verb("Queued again:", "Not failed", ("failed",), "only_finished"),
+    "update": _Verb("Changed", "Already so"),
 }
 
 
-def change(args: Namespace) -> int:
-    connection = connect(note)
-    spans = job_ids(connection, args.ids, args.whole)
-    options = {
-        "only_failed": vars(args).get("failed") or None,
-        "within_s": vars(args).get("within"),
-    }
-    body = {"ids": to_json(spans)} | {k: v for k, v in options.items() if v is not None}
-    changed: ChangedView = connection.request(
-        "POST", f"/jobs/{args.command}", body, repeatable=args.command not in ONLY_ONCE
-    )
-    done, needless = _WORDS[args.command]
+def change(args: Namespace, **fields: object) -> int:
+    connection, verb = connect(note), _VERBS[args.command]
+    ids = Ids(chain(*chosen_ids(connection, args, verb.states)))
+    fields |= {"within_s": vars(args).get("within")}
+    fields |= {verb.leniency: True} if verb.leniency and has_selectors(args) else {}
+    changed: list[int] = []
+    for page in ids.pages(MAX_JOBS_AT_ONCE):
+        body = {"ids": compact(page)} | {k: v for k, v in fields.items() if v is not None}
+        route, repeatable = f"/jobs/{args.command}", args.command not in ONLY_ONCE
+        changed += connection.request("POST", route, body, repeatable)["ids"]
     if args.json:
-        say_json(changed)
-    elif changed["ids"]:
-        note(f"{done} {numbered('job', changed['ids'])}.")
-    if unchanged := sorted(set(chain(*spans)) - set(changed["ids"])):
-        note(f"{needless}: {numbered('job', unchanged)}.")
+        say_json({"ids": changed})
+    elif changed:
+        note(f"{verb.done} {numbered('job', changed)}.")
+    if not ids:
+        note(f"No job {'' if args.user else 'of yours '}matches, so nothing was changed.")
+    elif unchanged := ids - Ids(changed):
+        note(f"{verb.needless}: {numbered('job', unchanged)}.")
     return 0
+
+
+def retry(args: Namespace) -> int:
+    changes = dict(args.changes)
+    if not args.ids:
+        args.name, args.queue = changes.pop("name", None), changes.pop("queue", None)
+    return change(args, only_failed=args.failed or None, changes=changes or None)
+
+
+def update(args: Namespace) -> int:
+    if not args.changes:
+        raise Refused("Say what to change, as in: stoker update 42 --time +2h")
+    return change(args, changes=args.changes)
 
 
 def move(args: Namespace) -> int:

@@ -1,0 +1,107 @@
+"""Joins the user's terminal to a job's, and joins it again after each break."""
+
+import asyncio
+import math
+import os
+import re
+import time
+from contextlib import aclosing
+
+from stoker.aio import race
+from stoker.cli.console import Console
+from stoker.cli.streams import terminal_size
+from stoker.client.streams import Stream, Streams
+from stoker.errors import NotRunning, Refused, Unreachable
+
+_PAUSE_S = 0.2
+_QUIET_BREAK_S = 2.0  # A shorter one is not worth writing over the screen for.
+_END_OF_INPUT = b"\x04"
+_CLEAR = b"\x1b[H\x1b[2J"
+_MOST_UNSENT = 4096  # reads of the keyboard, during a break
+
+
+def detach_key() -> tuple[str, bytes]:
+    """Its name, and what it sends."""
+    text = os.environ.get("STOKER_DETACH_KEY") or "ctrl-]"
+    if not (found := re.fullmatch(r"(?:CTRL[-+]|\^)([A-Z\\\]^_])", text.upper())):
+        raise Refused(f"STOKER_DETACH_KEY is {text!r}, which is no key. Write it as ctrl-q.")
+    return f"Ctrl-{found[1]}", bytes([ord(found[1]) ^ 0x40])
+
+
+class Attachment:
+    """To one attempt. With no offset, it starts with the recent screen."""
+
+    def __init__(self, streams: Streams, attempt: int, offset: int | None) -> None:
+        self.offset = offset  # in the log, of what is to be shown next
+        self.console = Console()
+        self._streams, self._attempt = streams, attempt
+        self._key_name, self._key = detach_key()
+        self._is_detached = self._has_shown = False
+        self._unsent: asyncio.Queue[bytes | str] = asyncio.Queue(_MOST_UNSENT)
+
+    def run(self) -> bool:
+        """True if the user has detached, and False if the terminal has closed."""
+        with self.console.raw():
+            asyncio.run(race(self._read_keyboard(), self._stay_joined()))
+        return self._is_detached
+
+    async def _read_keyboard(self) -> None:
+        async with aclosing(self.console.events()) as events:
+            async for event in events:
+                if isinstance(event, bytes) and self.console.is_terminal and self._key in event:
+                    await self._detach(event.partition(self._key)[0])
+                    return
+                await self._unsent.put(event)
+        if not self.console.is_terminal:
+            await self._unsent.put(_END_OF_INPUT)
+            await asyncio.Future()
+        self._is_detached = True  # The terminal is gone.
+
+    async def _detach(self, last_keys: bytes) -> None:
+        self._is_detached = True
+        await self._unsent.put(last_keys)
+        await race(self._unsent.join(), asyncio.sleep(_PAUSE_S))
+
+    async def _stay_joined(self) -> None:
+        broken_at, has_said = time.monotonic(), False
+        while True:
+            place = {"attempt": self._attempt, "offset": self.offset, "size": terminal_size()}
+            try:
+                async with self._streams.open("terminal", **place) as stream:
+                    if has_said:
+                        self.console.note("Connected again.")
+                    broken_at, has_said = math.inf, False
+                    return await race(self._show(stream), self._type(stream))
+            except NotRunning:
+                return None
+            except Unreachable as error:
+                broken_at = min(broken_at, time.monotonic())
+                if not has_said and time.monotonic() > broken_at + _QUIET_BREAK_S:
+                    self.console.note(f"{error} Trying again; {self._key_name} detaches.")
+                    has_said, self.offset = True, self._offset_after_a_note()
+            await asyncio.sleep(_PAUSE_S)
+
+    def _offset_after_a_note(self) -> int | None:
+        """A full-screen program's picture has been written over, and must be drawn afresh."""
+        return None if self.console.is_full_screen else self.offset
+
+    async def _show(self, stream: Stream) -> None:
+        while True:
+            message = await stream.receive()
+            if isinstance(message, bytes):
+                self.console.show(message)
+                self.offset = None if self.offset is None else self.offset + len(message)
+                self._has_shown = True
+            elif "offset" not in message:
+                return
+            else:
+                self.offset = message["offset"]
+                if self.offset is None and self._has_shown:  # A replay follows.
+                    self.console.reset_modes()
+                    self.console.show(_CLEAR)
+
+    async def _type(self, stream: Stream) -> None:
+        while True:
+            if event := await self._unsent.get():
+                await stream.send(event)
+            self._unsent.task_done()

@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from stoker.api.handles import Watcher
 from stoker.api.jobs import Job, Sweep
-from stoker.api.options import Options, indices_of, to_fields
+from stoker.api.options import Options, indices_of, to_fields, words_of
 from stoker.client import submitting
 from stoker.client.addresses import Address
 from stoker.client.discovery import connect
 from stoker.client.http import quote
 from stoker.client.team import TeamConnection
-from stoker.errors import Refused
 from stoker.model.units import parse_duration
 from stoker.textfiles import read_user_text
 
@@ -39,9 +38,9 @@ class Client:
         self.connection = TeamConnection(addresses, token, note) if addresses else connect(note)
         self.watcher = Watcher(self.connection)
 
-    def submit(self, command: Command, **options: Unpack[Options]) -> Job:
+    def submit(self, command: Command = (), **options: Unpack[Options]) -> Job:
         """A list reaches the program as it is. A string runs in a shell."""
-        return self.job(self.send(_words(command), to_fields(options))[0])
+        return self.job(self.send(words_of(command), to_fields(options))[0])
 
     def sweep(
         self,
@@ -60,11 +59,11 @@ class Client:
             ]
         else:
             fields["sweep_file"] = os.fspath(values)
-        return Sweep(self.send(_words(command), fields), self.connection)
+        return Sweep(self.send(words_of(command), fields), self.connection)
 
     def array(self, command: Command, indices: Iterable[int], **options: Unpack[Options]) -> Sweep:
         fields = to_fields(options) | {"array": indices_of(indices)}
-        return Sweep(self.send(_words(command), fields), self.connection)
+        return Sweep(self.send(words_of(command), fields), self.connection)
 
     def send(self, command: list[str], fields: dict[str, Any]) -> list[int]:
         """Queues a command with options as the HTTP API names them."""
@@ -80,10 +79,13 @@ class Client:
         queue: str | None = None,
         user: str | None = None,
         limit: int | None = None,
+        *,
+        name: str | None = None,
+        state: str | Sequence[str] = (),
     ) -> list[views.JobView]:
-        return list(
-            self.connection.get("/jobs", finished=finished, queue=queue, user=user, limit=limit)
-        )
+        """`name` is a glob."""
+        query = {"finished": finished, "queue": queue, "user": user, "limit": limit, "name": name}
+        return list(self.connection.get("/jobs", **query, state=list(_several(state))))
 
     def gpus(self) -> list[views.GpuView]:
         return list(self.connection.get("/gpus"))
@@ -211,7 +213,7 @@ def _client_for(*_: object) -> Client:
     return Client()
 
 
-def submit(command: Command, **options: Unpack[Options]) -> Job:
+def submit(command: Command = (), **options: Unpack[Options]) -> Job:
     """Queues a command. A list reaches the program as it is, and a string runs in a shell."""
     return default_client().submit(command, **options)
 
@@ -234,8 +236,11 @@ def jobs(
     queue: str | None = None,
     user: str | None = None,
     limit: int | None = None,
+    *,
+    name: str | None = None,
+    state: str | Sequence[str] = (),
 ) -> list[views.JobView]:
-    return default_client().jobs(finished, queue, user, limit)
+    return default_client().jobs(finished, queue, user, limit, name=name, state=state)
 
 
 def gpus() -> list[views.GpuView]:
@@ -256,14 +261,6 @@ def pools() -> list[pool_views.PoolView]:
 
 def _several(values: object) -> Iterable[object]:
     return values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-
-
-def _words(command: Command) -> list[str]:
-    if isinstance(command, str | os.PathLike):
-        return [os.fspath(command)]
-    if not isinstance(command, Sequence):
-        raise Refused("A command is a list or a string. For a function, use @stoker.task.")
-    return [os.fsdecode(word) if isinstance(word, bytes) else str(word) for word in command]
 
 
 def _note_once() -> Callable[[str], None]:

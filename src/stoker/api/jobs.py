@@ -7,10 +7,11 @@ import codecs
 import os
 import pickle
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, overload
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from stoker import calls
+from stoker.api.options import Options, to_changes, words_of
 from stoker.client import transfers
 from stoker.client.connection import ONLY_ONCE, Connection
 from stoker.client.waiting import check_none_left, endings, wait_with_bar
@@ -19,7 +20,9 @@ from stoker.model.ranges import compact
 from stoker.model.words import about_job
 
 if TYPE_CHECKING:
-    from stoker.protocol.views import JobDetailView, ReasonView, UsageView
+    import subprocess
+
+    from stoker.protocol.views import JobDetailView, LogPlace, ProcessView, ReasonView, UsageView
 
 _OWN_ERRORS = ("exit_code", "cuda_oom")  # the reasons that a function's own exception leads to
 
@@ -61,8 +64,28 @@ class Job:
         check_none_left([] if has_ended else [self.id], timeout)
         return self.info()
 
-    def logs(self, attempt: int | None = None) -> str:
-        return "".join(self._output(False, attempt))
+    def logs(self, attempt: int | None = None, tail: int | None = None) -> str:
+        """With `tail`, only so many of the last lines."""
+        route = f"/jobs/{self.id}/log/tail"
+        start = None if tail is None else self._connection.get(route, lines=tail, attempt=attempt)
+        return "".join(self._output(False, attempt, start))
+
+    def processes(self) -> list[ProcessView]:
+        return list(self._connection.get(f"/jobs/{self.id}/processes"))
+
+    def enter(
+        self, command: str | Sequence[object], input: bytes = b""
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Runs a command inside it, as `stoker enter` does, and returns its code and output."""
+        from stoker.api.inside import enter
+
+        return enter(self._connection, self.id, words_of(command), input)
+
+    def forward(self, port: int, local_port: int | None = None) -> AbstractContextManager[int]:
+        """Inside the `with`, the port that it gives on 127.0.0.1 leads to that port of the job."""
+        from stoker.api.inside import forward
+
+        return forward(self._connection, self.id, port, local_port)
 
     def follow(self) -> Iterator[str]:
         """Its output as it comes, until it ends."""
@@ -88,8 +111,12 @@ class Job:
     def release(self) -> None:
         change(self._connection, "release", [self.id])
 
-    def retry(self) -> None:
-        change(self._connection, "retry", [self.id])
+    def retry(self, **changes: Unpack[Options]) -> None:
+        change(self._connection, "retry", [self.id], **_as_changes(changes))
+
+    def update(self, **changes: Unpack[Options]) -> bool:
+        """None clears an option, and `time="+2h"` adds to it. False if it was already so."""
+        return bool(change(self._connection, "update", [self.id], changes=to_changes(changes)))
 
     def move(
         self,
@@ -146,9 +173,11 @@ class Job:
         with transfers.download(self._connection, route) as answer:
             return answer.read()
 
-    def _output(self, follow: bool, attempt: int | None) -> Iterator[str]:
+    def _output(
+        self, follow: bool, attempt: int | None, start: LogPlace | None = None
+    ) -> Iterator[str]:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        for event in self._connection.log_events(self.id, follow, attempt):
+        for event in self._connection.log_events(self.id, follow, attempt, start):
             if event["type"] == "output":
                 yield decoder.decode(base64.b64decode(event["base64"]))
 
@@ -183,11 +212,18 @@ class Sweep(Sequence[Job]):
     def cancel(self) -> list[int]:
         return change(self._connection, "cancel", self.ids)
 
-    def retry_failed(self) -> list[int]:
-        return change(self._connection, "retry", self.ids, only_failed=True)
+    def retry_failed(self, **changes: Unpack[Options]) -> list[int]:
+        return change(self._connection, "retry", self.ids, only_failed=True, **_as_changes(changes))
+
+    def update(self, **changes: Unpack[Options]) -> list[int]:
+        return change(self._connection, "update", self.ids, changes=to_changes(changes))
 
 
-def change(connection: Connection, verb: str, ids: list[int], **more: bool) -> list[int]:
+def _as_changes(options: Options) -> dict[str, object]:
+    return {"changes": to_changes(options)} if options else {}  # An older server refuses the key.
+
+
+def change(connection: Connection, verb: str, ids: list[int], **more: object) -> list[int]:
     """Returns the ids of the jobs that it changed."""
     body = {"ids": compact(ids), **more}
     answer = connection.request("POST", f"/jobs/{verb}", body, verb not in ONLY_ONCE)

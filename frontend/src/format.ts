@@ -131,3 +131,15 @@ export function parseDuration(text: string): number | null {
   const parts = [...text.matchAll(/(\d*\.?\d+)\s*([dhms])/g)];
   return parts.reduce((sum, [, n, unit = "s"]) => sum + Number(n) * (lengths[unit] ?? 1), 0);
 }
+
+/** As `parseSize` and `parseDuration` read them, with nothing rounded off. */
+export function exactSize(bytes: number | null | undefined): string {
+  if (!bytes) return "";
+  return bytes % 2 ** 30 ? `${bytes / 2 ** 20}M` : `${bytes / 2 ** 30}G`;
+}
+
+export function exactDuration(seconds: number | null | undefined): string {
+  if (!seconds) return "";
+  if (seconds % 60) return `${seconds}s`;
+  return seconds % 3600 ? `${seconds / 60}m` : `${seconds / 3600}h`;
+}

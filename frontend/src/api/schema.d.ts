@@ -147,6 +147,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/jobs/update": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Update
+         * @description Change jobs that wait, or the limits, name and priority of running ones: all, or none.
+         */
+        post: operations["update_api_v1_jobs_update_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/jobs/{job_id}/move": {
         parameters: {
             query?: never;
@@ -221,6 +241,26 @@ export interface paths {
          * @description The array or sweep that a job is in. Its jobs are at `GET /jobs/search?array=ID`.
          */
         get: operations["show_group_api_v1_jobs__job_id__group_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/jobs/ids": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Choose Jobs
+         * @description The ids of one user's jobs that match, for a command on them.
+         */
+        get: operations["choose_jobs_api_v1_jobs_ids_get"];
         put?: never;
         post?: never;
         delete?: never;
@@ -393,6 +433,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/jobs/{job_id}/log/tail": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Find Tail
+         * @description Where the last lines of its output start: of one attempt, or of all together.
+         */
+        get: operations["find_tail_api_v1_jobs__job_id__log_tail_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/jobs/{job_id}/log.txt": {
         parameters: {
             query?: never;
@@ -405,6 +465,26 @@ export interface paths {
          * @description All that is kept of one attempt's output, byte for byte, as a file to save.
          */
         get: operations["download_log_api_v1_jobs__job_id__log_txt_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/jobs/{job_id}/processes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Processes
+         * @description The first 1,000 of a running job's processes, parents first.
+         */
+        get: operations["list_processes_api_v1_jobs__job_id__processes_get"];
         put?: never;
         post?: never;
         delete?: never;
@@ -1335,6 +1415,197 @@ export interface components {
             /** Ids */
             ids: number[];
         };
+        /**
+         * ChangesBody
+         * @description Fields that are left out stay as they are. Null clears one.
+         */
+        ChangesBody: {
+            /** Gpu Model */
+            gpu_model?: string | null;
+            /** Min Vram Bytes */
+            min_vram_bytes?: number | null;
+            /**
+             * Vram Bytes
+             * @description A share of each GPU. Default: all of it.
+             */
+            vram_bytes?: number | null;
+            /** Cpus */
+            cpus?: number | null;
+            /** Memory Bytes */
+            memory_bytes?: number | null;
+            /** Worker */
+            worker?: string | null;
+            /** Setup */
+            setup?: string | null;
+            /**
+             * Secrets
+             * @default []
+             */
+            secrets?: string[];
+            /**
+             * Keep
+             * @default []
+             */
+            keep?: string[];
+            /**
+             * On Lost
+             * @default wait
+             * @enum {string}
+             */
+            on_lost?: "wait" | "requeue";
+            /** Time Limit S */
+            time_limit_s?: number | null;
+            /** Idle Limit S */
+            idle_limit_s?: number | null;
+            /**
+             * Vram Auto
+             * @default false
+             */
+            vram_auto?: boolean;
+            /**
+             * Grace S
+             * @default 30
+             */
+            grace_s?: number;
+            /**
+             * Retries
+             * @default 0
+             */
+            retries?: number;
+            /**
+             * Continues
+             * @description More attempts after a time limit.
+             * @default 0
+             */
+            continues?: number;
+            /**
+             * Warning Signal
+             * @description As in USR1.
+             */
+            warning_signal?: string | null;
+            /**
+             * Warning S
+             * @description How long before the time limit.
+             * @default 60
+             */
+            warning_s?: number;
+            /**
+             * Begin At
+             * @description The earliest start, in seconds since 1970.
+             */
+            begin_at?: number | null;
+            /** Output */
+            output?: string | null;
+            /**
+             * Pty
+             * @description Give it a terminal.
+             * @default false
+             */
+            pty?: boolean;
+            /**
+             * Terminal Size
+             * @description Rows, columns.
+             * @default []
+             */
+            terminal_size?: number[];
+            /**
+             * Detached Limit S
+             * @description A terminal's job is stopped once it has been detached and idle for so long.
+             * @default 3600
+             */
+            detached_limit_s?: number;
+            /** Array Limit */
+            array_limit?: number | null;
+            /**
+             * Limit Group
+             * @description Submits that share `array_limit`.
+             */
+            limit_group?: string | null;
+            /** Notify */
+            notify?: string | null;
+            /**
+             * Split Streams
+             * @default false
+             */
+            split_streams?: boolean;
+            /**
+             * Name
+             * @default job
+             */
+            name?: string;
+            /**
+             * Queue
+             * @default default
+             */
+            queue?: string;
+            /**
+             * Priority
+             * @default 0
+             */
+            priority?: number;
+            /**
+             * Gpus
+             * @default 1
+             */
+            gpus?: number;
+            /**
+             * More Time S
+             * @description On its time limit.
+             * @default 0
+             */
+            more_time_s?: number;
+            /**
+             * Begin In S
+             * @description Sets `begin_at`, from now.
+             */
+            begin_in_s?: number | null;
+            /**
+             * After
+             * @default []
+             */
+            after?: (number | string)[];
+            /**
+             * After Any
+             * @default []
+             */
+            after_any?: (number | string)[];
+            /**
+             * Env
+             * @description More to set, or with null to unset.
+             * @default {}
+             */
+            env?: {
+                [key: string]: string | null;
+            };
+            /**
+             * Labels
+             * @default {}
+             */
+            labels?: {
+                [key: string]: string;
+            };
+            /**
+             * Rebuild
+             * @default false
+             */
+            rebuild?: boolean;
+            /**
+             * @default {
+             *       "kind": "process"
+             *     }
+             */
+            runtime?: components["schemas"]["RuntimeBody"];
+            /**
+             * Folder
+             * @default /
+             */
+            folder?: string;
+        };
+        /** ChosenView */
+        ChosenView: {
+            /** Ids */
+            ids: (number | string)[];
+        };
         /** ConsoleView */
         ConsoleView: {
             /** Id */
@@ -1917,6 +2188,13 @@ export interface components {
             /** Tensor Activity */
             tensor_activity: number | null;
         };
+        /** LogPlace */
+        LogPlace: {
+            /** Attempt */
+            attempt: number;
+            /** Offset */
+            offset: number;
+        };
         /** MachineView */
         MachineView: {
             /** Name */
@@ -2203,6 +2481,23 @@ export interface components {
             /** Message */
             message: string;
         };
+        /** ProcessView */
+        ProcessView: {
+            /** Pid */
+            pid: number;
+            /** Parent Pid */
+            parent_pid: number;
+            /** State */
+            state: string;
+            /** Command */
+            command: string[];
+            /** Cpu Seconds */
+            cpu_seconds: number;
+            /** Memory Bytes */
+            memory_bytes: number;
+            /** Ports */
+            ports: number[];
+        };
         /** ProgressView */
         ProgressView: {
             /** Iteration */
@@ -2317,6 +2612,20 @@ export interface components {
             grace_s: number;
             /** Retries */
             retries: number;
+            /** Continues */
+            continues: number;
+            /** Warning Signal */
+            warning_signal: string | null;
+            /** Warning S */
+            warning_s: number;
+            /** Begin At */
+            begin_at: number | null;
+            /** Output */
+            output: string | null;
+            /** Pty */
+            pty: boolean;
+            /** Detached Limit S */
+            detached_limit_s: number;
             /** Gpus */
             gpus: number;
             /** After */
@@ -2355,6 +2664,7 @@ export interface components {
              * @default false
              */
             only_finished?: boolean;
+            changes?: components["schemas"]["ChangesBody"] | null;
         };
         /**
          * Role
@@ -2479,6 +2789,48 @@ export interface components {
              * @default 0
              */
             retries?: number;
+            /**
+             * Continues
+             * @description More attempts after a time limit.
+             * @default 0
+             */
+            continues?: number;
+            /**
+             * Warning Signal
+             * @description As in USR1.
+             */
+            warning_signal?: string | null;
+            /**
+             * Warning S
+             * @description How long before the time limit.
+             * @default 60
+             */
+            warning_s?: number;
+            /**
+             * Begin At
+             * @description The earliest start, in seconds since 1970.
+             */
+            begin_at?: number | null;
+            /** Output */
+            output?: string | null;
+            /**
+             * Pty
+             * @description Give it a terminal.
+             * @default false
+             */
+            pty?: boolean;
+            /**
+             * Terminal Size
+             * @description Rows, columns.
+             * @default []
+             */
+            terminal_size?: number[];
+            /**
+             * Detached Limit S
+             * @description A terminal's job is stopped once it has been detached and idle for so long.
+             * @default 3600
+             */
+            detached_limit_s?: number;
             /** Array Limit */
             array_limit?: number | null;
             /**
@@ -2502,6 +2854,11 @@ export interface components {
              */
             copy_of?: number | null;
             /**
+             * Like
+             * @description As `copy_of`, and take each of its options that is left out.
+             */
+            like?: number | null;
+            /**
              * Key
              * @description A repeat with the same key adds no jobs.
              */
@@ -2523,6 +2880,11 @@ export interface components {
              * @default false
              */
             hold?: boolean;
+            /**
+             * Begin In S
+             * @description Sets `begin_at`, from now.
+             */
+            begin_in_s?: number | null;
             /**
              * Dry Run
              * @default false
@@ -2660,6 +3022,12 @@ export interface components {
             created_at: string;
             /** Created By */
             created_by: string;
+        };
+        /** UpdateBody */
+        UpdateBody: {
+            /** Ids */
+            ids: (number | string)[];
+            changes: components["schemas"]["ChangesBody"];
         };
         /** UsageRow */
         UsageRow: {
@@ -2859,6 +3227,10 @@ export interface operations {
                 limit?: number | null;
                 /** @description Leave each job's `after` and `after_any` empty. */
                 brief?: boolean;
+                /** @description A pattern, with `*`, `?` and `[...]`. */
+                name?: string | null;
+                /** @description Any of these, finished or not. */
+                state?: components["schemas"]["JobState"][] | null;
             };
             header?: never;
             path?: never;
@@ -3084,6 +3456,39 @@ export interface operations {
             };
         };
     };
+    update_api_v1_jobs_update_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["UpdateBody"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ChangedView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     move_api_v1_jobs__job_id__move_post: {
         parameters: {
             query?: never;
@@ -3211,6 +3616,44 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["GroupView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    choose_jobs_api_v1_jobs_ids_get: {
+        parameters: {
+            query?: {
+                /** @description A pattern, with `*`, `?` and `[...]`. */
+                name?: string | null;
+                /** @description Any of these, finished or not. */
+                state?: components["schemas"]["JobState"][] | null;
+                queue?: string | null;
+                /** @description Default: the caller. */
+                user?: string | null;
+                finished?: boolean;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ChosenView"];
                 };
             };
             /** @description Validation Error */
@@ -3482,6 +3925,40 @@ export interface operations {
             };
         };
     };
+    find_tail_api_v1_jobs__job_id__log_tail_get: {
+        parameters: {
+            query: {
+                lines: number;
+                attempt?: number | null;
+            };
+            header?: never;
+            path: {
+                job_id: number;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["LogPlace"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     download_log_api_v1_jobs__job_id__log_txt_get: {
         parameters: {
             query?: {
@@ -3501,6 +3978,37 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    list_processes_api_v1_jobs__job_id__processes_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                job_id: number;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ProcessView"][];
+                };
             };
             /** @description Validation Error */
             422: {

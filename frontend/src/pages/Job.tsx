@@ -1,14 +1,17 @@
 import { request, useRights } from "../api/client";
 import { useQuery } from "../api/live";
-import type { JobDetail } from "../api/types";
+import type { JobDetail, Process } from "../api/types";
 import * as format from "../format";
 import { Log } from "../log/Log";
 import { Badge, Card, Empty, Facts, Loaded, Prose, Table } from "../parts/basics";
 import { Dialog, openDialog } from "../parts/dialogs";
 import { ActionButton } from "../parts/toasts";
 import { go, Link, pathTo, useRoute, useTitle } from "../router";
+import { EditDialog } from "./EditDialog";
 import { GpusNow, JobCharts } from "./JobGpus";
 import { SubmitDialog } from "./SubmitDialog";
+
+const MOST_PROCESSES = 30;
 
 export function JobView({ id }: { id: string }) {
   useTitle(`Job ${id}`);
@@ -41,7 +44,9 @@ export function JobView({ id }: { id: string }) {
           ) : (
             <Empty>Only {job.user} and administrators can read its log.</Empty>
           )}
+          {job.state === "running" && maySee(job.user) && <Processes job={job} />}
           {job.history.length > 0 && <Attempts job={job} />}
+          {job.events.some(({ text }) => text !== job.state) && <Events job={job} />}
         </div>
       )}
     </Loaded>
@@ -81,6 +86,7 @@ function Tools({ job }: { job: JobDetail }) {
     <div class="tools">
       {job.state === "queued" && change("Hold", "hold", "Held")}
       {job.state === "held" && change("Release", "release", "Released")}
+      {button(job.ended_at ? "Edit and retry" : "Edit", () => openDialog(<EditDialog job={job} />))}
       {job.ended_at
         ? change("Retry", "retry", "Retrying")
         : button("Cancel", () => openDialog(confirmation))}
@@ -109,6 +115,10 @@ function Summary({ job }: { job: JobDetail }) {
     asked.memory_bytes && `${format.size(asked.memory_bytes)} of memory`,
     asked.worker && `the worker ${asked.worker}`,
     asked.time_limit_s && `up to ${format.duration(asked.time_limit_s)}`,
+    asked.warning_signal &&
+      `SIG${asked.warning_signal} ${format.duration(asked.warning_s)} before its limit`,
+    asked.continues && `up to ${format.count(asked.continues, "continuation")}`,
+    asked.begin_at && `not before ${format.moment(new Date(asked.begin_at * 1000).toISOString())}`,
   ];
   const code = {
     path: job.folder,
@@ -156,10 +166,51 @@ function Summary({ job }: { job: JobDetail }) {
           ["Cost", job.cost != null && `$${job.cost.toFixed(2)}`],
           ["Code", code[workspace.kind]],
           ["Image", asked.image],
+          ["Output", asked.output],
+          ["Terminal", asked.pty && !job.ended_at && <code key="">stoker attach {job.id}</code>],
         ]}
       />
       <pre class="command">{format.commandLine(job.command)}</pre>
     </section>
+  );
+}
+
+function Processes({ job }: { job: JobDetail }) {
+  const processes = useQuery<Process[]>(`/jobs/${job.id}/processes`, "time", 5).data;
+  if (!processes?.length) return null;
+  return (
+    <Card title="Processes">
+      <Table heads={[">PID", "~State", ">CPU time", "~>Memory", "~Ports", "Command"]}>
+        {processes.slice(0, MOST_PROCESSES).map((one) => (
+          <tr key={one.pid}>
+            <td class="right">{one.pid}</td>
+            <td class="wide">{one.state}</td>
+            <td class="right">{format.duration(one.cpu_seconds)}</td>
+            <td class="right wide">{format.size(one.memory_bytes)}</td>
+            <td class="wide">{one.ports.join(", ")}</td>
+            <td class="name">{one.command.join(" ")}</td>
+          </tr>
+        ))}
+      </Table>
+      {processes.length > MOST_PROCESSES && (
+        <p class="muted">And {format.count(processes.length - MOST_PROCESSES, "other")}.</p>
+      )}
+    </Card>
+  );
+}
+
+function Events({ job }: { job: JobDetail }) {
+  return (
+    <Card title="Events">
+      <Table heads={["When", "What"]}>
+        {job.events.map(({ at, text }) => (
+          <tr key={`${at} ${text}`}>
+            <td>{format.moment(at)}</td>
+            <td class="name">{text}</td>
+          </tr>
+        ))}
+      </Table>
+    </Card>
   );
 }
 

@@ -2,7 +2,7 @@ import { useRef } from "preact/hooks";
 import { type Refusal, request } from "../api/client";
 import { useQuery } from "../api/live";
 import type { Job, Queue, Submit, Submitted } from "../api/types";
-import { commandLine, parseDuration, parseSize } from "../format";
+import { commandLine, exactDuration, exactSize, parseDuration, parseSize } from "../format";
 import { Dialog, Field, type Values } from "../parts/dialogs";
 import { tell } from "../parts/toasts";
 import { go, pathTo } from "../router";
@@ -27,6 +27,7 @@ function inherited(job: Job, gpus: number | null): Partial<Submit> {
   const { image: _image, after: _after, after_any: _afterAny, ...rest } = job.request;
   return {
     ...rest,
+    begin_at: null,
     ...(gpus === 0 && { gpu_model: null, min_vram_bytes: null, idle_limit_s: null }),
     array: job.array_index === null ? null : [job.array_index],
     copy_of: job.id,
@@ -39,16 +40,6 @@ function source(text: string): Submit["workspace"] {
   const [, url, ref] = /^(\w+:\/\/[^/]*[^@]*|[^/:]*:[^@]*)(?:@(.+))?$/.exec(text) ?? [];
   if (!url) throw new Error("Give a folder that starts with a slash, or a git URL.");
   return { kind: "git", path: "/", git_url: url, git_ref: ref };
-}
-
-function exactSize(bytes: number | null | undefined): string {
-  if (!bytes) return "";
-  return bytes % 2 ** 30 ? `${bytes / 2 ** 20}M` : `${bytes / 2 ** 30}G`;
-}
-
-function exactDuration(seconds: number | null | undefined): string {
-  if (!seconds) return "";
-  return seconds % 3600 ? `${seconds}s` : `${seconds / 3600}h`;
 }
 
 function newKey(): string {

@@ -36,6 +36,12 @@ def torch_program(name):
     return Path(need(found, f"{name} in .venv/torch, from `make test-all`"))
 
 
+def jupyter_program(name):
+    """One from the environment that has JupyterLab and py-spy."""
+    found = shutil.which(name, path=Path(sys.prefix, "jupyter/bin"))
+    return Path(need(found, f"{name} in .venv/jupyter, from `make test-all`"))
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -101,6 +107,7 @@ class Podman:
             runtime = "runc"
             cgroup_manager = "cgroupfs"
             events_logger = "file"
+            exit_command_delay = 1
             tmp_dir = "{folder}/tmp"
             """
         )

@@ -2,12 +2,14 @@
 
 import shutil
 
+import httpx
 import psutil
 import pytest
 
 from stoker.worker.launch.containers import gpu_arguments, inner_devices
 from tests.support.box import kill_all, reason_code, until
-from tests.support.components import Podman, public_folder
+from tests.support.components import Podman, free_port, public_folder
+from tests.support.terminal import Terminal
 from tests.support.world import gpu
 
 MIB = 1 << 20
@@ -138,3 +140,29 @@ def test_podman_is_given_gpus_by_their_cdi_names_and_a_cpu_job_none():
     arguments = gpu_arguments("podman", "nvidia", [gpu(2), gpu(3, mig_slice=1)])
     assert arguments[:2] == ["--device=nvidia.com/gpu=2", "--device=nvidia.com/gpu=3:1"]
     assert inner_devices("nvidia", {}, 0) == {"NVIDIA_VISIBLE_DEVICES": "void"}
+
+
+def test_a_container_has_a_terminal_and_can_be_entered_and_reached(engine_env, team):
+    team.worker("a", env=engine_env)
+    ada, port = team.user("ada"), free_port()
+    terminal = Terminal(ada, "shell", "-G0", IMAGE, "--env=A=b", "--grace=1h", rows=31)
+    terminal.wait_for("#")
+    terminal.run("until [ \"$(stty size)\" = '31 80' ]; do sleep .1; done; echo $A-$((1+1))", "b-2")
+    terminal.run(f"echo page >index.html; httpd -p 127.0.0.1:{port}; echo $((1+2))up", "3up")
+    terminal.type("\x1d")
+    assert terminal.exit_code() == 0
+
+    inside = ada.stoker("enter", 1, "cat index.html -; ls /usr; exit 5", input="x", code=5)
+    assert (inside.stdout, "No such file" in inside.stderr) == ("page\nx", True)
+    forwarder = ada.spawn("forward", 1, port)
+    assert httpx.get(forwarder.stdout.readline().strip(), trust_env=False).text == "page\n"
+    entered = Terminal(ada, "enter", 1)
+    entered.wait_for("#")
+    entered.run("echo $A-$((2+2)); while :; do :; done", "b-4")
+    until(lambda: (ada.job(1)["load"]["cpus"] or 0) > 0.1)
+    assert sum(one["command"] == ["sh"] for one in ada.json("show", 1)["processes"]) == 2
+
+    again = Terminal(ada, "attach", 1)
+    again.wait_for("3up")
+    ada.stoker("cancel", 1)
+    assert (again.exit_code() != 0, entered.exit_code() != 0) == (True, True)

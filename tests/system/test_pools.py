@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from stoker.cli.describe import seconds_since_epoch
 from tests.support.box import kill_all, reason_code, until
 from tests.support.browser import accessibility_faults, button, card
+from tests.support.terminal import Terminal
 
 CLEARML = """
 hyper_params:
@@ -334,3 +335,13 @@ def test_a_pool_is_made_from_a_file_watched_edited_and_deleted_in_the_dashboard(
     button(page.locator("dialog"), "Delete").click()
     expect(page.get_by_text("There is no pool.")).to_be_visible()
     assert pilots(admin) == []
+
+
+def test_a_job_on_a_pools_machine_has_a_terminal_and_can_be_entered(team, admin):
+    make_pool(admin, gpus=1, max_machines=1)
+    ada = team.user("ada")
+    terminal = Terminal(ada, "run", "--pty", "echo up; read line; echo got $line")
+    terminal.wait_for("Ctrl-]")
+    assert ada.stoker("enter", 1, "echo $STOKER_JOB_ID").stdout == "1\n"
+    terminal.run("it", "got it")
+    assert terminal.exit_code() == 0

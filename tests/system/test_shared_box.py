@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.box import PATIENCE_S, STOKER
+from tests.support.box import PATIENCE_S, STOKER, until
 from tests.support.components import need, public_folder
 
 SYSTEM_PYTHON = "/usr/bin/python3"  # The tests' own may be in a home that others cannot enter.
@@ -71,6 +71,30 @@ def service(root, people, make_team, make_box):
     team.local = team.run(box, "worker", f"--server=unix:{root}/run/socket", "--run-as-submitter")
     team.local.wait_to_say("Connected")
     return team
+
+
+def test_a_terminal_an_entered_command_and_an_output_file_are_the_submitters(root, service, people):
+    ada, bo = people
+    shutil.copytree(Path(import_module("websockets").__file__).parent, root / "packages/websockets")
+    job = ada.stoker("submit", "--pty", "-o", "out", "stat -c %U $(tty); sleep 600").stdout.strip()
+    until(lambda: (ada.home / "out").exists() and (ada.home / "out").read_text())
+    assert ((ada.home / "out").read_text(), (ada.home / "out").owner()) == (
+        f"{ada.name}\n",
+        ada.name,
+    )
+    inside = "id -un >/dev/stdout; pwd; grep CapEff /proc/self/status"
+    assert ada.stoker("enter", job, inside).stdout.split() == [
+        ada.name,
+        str(ada.home),
+        "CapEff:",
+        "0" * 16,
+    ]
+    assert service.admin.stoker("enter", job, "id -un").stdout == f"{ada.name}\n"
+    assert f"is {ada.name}'s" in bo.stoker("enter", job, "true", code=2).stderr
+    assert (
+        "cannot be written"
+        in bo.stoker("run", "-G0", "-o", ada.home / "out", "true", code=1).stderr
+    )
 
 
 def test_a_job_runs_in_place_as_its_submitter_whom_the_socket_names(service, people):

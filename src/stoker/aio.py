@@ -22,17 +22,55 @@ async def race(*work: Coroutine[Any, Any, object]) -> None:
     done.pop().result()
 
 
-async def read_some(descriptor: int, most: int) -> bytes:
-    """Empty at the end, which a terminal gives as an error. The descriptor may be blocking."""
-    loop = asyncio.get_running_loop()
-    while True:
-        await _until_ready(descriptor, loop.add_reader, loop.remove_reader)
+class Source:
+    """Reads a descriptor, which may be a blocking one, and no further ahead than it is asked to.
+
+    It stays watched between reads, since each keystroke passes here.
+    """
+
+    def __init__(self, descriptor: int, most: int) -> None:
+        self._descriptor, self._most = descriptor, most
+        self._loop = asyncio.get_running_loop()
+        self._waiter: asyncio.Future[bytes | None] | None = None
+        self._is_watched = False
+
+    async def read(self) -> bytes | None:
+        """Empty at the end, which a terminal gives as an error. None if it is interrupted."""
+        self._waiter = self._loop.create_future()
         try:
-            return os.read(descriptor, most)
+            if not self._is_watched:
+                self._watch()
+        except OSError:  # A plain file cannot be watched, and is always ready.
+            self._loop.call_soon(self._on_ready)
+        return await self._waiter
+
+    def interrupt(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def close(self) -> None:
+        """It leaves the descriptor open."""
+        if self._is_watched:
+            self._is_watched = False
+            self._loop.remove_reader(self._descriptor)
+
+    def _watch(self) -> None:
+        """uvloop makes it non-blocking, which would reach the shell that shares a terminal."""
+        was_blocking = os.get_blocking(self._descriptor)
+        self._loop.add_reader(self._descriptor, self._on_ready)
+        os.set_blocking(self._descriptor, was_blocking)
+        self._is_watched = True
+
+    def _on_ready(self) -> None:
+        if self._waiter is None or self._waiter.done():
+            self.close()
+            return
+        try:
+            self._waiter.set_result(os.read(self._descriptor, self._most))
         except BlockingIOError:
-            continue
+            pass
         except OSError:
-            return b""
+            self._waiter.set_result(b"")
 
 
 async def write_all(descriptor: int, data: bytes) -> None:
@@ -41,7 +79,12 @@ async def write_all(descriptor: int, data: bytes) -> None:
         try:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:
-            await _until_ready(descriptor, loop.add_writer, loop.remove_writer)
+            has_room = asyncio.Event()
+            loop.add_writer(descriptor, has_room.set)
+            try:
+                await has_room.wait()
+            finally:
+                loop.remove_writer(descriptor)
 
 
 async def in_daemon_thread(function: Callable[[], T]) -> T:
@@ -57,17 +100,3 @@ async def in_daemon_thread(function: Callable[[], T]) -> T:
 
     threading.Thread(target=call, daemon=True).start()
     return await asyncio.wrap_future(future)
-
-
-async def _until_ready(
-    descriptor: int, watch: Callable[[int, Callable[[], None]], None], forget: Callable[[int], bool]
-) -> None:
-    is_ready = asyncio.Event()
-    try:
-        watch(descriptor, is_ready.set)
-    except OSError:  # A plain file cannot be watched, and is always ready.
-        return await asyncio.sleep(0)
-    try:
-        await is_ready.wait()
-    finally:
-        forget(descriptor)

@@ -5,7 +5,10 @@ import math
 import os
 import re
 import time
+from collections import deque
 from contextlib import aclosing
+
+import uvloop
 
 from stoker.aio import race
 from stoker.cli.console import Console
@@ -37,12 +40,13 @@ class Attachment:
         self._streams, self._attempt = streams, attempt
         self._key_name, self._key = detach_key()
         self._is_detached = self._has_shown = False
-        self._unsent: asyncio.Queue[bytes | str] = asyncio.Queue(_MOST_UNSENT)
+        self._stream: Stream | None = None  # while it is joined
+        self._unsent: deque[bytes | str] = deque(maxlen=_MOST_UNSENT)
 
     def run(self) -> bool:
         """True if the user has detached, and False if the terminal has closed."""
         with self.console.raw():
-            asyncio.run(race(self._read_keyboard(), self._stay_joined()))
+            uvloop.run(race(self._read_keyboard(), self._stay_joined()))
         return self._is_detached
 
     async def _read_keyboard(self) -> None:
@@ -51,16 +55,15 @@ class Attachment:
                 if isinstance(event, bytes) and self.console.is_terminal and self._key in event:
                     await self._detach(event.partition(self._key)[0])
                     return
-                await self._unsent.put(event)
+                await self._type(event)
         if not self.console.is_terminal:
-            await self._unsent.put(_END_OF_INPUT)
+            await self._type(_END_OF_INPUT)
             await asyncio.Future()
         self._is_detached = True  # The terminal is gone.
 
     async def _detach(self, last_keys: bytes) -> None:
         self._is_detached = True
-        await self._unsent.put(last_keys)
-        await race(self._unsent.join(), asyncio.sleep(_PAUSE_S))
+        await race(self._type(last_keys), asyncio.sleep(_PAUSE_S))
 
     async def _stay_joined(self) -> None:
         broken_at, has_said = time.monotonic(), False
@@ -71,7 +74,7 @@ class Attachment:
                     if has_said:
                         self.console.note("Connected again.")
                     broken_at, has_said = math.inf, False
-                    return await race(self._show(stream), self._type(stream))
+                    return await self._join(stream)
             except NotRunning:
                 return None
             except Unreachable as error:
@@ -84,6 +87,15 @@ class Attachment:
     def _offset_after_a_note(self) -> int | None:
         """A full-screen program's picture has been written over, and must be drawn afresh."""
         return None if self.console.is_full_screen else self.offset
+
+    async def _join(self, stream: Stream) -> None:
+        while self._unsent:
+            await stream.send(self._unsent.popleft())
+        self._stream = stream
+        try:
+            await self._show(stream)
+        finally:
+            self._stream = None
 
     async def _show(self, stream: Stream) -> None:
         while True:
@@ -100,8 +112,10 @@ class Attachment:
                     self.console.reset_modes()
                     self.console.show(_CLEAR)
 
-    async def _type(self, stream: Stream) -> None:
-        while True:
-            if event := await self._unsent.get():
-                await stream.send(event)
-            self._unsent.task_done()
+    async def _type(self, event: bytes | str) -> None:
+        while not (self._stream or self.console.is_terminal):  # A file or a pipe can wait.
+            await asyncio.sleep(_PAUSE_S / 10)
+        if self._stream:
+            await self._stream.send(event)
+        else:
+            self._unsent.append(event)

@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from stoker.aio import read_some
+from stoker.aio import Source
 from stoker.cli.relay import write_all
 from stoker.cli.streams import DIM, has_colour, paint, terminal_size
 from stoker.logs.screen import Modes
@@ -65,26 +65,25 @@ class Console:
 
     async def events(self) -> AsyncGenerator[bytes | str, None]:
         """Keys, and a message for each new size. It ends with the input."""
-        events: asyncio.Queue[bytes | str] = asyncio.Queue()
-        loop = asyncio.get_running_loop()
-        loop.add_signal_handler(
-            signal.SIGWINCH, lambda: events.put_nowait(text_of(size=terminal_size()))
-        )
-        reading = asyncio.create_task(_read_keys(events))
+        loop, keyboard = asyncio.get_running_loop(), Source(0, BLOCK_BYTES)
+        is_resized = False
+
+        def on_resize() -> None:
+            nonlocal is_resized
+            is_resized = True
+            keyboard.interrupt()
+
+        loop.add_signal_handler(signal.SIGWINCH, on_resize)
         try:
-            while event := await events.get():
-                yield event
-                events.task_done()
+            while (keys := await keyboard.read()) != b"":
+                if keys:
+                    yield keys
+                while is_resized:
+                    is_resized = False
+                    yield text_of(size=terminal_size())
         finally:
-            reading.cancel()
+            keyboard.close()
             loop.remove_signal_handler(signal.SIGWINCH)
-
-
-async def _read_keys(events: asyncio.Queue[bytes | str]) -> None:
-    while keys := await read_some(0, BLOCK_BYTES):
-        events.put_nowait(keys)
-        await events.join()
-    events.put_nowait(b"")
 
 
 def _go_raw(*_: object) -> None:

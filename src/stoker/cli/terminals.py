@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -30,8 +31,8 @@ def follow_terminal(
         if seen and is_under_way:
             job = seen
         else:
-            events = connection.log_events(job_id, follow=True, start=place)
-            job = relay.copy(events, until=partial(_has_new_terminal, joined))
+            with closing(connection.log_events(job_id, follow=True, start=place)) as events:
+                job = relay.copy(events, until=partial(_has_new_terminal, joined))
         if job["ended_at"]:
             return job
         limit = format_duration(job["request"]["detached_limit_s"])

@@ -9,7 +9,7 @@ from stoker.errors import ServerFrozen, StokerError, TimedOut, TooMany, Unreacha
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping
+    from collections.abc import Callable, Generator, Iterator, Mapping
     from typing import Any
 
     from stoker.client.addresses import Address
@@ -80,7 +80,7 @@ class Connection:
         follow: bool,
         only_attempt: int | None = None,
         start: LogPlace | None = None,
-    ) -> Iterator[LogEvent]:
+    ) -> Generator[LogEvent, None, None]:
         """Each byte comes once, however often the stream is cut."""
         place = start or {"attempt": only_attempt or 1, "offset": 0}
         cuts = 0

@@ -33,7 +33,8 @@ class Modes:
         return any(mode in self._changed for mode in _ALTERNATE_SCREENS)
 
     def feed(self, output: bytes) -> None:
-        output = self._unfinished + output
+        if b"\x1b" not in (output := self._unfinished + output):
+            return
         for numbers, letter in _SWITCH.findall(output):
             for mode in filter(_MODES.__contains__, numbers.split(b";")):
                 for same in _ALTERNATE_SCREENS if mode in _ALTERNATE_SCREENS else [mode]:

@@ -121,7 +121,7 @@ async def hang_up(socket: WebSocket, last_word: str | None = None) -> None:
 
 
 async def _pass_on(source: WebSocket, sink: WebSocket) -> None:
+    """A flood leaves turns for the rest, as uvicorn reads no more until this has taken all."""
     with suppress(*CLOSED):
         while (message := await source.receive())["type"] == "websocket.receive":
             await sink.send({**message, "type": "websocket.send"})
-            await asyncio.sleep(0)  # A flood must leave turns for everything else.

@@ -10,13 +10,17 @@ class Poller:
     def __init__(self) -> None:
         self._epoll = select.epoll()  # It lists pipes in the order in which they were written.
         self._handlers: dict[int, Callable[[], object]] = {}
+        self._events: dict[int, int] = {}
 
     def watch(
         self, descriptor: int, handler: Callable[[], object], read: bool = True, write: bool = False
     ) -> None:
-        register = self._epoll.modify if descriptor in self._handlers else self._epoll.register
-        register(descriptor, select.EPOLLIN * read | select.EPOLLOUT * write)
-        self._handlers[descriptor] = handler
+        events = select.EPOLLIN * read | select.EPOLLOUT * write
+        if descriptor not in self._handlers:
+            self._epoll.register(descriptor, events)
+        elif events != self._events[descriptor]:
+            self._epoll.modify(descriptor, events)
+        self._handlers[descriptor], self._events[descriptor] = handler, events
 
     def forget(self, descriptor: int) -> None:
         if self._handlers.pop(descriptor, None):

@@ -24,7 +24,6 @@ from stoker.supervisor.visits import DATA, MOST_DATA_BYTES, Message
 
 _USUAL_SIZE = [24, 80]
 _MOST_BYTES_BEHIND = 1 << 17
-_MOST_TYPED_AHEAD = 1 << 20
 _STALLED_AFTER_S = 2.0
 _HOLD_S = 0.02  # for what may be the start of a secret. An echo must not wait for the next key.
 _REDRAW_S = 0.05
@@ -47,7 +46,7 @@ class Terminal:
         # The job's end stays open here too, so that ours never reads as closed.
         self._master, self.slave = os.openpty()
         os.set_blocking(self._master, False)
-        self._scrollback, self._typed = Scrollback(), bytearray()
+        self._scrollback = Scrollback()
         self._viewers: list[_Viewer] = []
         self._size = spec["size"] if len(spec["size"]) == 2 and all(spec["size"]) else _USUAL_SIZE
         self._limit_s, self._cpu_s = spec["detached_limit_s"], 0.0
@@ -80,6 +79,8 @@ class Terminal:
 
     def attach(self, link: socket.socket, request: Message) -> None:
         """From the request's offset if that is still kept, and otherwise with the recent screen."""
+        with suppress(OSError):  # It types into the terminal by itself.
+            socket.send_fds(link, [b"{}"], [self._master])
         self._viewers.append(viewer := _Viewer(link, request.get("offset") or 0))
         is_replay = request.get("offset") is None or viewer.offset not in self._scrollback
         if is_replay:
@@ -116,13 +117,10 @@ class Terminal:
         behind = (v for v in self._viewers if self._scrollback.end - v.offset > _MOST_BYTES_BEHIND)
         until = max((viewer.served_at + _STALLED_AFTER_S for viewer in behind), default=0.0)
         self._resume_at = until if until > time.monotonic() else math.inf
-        reads = self._resume_at == math.inf
-        self._poller.watch(self._master, self._on_master, read=reads, write=bool(self._typed))
+        self._poller.watch(self._master, self._on_master, read=self._resume_at == math.inf)
 
     def _on_master(self) -> None:
-        self._pass_on_typing()
-        if self._resume_at == math.inf:
-            self._read()
+        self._read()
         self._watch_master()
 
     def _read(self) -> bool:
@@ -135,11 +133,6 @@ class Terminal:
         self._active_at = time.monotonic()
         self._let_go_at = self._active_at + _HOLD_S if self._output.is_holding else math.inf
         return bool(data)
-
-    def _pass_on_typing(self) -> None:
-        if self._typed:
-            with suppress(OSError):
-                del self._typed[: os.write(self._master, self._typed)]
 
     def _resize(self, size: list[int], redraw: bool = False) -> None:
         """A program draws its screen again only if the size differs, so it does for a moment."""
@@ -193,9 +186,6 @@ class Terminal:
             self._detach(viewer)
         elif message is None:
             self._serve(viewer)
-        elif message.startswith(DATA):
-            self._typed += message[len(DATA) :][: _MOST_TYPED_AHEAD - len(self._typed)]
-            self._pass_on_typing()
         else:
             self._resize(json.loads(message)["size"])
         self._watch_master()

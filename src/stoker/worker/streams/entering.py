@@ -4,16 +4,17 @@ import asyncio
 import json
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 
 from websockets.asyncio.client import ClientConnection
+from websockets.exceptions import ConnectionClosed
 
-from stoker.aio import race, read_some, write_all
+from stoker.aio import Source, race, write_all
 from stoker.errors import NotRunning
 from stoker.protocol.streams import BLOCK_BYTES, STDERR, STDOUT, Message, text_of
 from stoker.supervisor.terminal import resize
-from stoker.supervisor.visits import MOST_MESSAGE_BYTES
+from stoker.supervisor.visits import MOST_DATA_BYTES
 from stoker.worker.attempts.runs import Run
 from stoker.worker.streams.visiting import size_in, visit
 
@@ -44,15 +45,40 @@ async def serve(stream: ClientConnection, run: Run, request: Message) -> str:
     with _ends(request["size"]) as ends, visit(run, order, ends.theirs) as link:
         ends.close_theirs()
         await stream.send(text_of(ready=True))
-        ending = asyncio.ensure_future(read_some(link.fileno(), MOST_MESSAGE_BYTES))
-        try:
-            await race(_show_all(ends, stream, ending), _feed(stream, ends))
-        finally:
-            ending.cancel()
-            await asyncio.wait([ending])
-    if ending.cancelled() or not ending.result():
+        command = _Command(ends, stream)
+        await race(command.show_until_exit(link.fileno()), _feed(stream, ends))
+    if not command.ending:
         raise NotRunning("The job is ending.")
-    return text_of(end=True, **json.loads(ending.result()))
+    return text_of(end=True, **json.loads(command.ending))
+
+
+class _Command:
+    def __init__(self, ends: _Ends, stream: ClientConnection) -> None:
+        self._outputs, self._stream = ends.outputs, stream
+        self._sources = {name: Source(output, BLOCK_BYTES) for name, output in ends.outputs.items()}
+        self._has_exited = False
+        self.ending: bytes | None = None  # the supervisor's message
+
+    async def show_until_exit(self, link: int) -> None:
+        """And no longer, since what it has left running may keep its output open."""
+        async with asyncio.TaskGroup() as tasks:
+            for channel in self._sources:
+                tasks.create_task(self._show(channel))
+            with closing(Source(link, MOST_DATA_BYTES)) as supervisor:
+                self.ending = await supervisor.read()
+            self._has_exited = True
+            for source in self._sources.values():
+                source.interrupt()
+
+    async def _show(self, channel: bytes) -> None:
+        with suppress(ConnectionClosed, OSError), closing(self._sources[channel]) as source:
+            while not self._has_exited and (data := await source.read()):
+                await self._stream.send(channel + data)
+            source.close()
+            left = _MOST_LEFT_BYTES
+            while left > 0 and (data := os.read(self._outputs[channel], BLOCK_BYTES)):
+                left -= len(data)
+                await self._stream.send(channel + data)
 
 
 @contextmanager
@@ -81,33 +107,6 @@ def _close(ends: _Ends) -> None:
     ends.close_input()
     for descriptor in ends.outputs.values():
         os.close(descriptor)
-
-
-async def _show_all(ends: _Ends, stream: ClientConnection, ending: asyncio.Future[bytes]) -> None:
-    """Until the command has exited. What it has left running may keep its output open."""
-    await asyncio.gather(*(_show(*output, stream, ending) for output in ends.outputs.items()))
-    await asyncio.wait([ending])
-
-
-async def _show(
-    channel: bytes, output: int, stream: ClientConnection, ending: asyncio.Future[bytes]
-) -> None:
-    while not ending.done():
-        reading = asyncio.ensure_future(read_some(output, BLOCK_BYTES))
-        try:
-            await asyncio.wait([reading, ending], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            reading.cancel()
-            await asyncio.wait([reading])
-        if not reading.cancelled():
-            if not reading.result():
-                return
-            await stream.send(channel + reading.result())
-    with suppress(OSError):
-        left = _MOST_LEFT_BYTES
-        while left > 0 and (data := os.read(output, BLOCK_BYTES)):
-            left -= len(data)
-            await stream.send(channel + data)
 
 
 async def _feed(stream: ClientConnection, ends: _Ends) -> None:

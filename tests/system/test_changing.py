@@ -40,6 +40,15 @@ for inputs, targets in torch.utils.data.DataLoader(data, 10, sampler=rest, num_w
         torch.save((step, model.state_dict(), optimiser.state_dict()), "state.pt")
 print("loss", step, loss.item().hex())
 """
+RANKS = """
+import os, signal, time
+signal.signal(signal.SIGUSR1, lambda *_: None)
+print("ready")
+signal.pause()
+time.sleep(3 * (os.environ["RANK"] == "0"))
+print("saved")
+raise SystemExit(3)
+"""
 
 
 @pytest.fixture
@@ -123,6 +132,7 @@ def test_retry_and_like_run_the_same_code_with_changes(ada):
         2,
         "first\n2\n",
     )
+    assert "Sends" not in ada.stoker("submit", "--like", job, "--dry-run").stdout
     assert ada.stoker("run", "--like", job, "--env=B=3", "echo $A $B").stdout == "2 3\n"
 
 
@@ -145,6 +155,7 @@ def test_selectors_mean_ones_own_jobs(lab, ada):
     failed = ada.json("ps", "--state=failed", "--name=lr-[2-9]", "--user=ada")
     assert [job["id"] for job in failed] == [second]
     assert chosen(ada, "retry", "--name=lr-2", "--begin=+1h") == [second]
+    assert chosen(ada, "update", "--name=lr-*", "--time=1m") == [second]
     assert chosen(ada, "hold", "--all") == [second]
     assert chosen(lab.admin, "cancel", "--all") == []
     assert chosen(lab.admin, "cancel", "--user=bo", "--state=held") == [bos]
@@ -239,11 +250,23 @@ def test_only_a_handler_is_warned_and_only_a_time_limit_is_continued(shared_box)
     ended = [(reason_code(j), j["attempts"]) for j in box.finished(saver, done, failure, deaf)]
     assert ended == [("time_limit", 2), (None, 1), ("exit_code", 1), ("time_limit", 3)]
     assert box.logs(saver).count("sending SIGUSR1.\nwarned") == 2
+    assert "code 3 once warned" in (why := box.stoker("why", saver).stdout)
+    assert "--continue 1 is used up" in why
     assert "so it has finished" in box.logs(done)
     assert "none of its processes handles SIGUSR1" in box.logs(deaf)
     assert 3500 < int(box.logs(failure)) - time.time() <= 3600
     for flag in ("--signal=USR1@5m", "--continue=1"):
-        assert "Add --time" in box.stoker("submit", flag, "true", code=2).stderr
+        assert "needs a --time" in box.stoker("submit", flag, "true", code=2).stderr
+
+
+@pytest.mark.thorough
+def test_under_torchrun_a_slow_rank_saves_after_another_has_exited_at_the_warning(box):
+    (box.work / "ranks.py").write_text(RANKS)
+    flags = ("-G0", "--time=2h", "--signal=USR1@1h")
+    job = box.submit(*flags, torch_program("torchrun"), "--nproc-per-node=2", "ranks.py")
+    until(lambda: box.logs(job).count("ready") == 2)
+    box.stoker("update", job, "--time=1h1s")
+    assert (reason_code(box.finished(job)), box.logs(job).count("saved")) == ("time_limit", 2)
 
 
 @pytest.mark.thorough

@@ -165,6 +165,21 @@ def test_secrets_are_masked_and_their_first_letter_still_echoes(lab):
     assert "zebra" not in lab.ada.logs(job)
 
 
+def test_two_viewers_see_the_same_and_the_one_that_stays_gets_its_size_back(lab):
+    first, job = shell(lab.ada, rows=30, columns=120)
+    second = Terminal(lab.ada, "attach", job, rows=24, columns=100)
+    second.wait_for("ready$")
+    second.run("echo b$((1+1))th", "b2th")
+    first.wait_for("b2th")
+    second.type(DETACH)
+    assert second.exit_code() == 0
+    first.run(
+        'until [ "$(stty size)" = "30 120" ]; do sleep .1; done; echo b$((1+1))ck; exit', "b2ck"
+    )
+    assert first.exit_code() == 0
+    assert "has ended" in lab.ada.stoker("attach", job).stderr
+
+
 def test_a_requeued_terminal_is_joined_again(lab):
     terminal, job = shell(lab.ada)
     lab.ada.stoker("requeue", job)

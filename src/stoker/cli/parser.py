@@ -43,7 +43,7 @@ _RETRYING = """The jobs that failed with them come back too. With no ids, --name
 among your failed jobs. With ids, they are changes."""
 _UPDATING = """A job that waits can change in any of these ways. One that runs can change its
 --time, --idle-limit, --name, --priority, --retries, --continue, --on-lost and
---notify. `--time +2h` adds to its limit."""
+--notify. `--time +2h` adds to its limit. With no ids, --name and --queue choose jobs."""
 _COMMAND = "[--] COMMAND..."
 
 _JOB_EXAMPLES = """examples:
@@ -217,11 +217,11 @@ def _add_controlling(commands: Commands) -> None:
         "retry", "control.retry", "run finished jobs again", _RETRYING, usage=usage
     )
     retry.add_argument("--failed", action="store_true", help="only those that failed")
-    add_selectors(retry, "--name", "--queue")
     update = commands.add("update", "control.update", "change jobs", _UPDATING, usage=usage)
     for command in (retry, update):
         command.add_argument("--json", action="store_true", help="print JSON")
         add_ids(command)
+        add_selectors(command, "--name", "--queue")
         add_changes(command)
     move = commands.add_with_json(
         "move",

@@ -21,7 +21,8 @@ def submit(options: Fields, command: list[str]) -> int:
     body = _body_for(options, command, connection)
     submitted = send(connection, body)
     snapshot = None
-    if options.get("dry_run") and submitted["workspace"]["kind"] == "snapshot":
+    sends_folder = submitted["workspace"]["kind"] == "snapshot" and "like" not in options
+    if options.get("dry_run") and sends_folder:
         from stoker.client.snapshots import preview
 
         snapshot = preview(connection, body["workspace"]["path"], body["command"])

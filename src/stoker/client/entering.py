@@ -28,7 +28,7 @@ async def run_inside(
         try:
             await race(take_output(stream), _feed(stream, input_))
         except Unreachable as error:
-            raise Unreachable(f"{error} The command is hung up on. The job carries on.") from None
+            raise Unreachable(f"{error} The command gets SIGHUP, and the job carries on.") from None
     return ending
 
 

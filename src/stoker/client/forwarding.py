@@ -27,7 +27,7 @@ class Forward:
         async with self._streams.open("ports", port=self._port) as stream:
             ports = stream.greeting["ports"]
         if self._port not in ports:
-            self._complain(describe_absence(self._port, ports))
+            self._note(f"{describe_absence(self._port, ports)} Connections fail until one does.")
         elif local_port is None:  # Not before it listens: on its machine, we would take its port.
             with suppress(OSError):
                 return socket.create_server(("127.0.0.1", self._port))

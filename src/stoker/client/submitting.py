@@ -93,7 +93,8 @@ def _body_like(options: Fields, command: list[str], connection: Connection) -> F
         from stoker.client.sweeps import expand
 
         options, command = expand(options, command, connection.note)
-    return options | {"key": os.urandom(16).hex(), "command": command, "workspace": {"path": "/"}}
+    workspace = {"path": _current_folder()}  # It is not used, but a body must have one.
+    return options | {"key": os.urandom(16).hex(), "command": command, "workspace": workspace}
 
 
 def _folder_for(options: Fields, connection: Connection) -> tuple[str, str]:

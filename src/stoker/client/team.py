@@ -46,6 +46,8 @@ class TeamConnection(Connection):
                 waited = True
                 time.sleep(PAUSE_S)
             else:
+                if waited:
+                    self.note("The server is back.")
                 self.has_connected = True
                 return exchange
 

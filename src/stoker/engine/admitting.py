@@ -61,12 +61,10 @@ def _check_time(queue: Queue, spec: Spec) -> None:
 
 
 def _check_warning(spec: Spec) -> None:
-    if (spec.warning_signal or spec.continues) and not spec.time_limit_s:
-        flag = "--signal" if spec.warning_signal else "--continue"
-        raise Refused(f"{flag} acts at a time limit, and this job has none. Add --time.")
     if spec.warning_signal and spec.warning_s >= (spec.time_limit_s or 0):
+        before = format_duration(spec.warning_s)
         raise Refused(
-            f"The signal would come {format_duration(spec.warning_s)} before a time limit of "
-            f"{format_duration(spec.time_limit_s or 0)}, and so before the job starts. Write a "
-            f"shorter time after the @, as in: --signal {spec.warning_signal}@30s"
+            f"Its --signal comes {before} before the limit, so it needs a --time of over {before}."
         )
+    if spec.continues and not spec.time_limit_s:
+        raise Refused("Its --continue acts at the time limit, so it needs a --time.")

@@ -144,6 +144,9 @@ def mark_ended(state: State, job: Job, outcome: Outcome, at: float) -> None:
     if reason and outcome.may_have_finished and not job.cancel_requested:
         advice = f"It may have finished, or still run. To run it again: stoker retry {job.id}"
         reason = replace(reason, message=f"{reason.message}\n{advice}")
+    if reason and reason.code is Code.TIME_LIMIT and job.spec.continues:
+        advice = f"Its --continue {job.spec.continues} is used up. To go on: stoker retry {job.id}"
+        reason = replace(reason, message=f"{reason.message}\n{advice}")
     finish(state, job, reason, attempt.ended_at)
     if reason is None:
         sizing.learn(state, job)

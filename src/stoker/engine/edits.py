@@ -148,8 +148,10 @@ def _describe(state: State, job: Job, admission: Admission, edit: Edit) -> Itera
             yield f"the value of {printable(listing(edit.overrides[name]))}"
         elif (old := _value_of(job.spec, name)) == (new := _value_of(admission.spec, name)):
             continue
-        elif name in _HIDDEN or name in ("rebuild", "begin_at"):
-            yield label.removesuffix(" at")
+        elif name == "begin_at":
+            yield f"begin to {format_duration(new - state.now)} later" if new else "begin to now"
+        elif name in _HIDDEN or name == "rebuild":
+            yield label
         else:
             yield f"{label} {_in_words(name, old)} to {_in_words(name, new)}"
 

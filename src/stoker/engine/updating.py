@@ -96,7 +96,7 @@ def _check_new_limits(state: State, job: Job, admission: Admission) -> None:
             )
         if not worker.is_heard(state.now):
             raise Refused(
-                f"Job {job.id} cannot be told: its worker, {worker.name}, is silent. "
+                f"Job {job.id}'s limits cannot change while its worker, {worker.name}, is silent. "
                 "Try again once `stoker workers` shows it online."
             )
         left_s = worker.machine.time_left_s

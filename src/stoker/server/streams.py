@@ -62,7 +62,10 @@ class Streams:
         order = StreamOrder(id=secrets.token_hex(16), placement_id=placement.id)
         with self._counted(caller), self._links.calling(placement.worker, order) as link:
             if link is None:
-                raise Unreachable(f"The job's worker, {placement.worker}, is not connected.")
+                raise Unreachable(
+                    f"The job's worker, {placement.worker}, is not connected. Try again once "
+                    "`stoker workers` shows it online."
+                )
             call = self._calls[order.id] = _Call(link.caller)
             try:
                 await race(asyncio.wait([call.answer], timeout=_DIAL_S), link.closed.wait())

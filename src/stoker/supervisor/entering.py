@@ -37,7 +37,7 @@ class Entered:
         """The visitor is told the exit status. If it leaves first, the command is hung up on."""
         try:
             process = self._spawn(request, streams, activation)
-        except (launching.StartFailed, OSError, subprocess.SubprocessError) as error:
+        except (launching.StartFailed, OSError, ValueError, subprocess.SubprocessError) as error:
             visits.tell(link, status=CANNOT_RUN, problem=str(error)[:600])
             link.close()
             return

@@ -142,6 +142,24 @@ class Stop:
         self._saving.update(targets)
 
 
+def shield_from_launchers(saving: Collection[Process], tree: Tree) -> None:
+    """Suspends one such as torchrun from its first rank's exit, when it would end the rest."""
+    launchers = {p for p in tree.ancestors_of(saving) if any(r.rank != p.rank for r in saving)}
+    launchers = {process for process in launchers if not process.is_shell} - set(saving)
+
+    def shield() -> None:
+        is_suspended = False
+        while alive := [process for process in saving if process.is_alive()]:
+            if len(alive) < len(saving) and not is_suspended:
+                _send(launchers, signal.SIGSTOP)
+                is_suspended = True
+            _wait_for_an_exit(alive, _LOOK_S)
+        _send(launchers, signal.SIGCONT)
+
+    if launchers and len(saving) > 1:
+        threading.Thread(target=shield, daemon=True).start()
+
+
 def _send(targets: Iterable[Process], number: int) -> None:
     processes.send_signal((process.pid for process in targets if process.is_alive()), number)
 

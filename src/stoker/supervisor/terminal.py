@@ -36,6 +36,7 @@ class _Viewer:
         self.link, self.offset = link, offset
         self.unsent: deque[bytes] = deque()  # messages, which go before the output from `offset`
         self.served_at = time.monotonic()
+        self.size = [0, 0]
 
 
 class Terminal:
@@ -88,6 +89,7 @@ class Terminal:
         else:
             viewer.unsent.append(json.dumps({"offset": viewer.offset}).encode())
         if size := request.get("size"):
+            viewer.size = size
             self._resize(size, redraw=is_replay)
         self._serve(viewer)
 
@@ -187,13 +189,16 @@ class Terminal:
         elif message is None:
             self._serve(viewer)
         else:
-            self._resize(json.loads(message)["size"])
+            viewer.size = json.loads(message)["size"]
+            self._resize(viewer.size)
         self._watch_master()
 
     def _detach(self, viewer: _Viewer) -> None:
         self._viewers.remove(viewer)
         self._active_at = self._looked_at = time.monotonic()
         visits.end_visit(viewer.link, self._poller)
+        if self._viewers:
+            self._resize(self._viewers[-1].size)
 
 
 def resize(descriptor: int, size: Sequence[int]) -> None:

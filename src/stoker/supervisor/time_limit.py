@@ -9,6 +9,7 @@ from stoker.supervisor import processes
 from stoker.supervisor.output import Output
 from stoker.supervisor.roles import handlers_of
 from stoker.supervisor.spool import Launch
+from stoker.supervisor.stopping import shield_from_launchers
 from stoker.supervisor.tree import Tree
 
 
@@ -55,7 +56,8 @@ class TimeLimit:
 
     def _warn(self, name: str, left_s: float) -> None:
         number = signal.Signals[f"SIG{name}"]
-        handlers = handlers_of(number, Tree(self._pids()))
+        handlers = handlers_of(number, tree := Tree(self._pids()))
+        shield_from_launchers(handlers, tree)
         news = f"sending SIG{name}" if handlers else f"none of its processes handles SIG{name}"
         self._output.note(f"the job's time limit is in {max(left_s, 0):.0f}s; {news}.")
         processes.send_signal((process.pid for process in handlers), number)

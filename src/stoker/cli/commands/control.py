@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from stoker.cli.commands.naming import chosen_ids, has_selectors, job_id
 from stoker.cli.streams import note, say_json
-from stoker.client.connection import ONLY_ONCE
+from stoker.client.connection import ONLY_ONCE, Connection
 from stoker.client.discovery import connect
 from stoker.errors import Refused
 from stoker.model.ids import Ids
@@ -29,12 +29,12 @@ class _Verb(NamedTuple):
 
 _ACTIVE = ("starting", "running", "stopping")
 _VERBS = {
-    "cancel": _Verb("Cancelled", "Already finished", ("queued", "held", *_ACTIVE)),
-    "requeue": _Verb("Stopping, to queue again:", "Not running, or already stopping", _ACTIVE),
-    "hold": _Verb("Held", "Already held", ("queued",), "only_waiting"),
-    "release": _Verb("Released", "Not held", ("held",), "only_waiting"),
-    "retry": _Verb("Queued again:", "Not failed", ("failed",), "only_finished"),
-    "update": _Verb("Changed", "Already so"),
+    "cancel": _Verb("Cancelled", "Already finished:", ("queued", "held", *_ACTIVE)),
+    "requeue": _Verb("Stopping, to queue again:", "Not running, or already stopping:", _ACTIVE),
+    "hold": _Verb("Held", "Already held:", ("queued",), "only_waiting"),
+    "release": _Verb("Released", "Not held:", ("held",), "only_waiting"),
+    "retry": _Verb("Queued again:", "Not failed:", ("failed",), "only_finished"),
+    "update": _Verb("Changed", "Nothing to change in", ("queued", "held", *_ACTIVE)),
 }
 
 
@@ -50,26 +50,41 @@ def change(args: Namespace, **fields: object) -> int:
         changed += connection.request("POST", route, body, repeatable)["ids"]
     if args.json:
         say_json({"ids": changed})
+    elif args.command == "update" and len(changed) == 1:
+        note(f"Job {changed[0]}: {_last_change(connection, changed[0])}.")
     elif changed:
         note(f"{verb.done} {numbered('job', changed)}.")
     if not ids:
         note(f"No job {'' if args.user else 'of yours '}matches, so nothing was changed.")
     elif unchanged := ids - Ids(changed):
-        note(f"{verb.needless}: {numbered('job', unchanged)}.")
+        note(f"{verb.needless} {numbered('job', unchanged)}.")
     return 0
 
 
 def retry(args: Namespace) -> int:
-    changes = dict(args.changes)
-    if not args.ids:
-        args.name, args.queue = changes.pop("name", None), changes.pop("queue", None)
-    return change(args, only_failed=args.failed or None, changes=changes or None)
+    return change(args, changes=_changes_of(args) or None, only_failed=args.failed or None)
 
 
 def update(args: Namespace) -> int:
-    if not args.changes:
-        raise Refused("Say what to change, as in: stoker update 42 --time +2h")
-    return change(args, changes=args.changes)
+    if not (changes := _changes_of(args)):
+        raise Refused(
+            "Say what to change, as in: stoker update 42 --time +2h. With no id, --name and "
+            "--queue choose jobs."
+        )
+    return change(args, changes=changes)
+
+
+def _changes_of(args: Namespace) -> dict[str, object]:
+    """With no ids, --name and --queue are selectors."""
+    changes = dict(args.changes)
+    if not args.ids:
+        args.name, args.queue = changes.pop("name", None), changes.pop("queue", None)
+    return changes
+
+
+def _last_change(connection: Connection, job: int) -> str:
+    texts = (event["text"] for event in reversed(connection.get(f"/jobs/{job}")["events"]))
+    return next((text for text in texts if text.startswith("changed")), "changed")
 
 
 def move(args: Namespace) -> int:

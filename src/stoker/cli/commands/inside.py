@@ -6,7 +6,7 @@ import socket
 import sys
 from argparse import Namespace
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing, nullcontext, suppress
 
 from stoker.aio import in_daemon_thread, race
 from stoker.cli.commands.naming import job_id
@@ -28,13 +28,16 @@ from stoker.model.shells import OWN_SHELL
 def attach(args: Namespace) -> int:
     connection = connect(note)
     job = connection.get(f"/jobs/{_terminal_job(connection) if args.id is None else args.id}")
+    connection.get(f"/jobs/{job['id']}/log/tail", lines=0)  # Another user is refused first.
     if not job["request"].get("pty"):
         raise Refused(
             f"Job {job['id']} has no terminal: it was submitted without --pty. See its output with "
             f"`stoker logs -f {job['id']}`, or get a shell in it with `stoker enter {job['id']}`."
         )
     relay = Relay(keep_streams_apart=False, announce_starts=True)
-    ended = follow_terminal(connection, relay, job["id"], seen=job)
+    if job["ended_at"]:
+        note(f"Job {job['id']} has ended. See what it showed with: stoker logs {job['id']}")
+    ended = job if job["ended_at"] else follow_terminal(connection, relay, job["id"], seen=job)
     return conclude(ended, relay) if ended else 0
 
 
@@ -59,7 +62,10 @@ def enter(args: Namespace) -> int:
         return exit_code_of(ending)
 
     with console.raw() if has_terminal else nullcontext():
-        return asyncio.run(run())
+        code = asyncio.run(run())
+    if code > 128 and connection.get(f"/jobs/{args.id}")["state"] != "running":
+        console.note(f"Job {args.id} has stopped running, which ended this too.")
+    return code
 
 
 def forward(args: Namespace) -> int:
@@ -73,7 +79,7 @@ def forward(args: Namespace) -> int:
         else:
             say(f"http://{address}")
         sys.stdout.flush()
-        note(f"That leads to port {port} of job {args.id}, until Ctrl-C. The job then carries on.")
+        note(f"Forwarding to port {port} of job {args.id} until Ctrl-C. The job then carries on.")
 
     def until_it_ends() -> None:
         for _ in endings(connection, [args.id], None):
@@ -105,8 +111,9 @@ class _CannotRun(StokerError):
 
 async def _input(console: Console, has_terminal: bool) -> AsyncGenerator[bytes | str, None]:
     """A terminal that is not ours to read, as under `&`, would suspend us."""
-    if console.is_terminal and not has_terminal and os.tcgetpgrp(0) != os.getpgrp():
-        return
+    with suppress(OSError):
+        if console.is_terminal and not has_terminal and os.tcgetpgrp(0) != os.getpgrp():
+            return
     async with aclosing(console.events()) as events:
         async for event in events:
             if has_terminal or isinstance(event, bytes):

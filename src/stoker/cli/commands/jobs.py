@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _ROWS_ON_A_TERMINAL = 200
 _FAILURES_NAMED = 10
-_QUEUE, _USER = 3, 4  # columns
+_QUEUE, _USER, _WORKER = 3, 4, 6  # in a row, where its GPUs follow its worker
 _TELLING_STATES = ("running", "starting", "stopping", "queued", "held", "failed", "cancelled")
 _PS_COLUMNS = (
     Column("ID", right=True),
@@ -57,7 +57,7 @@ def ps(args: Namespace) -> int:
     lines: Iterable[Any] = (
         {"job": one, "name": "", "states": None} if expand else one for one in found
     )
-    rows = [_ps_row(line, name_worker=not connection.is_on_this_host) for line in lines]
+    rows = list(map(_ps_row, lines))
     if not rows and (args.name or args.state):
         note("No job matches." + " Add -a for finished ones." * (not args.all and not args.state))
         return 0
@@ -68,6 +68,12 @@ def ps(args: Namespace) -> int:
         _blank(rows, _QUEUE)
     if len({row[_USER] for row in rows}) == 1 and connection.is_on_this_host:
         _blank(rows, _USER)
+    if len({row[_WORKER] for row in rows} - {None}) == 1 and connection.is_on_this_host:
+        _blank(rows, _WORKER)
+    for row in rows:
+        row[_WORKER : _WORKER + 2] = [
+            ":".join(map(str, filter(None, row[_WORKER : _WORKER + 2]))) or None
+        ]
     print_table(_PS_COLUMNS, rows)
     if capped and len(rows) == limit:
         note(f"Stopped at {limit} jobs. For more, give --limit or pipe this to a pager.")
@@ -106,7 +112,7 @@ def _blank(rows: list[list[object]], column: int) -> None:
         row[column] = None
 
 
-def _ps_row(line: LineView, name_worker: bool) -> list[object]:
+def _ps_row(line: LineView) -> list[object]:
     job, states = line["job"], line["states"]
     wanted = job["request"]["gpus"] or None
     where = job["queue"], job["user"]
@@ -122,20 +128,16 @@ def _ps_row(line: LineView, name_worker: bool) -> list[object]:
         counts = describe.describe_states(states)
         told = f"{counts}. {why}" if why and state == "queued" else counts
         ids = f"{first}-{first + size - 1}"
-        return [ids, line["name"], state, *where, wanted, None, None, None, told]
+        return [ids, line["name"], state, *where, wanted, None, None, None, None, told]
     return [
         job["id"],
         describe.display_name(job),
         job["state"],
         *where,
         wanted,
-        _place_of(job, name_worker),
+        job["worker"],
+        f"gpu{','.join(map(str, job['gpus']))}" if job["gpus"] else None,
         describe.running_time(job),
         None if job["ended_at"] else describe.describe_progress(job["progress"]),
         why,
     ]
-
-
-def _place_of(job: JobView, name_worker: bool) -> str | None:
-    gpus = f"gpu{','.join(map(str, job['gpus']))}" if job["gpus"] else None
-    return ":".join(filter(None, [job["worker"] if name_worker else None, gpus])) or None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from stoker.engine.state import State
 from stoker.engine.submitting import Draft
 from stoker.model import sweeps
-from stoker.model.specs import Spec
+from stoker.model.specs import DEFAULT_DETACHED_LIMIT_S, Spec
 
 _SIMULATED_NOTE = "The GPUs here are simulated."
 _BACKGROUND_NOTE = (
@@ -41,6 +41,10 @@ def notes_for(state: State, draft: Draft) -> list[str]:
         notes.append(_background_note("the command", spec.command[-1]))
     if not spec.pty and _only_reads_input(spec.command):
         notes.append(_NO_TERMINAL_NOTE.format(program=spec.command[0].strip()))
+    if not spec.pty and spec.detached_limit_s != DEFAULT_DETACHED_LIMIT_S:
+        notes.append("Warning: --detached-limit is for a terminal, and does nothing without --pty.")
+    if spec.output and spec.workspace.kind != "path" and not spec.output.startswith("/"):
+        notes.append("Its --output is written on its worker. Get it with: stoker fetch")
     if spec.begin_at and spec.begin_at < state.now - _LATE_S:
         notes.append("Warning: its --begin time has passed, so it may start at once.")
     own_workers = (state.workers[name] for name in spec.request.among or ())

@@ -37,7 +37,7 @@ def outcome_of(record: Exit, launch: Launch, started: Started | None) -> Outcome
     if (status > 0 or status == -signal.SIGABRT) and not reason:
         reason = _out_of_vram(launch)
     if status and not reason and record.get("was_warned"):
-        reason = _ended_at_warning(launch)
+        reason = _ended_at_warning(status, launch)
     if status and not reason:
         reason = _own_failure(status, launch)
     return Outcome(
@@ -61,12 +61,14 @@ def _own_failure(status: int, launch: Launch) -> Reason:
     return Reason(Code.EXIT_CODE, f"Exited with code {status}.{_TERMINAL_HINT * lacked_one}")
 
 
-def _ended_at_warning(launch: Launch) -> Reason:
+def _ended_at_warning(status: int, launch: Launch) -> Reason:
     """A program that saves at the warning has no reason to run on to the limit."""
+    how = f"Exited with code {status}" if status > 0 else f"Was killed by signal {-status}"
     limit = format_duration(launch["time_limit_s"] or 0)
     return Reason(
         Code.TIME_LIMIT,
-        f"Ended unfinished, once warned of its time limit of {limit}.\nRaise it with --time.",
+        f"{how} once warned of its time limit of {limit}, and so is unfinished.\n"
+        "If it saved, raise --time or --continue. If it crashed, its log has the cause.",
     )
 
 

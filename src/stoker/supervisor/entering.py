@@ -37,7 +37,13 @@ class Entered:
         """The visitor is told the exit status. If it leaves first, the command is hung up on."""
         try:
             process = self._spawn(request, streams, activation)
-        except (launching.StartFailed, OSError, ValueError, subprocess.SubprocessError) as error:
+        except (
+            launching.StartFailed,
+            OSError,
+            TypeError,
+            ValueError,
+            subprocess.SubprocessError,
+        ) as error:
             visits.tell(link, status=CANNOT_RUN, problem=str(error)[:600])
             link.close()
             return
@@ -63,16 +69,7 @@ class Entered:
         self, request: Message, streams: list[int], activation: object
     ) -> subprocess.Popen[Any]:
         launch, term = self._launch, request.get("term")
-        stdin, stdout, stderr = streams
-        spawn = partial(
-            subprocess.Popen,
-            umask=launch["umask"],
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            start_new_session=True,
-            preexec_fn=launching.first_steps(self._limits, os.isatty(stdin)),
-        )
+        spawn = launching.spawner(launch, self._limits, *streams)
         variables = {"TERM": term} if term else {}
         if launch.get("staging"):
             entry = json.dumps({"variables": variables, "activation": activation})

@@ -8,7 +8,8 @@ import subprocess
 import termios
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal, TypeVar
+from functools import partial
+from typing import Any, Literal, TypeVar
 
 from stoker.supervisor import processes
 from stoker.supervisor.limits import Limits
@@ -48,11 +49,13 @@ def start(launch: Launch, spawn: Callable[[list[str]], T]) -> T:
         raise StartFailed(_diagnose(error, command[0], program)) from None
 
 
-def first_steps(limits: Limits, has_terminal: bool) -> Callable[[], None] | None:
-    """What a process does between fork and exec. With nothing to do, its start is quicker."""
+def spawner(
+    launch: Launch, limits: Limits, stdin: int, stdout: int, stderr: int
+) -> Callable[..., subprocess.Popen[Any]]:
+    """Starts a process of the job, in a session of its own. It takes what `Popen` takes."""
     steps = [
         *([limits.enter] if limits.needs_entering else []),
-        *([_take_terminal] if has_terminal else []),
+        *([_take_terminal] if os.isatty(stdin) else []),
         *([processes.let_siblings_trace] if processes.only_ancestors_may_trace() else []),
     ]
 
@@ -60,7 +63,15 @@ def first_steps(limits: Limits, has_terminal: bool) -> Callable[[], None] | None
         for step in steps:
             step()
 
-    return take_steps if steps else None
+    return partial(
+        subprocess.Popen,
+        umask=launch["umask"],
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        start_new_session=True,
+        preexec_fn=take_steps if steps else None,  # Without one, the start is quicker.
+    )
 
 
 def _take_terminal() -> None:

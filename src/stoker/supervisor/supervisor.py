@@ -178,15 +178,7 @@ class Supervisor:
     def _start(self) -> subprocess.Popen[Any]:
         launch, limits = self._launch, self._limits
         stdin, stdout, stderr = self._open_streams()
-        spawn = partial(
-            subprocess.Popen,
-            umask=launch["umask"],
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            start_new_session=True,
-            preexec_fn=launching.first_steps(limits, has_terminal=self._terminal is not None),
-        )
+        spawn = launching.spawner(launch, limits, stdin, stdout, stderr)
         job: subprocess.Popen[Any]
         if stager := self._stager:
             command = stager_command("run", self._spool.path, str(stager.their_end))

@@ -75,7 +75,8 @@ def service(root, people, make_team, make_box):
 
 def test_a_terminal_an_entered_command_and_an_output_file_are_the_submitters(root, service, people):
     ada, bo = people
-    shutil.copytree(Path(import_module("websockets").__file__).parent, root / "packages/websockets")
+    for name in ("websockets", "uvloop"):
+        shutil.copytree(Path(import_module(name).__file__).parent, root / "packages" / name)
     job = ada.stoker("submit", "--pty", "-o", "out", "stat -c %U $(tty); sleep 600").stdout.strip()
     until(lambda: (ada.home / "out").exists() and (ada.home / "out").read_text())
     assert ((ada.home / "out").read_text(), (ada.home / "out").owner()) == (

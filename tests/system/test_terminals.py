@@ -76,6 +76,11 @@ def test_all_that_a_short_or_a_wordy_job_prints_is_shown_once(lab):
         assert done.stdout.split() == [str(n) for n in range(1, count + 1)]
 
 
+def test_a_shell_that_is_given_a_script_ends_with_it(lab):
+    done = lab.ada.stoker("shell", "--env=SHELL=/bin/bash", input="echo $((6*7))\nfalse\n", code=1)
+    assert "42" in done.stdout
+
+
 def test_a_terminal_outlives_a_cut_the_server_and_the_worker(team):
     worker, relay = team.worker("a"), team.relay()
     terminal, _ = shell(team.user("ada", url=relay.url))

@@ -2,8 +2,6 @@
 
 import asyncio
 import math
-import os
-import re
 import time
 from collections import deque
 from contextlib import aclosing
@@ -12,23 +10,15 @@ import uvloop
 
 from stoker.aio import race
 from stoker.cli.console import Console
-from stoker.cli.streams import terminal_size
+from stoker.cli.streams import detach_key, terminal_size
 from stoker.client.streams import Stream, Streams
-from stoker.errors import NotRunning, Refused, Unreachable
+from stoker.errors import NotRunning, Unreachable
 
 _PAUSE_S = 0.2
 _QUIET_BREAK_S = 2.0  # A shorter one is not worth writing over the screen for.
-_END_OF_INPUT = b"\x04"
+_END_OF_INPUT, _END_AGAIN_S = b"\x04", 1.0
 _CLEAR = b"\x1b[H\x1b[2J"
 _MOST_UNSENT = 4096  # reads of the keyboard, during a break
-
-
-def detach_key() -> tuple[str, bytes]:
-    """Its name, and what it sends."""
-    text = os.environ.get("STOKER_DETACH_KEY") or "ctrl-]"
-    if not (found := re.fullmatch(r"(?:CTRL[-+]|\^)([A-Z\\\]^_])", text.upper())):
-        raise Refused(f"STOKER_DETACH_KEY is {text!r}, which is no key. Write it as ctrl-q.")
-    return f"Ctrl-{found[1]}", bytes([ord(found[1]) ^ 0x40])
 
 
 class Attachment:
@@ -56,9 +46,9 @@ class Attachment:
                     await self._detach(event.partition(self._key)[0])
                     return
                 await self._type(event)
-        if not self.console.is_terminal:
+        while not self.console.is_terminal:  # A shell misses one that comes before its prompt.
             await self._type(_END_OF_INPUT)
-            await asyncio.Future()
+            await asyncio.sleep(_END_AGAIN_S)
         self._is_detached = True  # The terminal is gone.
 
     async def _detach(self, last_keys: bytes) -> None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from itertools import chain, islice
 
+from stoker.errors import Refused
 from stoker.model.words import printable
 
 TYPE_CHECKING = False
@@ -30,6 +32,14 @@ def terminal_size() -> list[int]:
         if os.isatty(descriptor):
             return [min(length, 0xFFFE) for length in os.get_terminal_size(descriptor)][::-1]
     return [0, 0]
+
+
+def detach_key() -> tuple[str, bytes]:
+    """Its name, and what it sends."""
+    text = os.environ.get("STOKER_DETACH_KEY") or "ctrl-]"
+    if not (found := re.fullmatch(r"(?:CTRL[-+]|\^)([A-Z\\\]^_])", text.upper())):
+        raise Refused(f"STOKER_DETACH_KEY is {text!r}, which is no key. Write it as ctrl-q.")
+    return f"Ctrl-{found[1]}", bytes([ord(found[1]) ^ 0x40])
 
 
 def paint(text: str, style: str | None) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from stoker.cli.streams import note, say, say_json, terminal_size
+from stoker.cli.streams import detach_key, note, say, say_json, terminal_size
 from stoker.client.discovery import connect
 from stoker.client.submitting import SWEEP_OPTIONS, body_for, send
 from stoker.errors import Refused
@@ -68,8 +68,6 @@ def refuse_several(verb: str, options: Fields) -> None:
 def _body_for(options: Fields, command: list[str], connection: Connection) -> Fields:
     """A terminal starts as the user's own is."""
     if options.get("pty"):
-        from stoker.cli.attaching import detach_key
-
         detach_key()  # A bad one is refused before anything is queued.
         term = {"TERM": os.environ["TERM"]} if os.isatty(1) and "TERM" in os.environ else {}
         options = options | {"terminal_size": terminal_size(), "env": term | options.get("env", {})}

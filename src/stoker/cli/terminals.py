@@ -6,8 +6,9 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
-from stoker.cli.attaching import Attachment, detach_key
+from stoker.cli.attaching import Attachment
 from stoker.cli.relay import Relay
+from stoker.cli.streams import detach_key
 from stoker.client.connection import Connection
 from stoker.client.streams import Streams
 from stoker.model.units import format_duration

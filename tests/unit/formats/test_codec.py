@@ -9,7 +9,8 @@ SPEC = Spec(name="train", command=("a",), request=Request(), workspace=Workspace
 
 def test_only_empty_defaults_are_left_out():
     written = json.loads(encode(SPEC))
-    assert " ".join(written) == "name command request workspace runtime on_lost grace_s"
+    numbers = "grace_s warning_s detached_limit_s"
+    assert " ".join(written) == f"name command request workspace runtime on_lost {numbers}"
     assert decode(Spec, encode(SPEC)) == SPEC
 
 

@@ -1,8 +1,8 @@
 """Streams into a running job: its terminal, a command inside it, one of its ports, its processes.
 
-A client opens a WebSocket and sends a `StreamBody`. The job's worker is told to dial one of its
-own, and the server joins the two. No side reads more than it can pass on, so a slow reader slows
-the writer.
+A client opens a WebSocket, sends a `StreamBody` and waits for the answer. The job's worker is told
+to dial one of its own, and the server joins the two. No side reads more than it can pass on, so a
+slow reader slows the writer.
 
 Binary messages are data. Text messages are JSON objects, of which the first to the client is
 `{ready}` or `{error: {code, message}}`, and the last is `{end}` or an error. The client then

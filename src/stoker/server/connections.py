@@ -4,11 +4,7 @@ import asyncio
 import select
 import socket
 import struct
-from contextlib import suppress
 
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-
-from stoker.client.addresses import keep_alive
 from stoker.server.limits.headers import HeaderLimitProtocol
 
 _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
@@ -25,25 +21,6 @@ class ServerProtocol(HeaderLimitProtocol):
             answer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
             pid, uid, _ = _CREDENTIALS.unpack(answer)
             self.app_state = {**self.app_state, "peer_uid": uid, "peer_pid": pid or None}
-
-
-class StreamProtocol(WebSocketsSansIOProtocol):
-    """A send waits for a slow reader, which it does not in the older uvicorns that we allow."""
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        with suppress(OSError):  # A viewer that has vanished must come to count as detached.
-            keep_alive(transport.get_extra_info("socket"))
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.writable.set()
-        super().connection_lost(exc)
-
-    def pause_writing(self) -> None:
-        self.writable.clear()
-
-    def resume_writing(self) -> None:
-        self.writable.set()
 
 
 def _has_hung_up(link: socket.socket | None) -> bool:

@@ -12,7 +12,8 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from stoker.errors import Refused
-from stoker.server.connections import ServerProtocol, StreamProtocol
+from stoker.server.connections import ServerProtocol
+from stoker.server.splicing import SplicingProtocol
 from stoker.settings import Settings
 
 
@@ -85,7 +86,7 @@ async def _serve(app: ASGIApp, listener: Listener, settings: Settings) -> None:
         interface="asgi3",
         ssl_certfile=listener.certificate,
         ssl_keyfile=listener.key,
-        ws=StreamProtocol,
+        ws=SplicingProtocol,
         ws_max_size=settings.body_limit,
         ws_ping_interval=None,  # Workers report often enough.
         ws_per_message_deflate=False,

@@ -21,6 +21,7 @@ from stoker.model.placements import Placement
 from stoker.protocol.requests import StreamBody
 from stoker.protocol.streams import text_of
 from stoker.protocol.worker import StreamOrder
+from stoker.server.splicing import spliced
 from stoker.server.workers.links import Links
 from stoker.server.writer import Writer
 
@@ -55,10 +56,8 @@ class Streams:
         return self._audited.setdefault(use, now) == now
 
     @asynccontextmanager
-    async def call(
-        self, caller: Caller, placement: Placement, body: StreamBody
-    ) -> AsyncIterator[WebSocket]:
-        """Has the worker dial, and gives its end once that has the request."""
+    async def call(self, caller: Caller, placement: Placement) -> AsyncIterator[WebSocket]:
+        """Has the worker dial, and gives its end, which then waits for the request."""
         order = StreamOrder(id=secrets.token_hex(16), placement_id=placement.id)
         with self._counted(caller), self._links.calling(placement.worker, order) as link:
             if link is None:
@@ -72,7 +71,6 @@ class Streams:
                 if not call.answer.done():
                     raise Unreachable(f"The job's worker, {placement.worker}, does not answer.")
                 link.tracker.streams.pop(order.id)
-                await call.answer.result().send_text(text_of(**body.model_dump()))
                 yield call.answer.result()
             finally:
                 self._calls.pop(order.id, None)
@@ -86,13 +84,15 @@ class Streams:
             call.answer.set_result(socket)
             await call.is_over.wait()
 
-    async def join(self, job: Job, client: WebSocket, worker: WebSocket) -> None:
+    async def join(self, job: Job, client: WebSocket, worker: WebSocket, body: StreamBody) -> None:
         """Until either end closes. Raises if the client's token is revoked."""
-        await race(
-            _pass_on(client, worker),
-            _pass_on(worker, client),
-            self._until_revoked(job, client.state.caller, worker.state.caller),
-        )
+        with spliced(client, worker):
+            await worker.send_text(text_of(**body.model_dump()))
+            await race(
+                _until_closed(client),
+                _until_closed(worker),
+                self._until_revoked(job, client.state.caller, worker.state.caller),
+            )
 
     async def _until_revoked(self, job: Job, client: Caller, worker: Caller) -> None:
         with self._writer.watchers.watch(Ids([job.id])) as watch:
@@ -123,8 +123,6 @@ async def hang_up(socket: WebSocket, last_word: str | None = None) -> None:
             await socket.close()
 
 
-async def _pass_on(source: WebSocket, sink: WebSocket) -> None:
-    """A flood leaves turns for the rest, as uvicorn reads no more until this has taken all."""
-    with suppress(*CLOSED):
-        while (message := await source.receive())["type"] == "websocket.receive":
-            await sink.send({**message, "type": "websocket.send"})
+async def _until_closed(socket: WebSocket) -> None:
+    while (await socket.receive())["type"] == "websocket.receive":
+        pass

@@ -17,7 +17,7 @@ from stoker.model.placements import Ability, Placement
 from stoker.model.shells import OWN_SHELL
 from stoker.model.words import about_job, count
 from stoker.protocol.requests import JobId, StreamBody
-from stoker.protocol.streams import CLIENT_PATH, WORKER_PATH, read_text, refusal_of
+from stoker.protocol.streams import CLIENT_PATH, WORKER_PATH, read_text, refusal_of, text_of
 from stoker.protocol.views import ProcessView
 from stoker.server.routes.context import ServerParts, Services, Viewer
 from stoker.server.routes.job_queries import own_job
@@ -39,8 +39,9 @@ async def list_processes(caller: Viewer, job_id: JobId, services: Services) -> R
     try:
         async with (
             asyncio.timeout(_LISTING_S),
-            services.streams.call(caller, placement, body) as end,
+            services.streams.call(caller, placement) as end,
         ):
+            await end.send_text(text_of(**body.model_dump()))
             return respond(read_text(await end.receive_text())["processes"])
     except CLOSED:
         raise Unreachable(f"The job's worker, {placement.worker}, does not answer.") from None
@@ -91,8 +92,8 @@ async def _serve(services: ServerParts, socket: WebSocket, job_id: int, body: St
     job = await own_job(services, caller, job_id)
     placement = _placement_of(services, job, body)
     await _audit(services, caller, job, body)
-    async with services.streams.call(caller, placement, body) as end:
-        await services.streams.join(job, socket, end)
+    async with services.streams.call(caller, placement) as end:
+        await services.streams.join(job, socket, end, body)
 
 
 async def _audit(services: ServerParts, caller: Caller, job: Job, body: StreamBody) -> None:

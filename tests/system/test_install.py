@@ -110,6 +110,10 @@ def test_at_the_lowest_versions_a_team_runs_a_snapshot_on_a_worker_and_a_pool(
     job = ("run", "-G0", "--secret=KEY", "cat input; echo $KEY | tee out")
     assert ada.stoker(*job).stdout == "text ***\n"
     assert ada.json("fetch")["files"] == 1
+    assert "42" in ada.stoker("shell", "-G0", input="echo $((6*7))\n").stdout
+    entered, data = ada.submit("-G0", "sleep 600"), "x" * (20 << 20)
+    assert ada.stoker("enter", entered, "sleep 1; cat", input=data).stdout == data
+    ada.stoker("cancel", entered)
 
     headers = {"Authorization": f"Bearer {team.token('other', 'worker')}"}
     address = f"ws://127.0.0.1:{team.port}{PATH}"

@@ -128,6 +128,8 @@ def test_its_running_jobs_are_adopted_and_keep_their_gpus_and_exit_codes(make_bo
     box.waits_for(waiting, "gpus_busy")
     assert [box.job(running)[name] for name in ("pid", "gpus")] == [before["pid"], before["gpus"]]
     assert box.job(stopping)["state"] == "stopping"
+    for command in (["enter", running, "true"], ["update", running, "--time=1h"]):
+        assert "under an older Stoker" in box.stoker(*command, code=2).stderr
 
     box.stoker("cancel", to_cancel)
     assert_cancelled_in_good_order(box, to_cancel)

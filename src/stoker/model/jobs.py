@@ -154,6 +154,8 @@ class Job:
     @property
     def output(self) -> str | None:
         """Its own file for its output. A name or a value cannot lead it to another folder."""
+        if self.spec.output is None:
+            return None
         marks = {
             "j": str(self.id),
             "A": str(self.submission.id),
@@ -162,16 +164,15 @@ class Job:
             "u": self.user,
             "%": "%",
         }
-        if self.spec.output is None:
-            return None
         path = re.sub(r"%(.)", lambda found: marks.get(found[1], found[0]), self.spec.output)
         values = {name: text.replace("/", "_") for name, text in (self.parameters or {}).items()}
         return sweeps.fill(path, values)
 
     @property
     def shares_output(self) -> bool:
-        marks = re.findall(r"%(.)", self.spec.output or "")
-        return bool(self.spec.output) and self.submission.size > 1 and not {"j", "a"} & {*marks}
+        if not self.spec.output or self.submission.size == 1:
+            return False
+        return {"j", "a"}.isdisjoint(re.findall(r"%(.)", self.spec.output))
 
     @property
     def environment(self) -> Environment:

@@ -25,9 +25,16 @@ def assignment_of(
 ) -> Assignment:
     attempt, url = job.live_attempt, job.spec.workspace.git_url
     pool = state.pools.get(placement.pool_id or 0)
-    spec = replace(job.spec, name=job.name, command=job.command, keep=job.keep, notify=None)
-    spec = replace(spec, after=NO_IDS, after_any=NO_IDS)  # An older worker reads no ranges.
-    spec = replace(spec, output=job.output)
+    spec = replace(
+        job.spec,
+        name=job.name,
+        command=job.command,
+        keep=job.keep,
+        output=job.output,
+        notify=None,
+        after=NO_IDS,  # An older worker reads no ranges.
+        after_any=NO_IDS,
+    )
     if pool and pool.settings.image and not spec.runtime.image:
         spec = replace(spec, runtime=Runtime(kind="container", image=pool.settings.image))
     assignment = Assignment(

@@ -168,13 +168,14 @@ def _add_controlling(commands: Commands) -> None:
                 help="cut a longer grace",
             )
     usage = "%(prog)s [ID...] [options]"
-    retry = commands.add(
+    retry = commands.add_with_json(
         "retry", "control.retry", "run finished jobs again", _RETRYING, usage=usage
     )
     retry.add_argument("--failed", action="store_true", help="only those that failed")
-    update = commands.add("update", "control.update", "change jobs", _UPDATING, usage=usage)
+    update = commands.add_with_json(
+        "update", "control.update", "change jobs", _UPDATING, usage=usage
+    )
     for command in (retry, update):
-        command.add_argument("--json", action="store_true", help="print JSON")
         add_ids(command)
         add_selectors(command, "--name", "--queue")
         add_changes(command)

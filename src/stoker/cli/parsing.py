@@ -44,8 +44,10 @@ class Commands:
         parser.set_defaults(handler=handler, parser=parser)
         return parser
 
-    def add_with_json(self, name: str, handler: str, summary: str, more: str = "") -> Parser:
-        parser = self.add(name, handler, summary, more)
+    def add_with_json(
+        self, name: str, handler: str, summary: str, more: str = "", **settings: Any
+    ) -> Parser:
+        parser = self.add(name, handler, summary, more, **settings)
         parser.add_argument("--json", action="store_true", help="print JSON")
         return parser
 

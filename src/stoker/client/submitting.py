@@ -50,10 +50,7 @@ def body_for(options: Fields, command: list[str], connection: Connection) -> Fie
     """Checked here as well as in the server, so that a refusal need not wait for a daemon."""
     if "like" in options:
         return _body_like(options, command, connection)
-    if SWEEP_OPTIONS & options.keys():
-        from stoker.client.sweeps import expand
-
-        options, command = expand(options, command, connection.note)
+    options, command = _with_sweep(options, command, connection)
     folder, kind = _folder_for(options, connection)
     chosen = dict(options.get("env", {}))
     inherited = {name: value for name, value in os.environ.items() if name and name not in chosen}
@@ -89,12 +86,19 @@ def _body_like(options: Fields, command: list[str], connection: Connection) -> F
         raise Refused(f"--like takes the other job's code and variables. Leave out {flag}.")
     if not (command or "from_file" in options):
         command = connection.get(f"/jobs/{options['like']}")["command"]
-    if SWEEP_OPTIONS & options.keys():
-        from stoker.client.sweeps import expand
-
-        options, command = expand(options, command, connection.note)
+    options, command = _with_sweep(options, command, connection)
     workspace = {"path": _current_folder()}  # It is not used, but a body must have one.
     return options | {"key": os.urandom(16).hex(), "command": command, "workspace": workspace}
+
+
+def _with_sweep(
+    options: Fields, command: list[str], connection: Connection
+) -> tuple[Fields, list[str]]:
+    if not SWEEP_OPTIONS & options.keys():
+        return options, command
+    from stoker.client.sweeps import expand
+
+    return expand(options, command, connection.note)
 
 
 def _folder_for(options: Fields, connection: Connection) -> tuple[str, str]:

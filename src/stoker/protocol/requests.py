@@ -26,11 +26,13 @@ JobIds = Annotated[list[JobId], Field(max_length=limits.MAX_JOBS_AT_ONCE)]
 IdSet = Annotated[Ids, sent_as_list(JobId), AfterValidator(to_ids)]
 Name = Annotated[str, Field(**NAME)]
 Names = Annotated[list[Name], Field(max_length=limits.MAX_LIST_LENGTH)]
+Labels = Annotated[dict[Name, Name], Field(max_length=limits.MAX_LIST_LENGTH)]
 Image = Annotated[str, Field(pattern=limits.IMAGE_PATTERN)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Scope = Literal["cluster", "queue", "worker", "gpu", "job", "pool"]
 Period = Literal["3h", "6h", "12h", "1d", "1w", "1mo", "all"]
 Port = Annotated[int, Field(ge=0, le=65535)]
+Priority = Annotated[int, Field(ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY)]
 Quota = Annotated[int, Field(ge=1, le=1_000_000)]
 Seconds = Annotated[float, Field(ge=0, le=limits.MAX_SECONDS)]
 TimeLimit = Annotated[float, Field(**TIME_LIMIT)]
@@ -92,7 +94,7 @@ class SubmitBody(Body, OptionsBody):
     key: Name | None = Field(default=None, description="A repeat with the same key adds no jobs.")
     name: Name | None = None
     queue: Name = DEFAULT_QUEUE
-    priority: int = Field(default=0, ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY)
+    priority: Priority = 0
     hold: bool = False
     begin_in_s: Seconds | None = Field(default=None, description="Sets `begin_at`, from now.")
     dry_run: bool = False
@@ -115,7 +117,7 @@ class SubmitBody(Body, OptionsBody):
     copy_env: bool = Field(
         default=False, description="Send `inherited_env` on to other machines too."
     )
-    labels: Annotated[dict[Name, Name], Field(max_length=limits.MAX_LIST_LENGTH)] = {}
+    labels: Labels = {}
     rebuild: bool = Field(default=False, description="Run `setup` afresh, once on each worker.")
     runtime: RuntimeBody = RuntimeBody()
 
@@ -138,7 +140,7 @@ class ChangesBody(Body, OptionsBody):
 
     name: Name = "job"
     queue: Name = DEFAULT_QUEUE
-    priority: int = Field(default=0, ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY)
+    priority: Priority = 0
     gpus: int = Field(default=1, ge=0, le=1_000_000)
     more_time_s: float = Field(
         default=0, ge=-limits.MAX_SECONDS, le=limits.MAX_SECONDS, description="On its time limit."
@@ -149,7 +151,7 @@ class ChangesBody(Body, OptionsBody):
     env: dict[str, str | None] = Field(
         default={}, description="More to set, or with null to unset."
     )
-    labels: Annotated[dict[Name, Name], Field(max_length=limits.MAX_LIST_LENGTH)] = {}
+    labels: Labels = {}
     rebuild: bool = False
     runtime: RuntimeBody = RuntimeBody()
     folder: str = "/"

@@ -10,7 +10,8 @@ from stoker.client.job_changes import CHANGEABLE, read_change
 from stoker.client.job_options import read_cpus, read_ids, read_name, read_size
 from stoker.errors import Refused
 
-_STATES = ("queued", "held", "starting", "running", "stopping", "succeeded", "failed", "cancelled")
+# As `JobState`, whose import would slow every command.
+STATES = ("queued", "held", "starting", "running", "stopping", "succeeded", "failed", "cancelled")
 
 
 def add_resource_flags(parser: Parser) -> None:
@@ -89,8 +90,8 @@ def read_count(text: str) -> int:
 
 def _states(text: str) -> list[str]:
     states = [state.strip().lower() for state in text.split(",")]
-    if unknown := [state for state in states if state not in _STATES]:
-        raise Refused(f"{unknown[0]!r} is not a state. There are: {', '.join(_STATES)}.")
+    if unknown := [state for state in states if state not in STATES]:
+        raise Refused(f"{unknown[0]!r} is not a state. There are: {', '.join(STATES)}.")
     return states
 
 

@@ -3,10 +3,12 @@
 import pytest
 
 from stoker.api.options import Options, flag_for, to_fields
+from stoker.cli import arguments
 from stoker.cli.describe import describe_code, describe_request
 from stoker.client.job_options import GROUPS, parse
 from stoker.errors import Refused
 from stoker.model import codec
+from stoker.model.jobs import JobState
 from stoker.model.specs import OPTIONS, REQUEST_OPTIONS, Spec, Workspace
 from stoker.protocol.requests import SubmitBody
 from stoker.server.submit.validation import to_draft
@@ -108,3 +110,7 @@ def test_what_other_users_may_not_read_is_not_shown():
 
 def test_the_types_for_mypy_are_up_to_date():
     assert stubs.PATH.read_text() == stubs.stub(), "Run `make web`."
+
+
+def test_the_selectors_know_every_state():
+    assert tuple(JobState) == arguments.STATES

@@ -26,13 +26,16 @@ def test_a_silent_worker_says_so_at_once_and_leaves_a_gap(team, visit):
         expect(page.locator(".tile .badge")).to_have_text(["unknown"] * 2)
         for command in (["workers"], ["why", job], ["top"], ["ps"]):
             assert "silent for" in ada.stoker(*command).stdout
+        until(lambda: ada.json("usage")[0]["gpu_hours_unmeasured"] * 3600 > 3)
+        late = ada.submit("true")
+        assert "has fallen silent" in ada.stoker("why", late).stdout
         assert ada.job(job)["load"]["gpu_util"] is None
         [use, *_] = ada.api.get("/history/gpu", subject="a:0")["series"]
         assert use["present"] is None
-        until(lambda: ada.json("usage")[0]["gpu_hours_unmeasured"] * 3600 > 3)
     finally:
         os.kill(worker.child.pid, signal.SIGCONT)
     expect(page.locator(".machine header .badge")).to_have_text(["online"])
+    assert ada.finished(late)["state"] == "succeeded"
     ada.stoker("cancel", job)
     ada.finished(job)
     assert ada.json("usage")[0]["gpu_hours_unmeasured"] * 3600 > 3

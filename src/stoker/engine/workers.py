@@ -133,18 +133,23 @@ def check_timeouts(state: State, lost_after_s: float) -> None:
         if worker.set_aside_until and worker.set_aside_until <= state.now:
             worker.set_aside_until = None
             state.touch(worker)
-        if (
-            worker.connected
-            and worker.saved_at < worker.last_seen_at
-            and not worker.is_heard(state.now)
-        ):
-            metering.save_readings(state, worker)
+        if worker.connected and not worker.is_heard(state.now):
+            _note_silence(state, worker)
         silent_s = state.now - max(worker.last_seen_at, state.loaded_at)
         worker.lost = not worker.connected and silent_s >= lost_after_s
         for job in list(worker.jobs.values()) if worker.lost else ():
             if job.cancel_requested or job.spec.on_lost == "requeue":
                 _give_up(state, job, worker, f"was silent for {format_duration(silent_s)}")
     start_failures.give_up_on_others(state)
+
+
+def _note_silence(state: State, worker: Worker) -> None:
+    if worker.saved_at < worker.last_seen_at:
+        metering.save_readings(state, worker)
+    # A worker of 0.1.0 does not say how often it reports.
+    if worker.machine.sample_interval_s and not worker.overdue:
+        worker.overdue = True
+        state.touch(worker)
 
 
 def forget(state: State, name: str) -> Worker:
@@ -179,7 +184,7 @@ def report(state: State, name: str, machine: Machine, reports: Sequence[AttemptR
     machine = apply_quarantine(state, worker, _keep_known_gpus(worker.machine, machine))
     if machine.lasting_part() != worker.machine.lasting_part():
         state.changes.workers[name] = worker
-    worker.machine, worker.last_seen_at = machine, state.now
+    worker.machine, worker.last_seen_at, worker.overdue = machine, state.now, False
     state.touch(worker)
     live = {placement.id: (job, placement) for job, placement in worker.placements()}
     for attempt in reports:

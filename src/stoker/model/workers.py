@@ -13,6 +13,7 @@ class Closure(Enum):
     """Why a worker takes no jobs at all."""
 
     DISCONNECTED = auto()
+    SILENT = auto()  # A job that was sent to a dead machine would be stuck there.
     ENDING = auto()  # Its time is up, or its pool is giving it back.
     DRAINED = auto()
     SET_ASIDE = auto()
@@ -36,6 +37,7 @@ class Worker:
     # Not stored.
     lease: Lease | None = None  # if it is a pool's
     connected: bool = False
+    overdue: bool = False  # connected, but its readings have stopped
     lost: bool = False  # silent for longer than `lost_after`
     saved_at: float = 0.0  # when `last_seen_at` and its jobs' usage were last stored
     jobs: dict[int, Job] = field(default_factory=dict)  # those with a live attempt here
@@ -52,6 +54,8 @@ class Worker:
             return Closure.ENDING
         if not self.connected:
             return Closure.DISCONNECTED
+        if self.overdue:
+            return Closure.SILENT
         if self.draining:
             return Closure.DRAINED
         if self.set_aside_until:

@@ -79,6 +79,8 @@ def _worker_is_closed(worker: Worker) -> Reason:
             return Reason(
                 Code.NO_WORKER, f"Waits for another worker; {worker.name} is ending, as {cause}."
             )
+        case Closure.SILENT:
+            return Reason(Code.NO_WORKER, f"{head}, which has fallen silent.")
         case Closure.DRAINED:
             advice = f"Open it with: stoker undrain {worker.name}"
             return Reason(Code.NO_WORKER, f"{head}, which is drained.\n{advice}")

@@ -167,6 +167,16 @@ def test_silence_counts_from_the_servers_start_and_a_cancel_does_not_wait_for_ev
         assert world.states(*jobs) == expected
 
 
+def test_a_worker_that_is_connected_but_silent_gets_no_job_until_it_is_heard():
+    world = World(its_machine := machine(1, sample_interval_s=1))
+    world.pass_time(14)
+    world.do(workers.check_timeouts, 120)
+    job = world.submit()
+    assert "the worker a, which has fallen silent" in world.why(job).message
+    world.do(workers.report, "a", its_machine, [])
+    assert world.states(job) == ["starting"]
+
+
 def test_a_job_with_nowhere_else_left_to_try_goes_back_to_fail():
     world = World(machine(1, "a"), machine(1, "b"))
     world.submit(worker="b")

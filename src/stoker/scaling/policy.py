@@ -5,7 +5,7 @@ from stoker.engine.notices import announce
 from stoker.engine.state import State
 from stoker.model.pools import STARTING, Fleet, Lease, Stage, dollars
 from stoker.model.units import format_duration
-from stoker.model.workers import Worker
+from stoker.model.workers import Closure, Worker
 from stoker.scaling import leases
 from stoker.scaling.demand import launch_for_demand
 from stoker.scaling.money import Budget, cycle_of
@@ -160,7 +160,9 @@ def _tend_idleness(state: State, fleet: Fleet, lease: Lease, worker: Worker) -> 
     if (idle_s := state.now - lease.idle_since) < pool.settings.idle_limit_s:
         return
     serving = sum(one.stage is Stage.RUNNING for one in fleet.leases.values())
-    if serving <= pool.settings.min_machines and not pool.paused and worker.accepts_jobs:
+    # One that is only out of touch has until it is lost.
+    is_of_use = worker.closure in (None, Closure.DISCONNECTED, Closure.SILENT)
+    if serving <= pool.settings.min_machines and not pool.paused and is_of_use:
         leases.explain(state, fleet, lease.id, f"{lease.id} is idle, and stays for min_machines.")
     elif fault:
         leases.end(state, lease, fault, failed=True)

@@ -134,6 +134,18 @@ def test_a_kept_machine_of_the_old_shape_is_replaced(world, after_s):
     )
 
 
+@pytest.mark.parametrize(("away_s", "is_kept"), [(60, True), (200, False)])
+def test_a_kept_machine_may_be_out_of_touch_until_it_is_lost(world, away_s, is_kept):
+    world.add_pool(min_machines=1, idle_limit_s=60)
+    world.live(600)
+    [first] = world.alive()
+    first.has_worker = False
+    world.live(away_s)
+    first.has_worker = True
+    world.live(600)
+    assert [one is first for one in world.alive()] == [is_kept]
+
+
 def test_a_change_of_limits_alone_keeps_the_machines(world):
     three_busy_machines(world)
     world.edit_pool(budget=900, idle_limit_s=5, max_machines=3)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _POLL_S = 0.5
 _DELETE_PATIENCE_S = 30
+_OUTAGE_PATIENCE_S = 3  # for one more call, in case the provider is back
 _POOL_COLUMNS = (
     Column("NAME", least=10),
     Column("STATUS", is_state=True),
@@ -203,12 +204,12 @@ def drain(args: Namespace) -> int:
 def delete(args: Namespace) -> int:
     if args.force:
         return _delete_by_force(args)
-    connection, deadline = connect(note), time.monotonic() + _DELETE_PATIENCE_S
+    connection, began = connect(note), time.monotonic()
     pool: PoolView = connection.request("DELETE", _route(args))
     if pool["machines"]:
         note(f"Ending its {count(len(pool['machines']), 'machine')}. Their jobs are queued again.")
     try:
-        while time.monotonic() < deadline:
+        while time.monotonic() - began < _patience_s(pool):
             time.sleep(_POLL_S / 5)
             pool = connection.get(_route(args))
         note("It stays listed until its machines are confirmed gone.")
@@ -221,6 +222,10 @@ def delete(args: Namespace) -> int:
     if args.json:
         say_json(pool)
     return 0
+
+
+def _patience_s(pool: PoolView) -> float:
+    return _DELETE_PATIENCE_S if pool["available"] else _OUTAGE_PATIENCE_S
 
 
 def _delete_by_force(args: Namespace) -> int:

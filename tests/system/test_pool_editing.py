@@ -112,6 +112,23 @@ def test_with_the_provider_down_limits_can_be_changed_and_a_delete_can_be_forced
     until(lambda: not pilots(admin), "the machine to end itself")
 
 
+def test_a_delete_says_that_the_provider_is_down_and_names_the_way_out(admin, moods):
+    moody_pool(admin, min_machines=1)
+    until(lambda: pilots(admin))
+    (moods / "down").touch()
+    said = admin.stoker("pool", "delete", "p").stderr
+    assert ("the provider is down" in said, "delete p --force" in said) == (True, True)
+    (moods / "down").unlink()
+    until(lambda: not admin.json("pool", "list"))
+
+
+def test_settings_that_will_not_do_what_they_say_get_a_warning(admin):
+    said = moody_pool(admin, start_limit="1s", tables="spot = true").stderr
+    assert "moody has no spot machines" in said
+    assert "take about 4s to start, but start_limit ends them after 1s" in said
+    assert "Warning" not in moody_pool(admin, "update").stderr
+
+
 def test_keys_that_work_are_not_replaced_by_ones_that_do_not(admin, moods):
     moody_pool(admin)
     (moods / "expired").touch()

@@ -79,6 +79,7 @@ class Provider(ABC, Generic[OptionsT]):
     options_type: ClassVar[type[Options]] = Options
     is_remote: ClassVar[bool] = True  # Its machines need `public_url`.
     shares_hosts: ClassVar[bool] = False  # A machine is a grant of part of a host.
+    has_spot: ClassVar[bool] = True  # If not, a pool that sets `spot` gets a warning.
     type_option: ClassVar[str | None] = None  # names a machine type, if it otherwise chooses one
     list_prices: ClassVar[Mapping[str, float]] = {}  # by type, as known without asking
 

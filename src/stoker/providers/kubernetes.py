@@ -44,6 +44,7 @@ class KubernetesOptions(Options):
 
 class Kubernetes(Provider[KubernetesOptions]):
     options_type = KubernetesOptions
+    has_spot = False
     shares_hosts = True
 
     def __init__(self, context: Context, options: KubernetesOptions) -> None:

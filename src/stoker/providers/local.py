@@ -34,6 +34,7 @@ class Local(Provider[Options]):
     """Each machine has a folder, whose `output` file it keeps locked for as long as it lives."""
 
     is_remote = False
+    has_spot = False
 
     def offers(self) -> list[Offer]:
         if self.settings.gpus > _MOST_GPUS:

@@ -40,6 +40,7 @@ class RayOptions(Options):
 
 class Ray(Provider[RayOptions]):
     options_type = RayOptions
+    has_spot = False
     shares_hosts = True
 
     def __init__(self, context: Context, options: RayOptions) -> None:

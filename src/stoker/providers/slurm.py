@@ -51,6 +51,7 @@ class _Failed(RuntimeError):
 
 class Slurm(Provider[SlurmOptions]):
     options_type = SlurmOptions
+    has_spot = False
     shares_hosts = True
 
     def offers(self) -> list[Offer]:

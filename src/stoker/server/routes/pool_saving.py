@@ -72,7 +72,7 @@ async def _save(
     tables = _new_secrets(body, file.secrets(), stored)
     notes += await asyncio.to_thread(_check_address, settings, services.settings.public_url)
     offers, doubts = await _find_offers(services, fleet, settings, tables.get("credentials"))
-    notes += doubts
+    notes += doubts + _on_settings(settings, offers[0])
     notes += _on_cost(settings, offers[0]) + (
         _on_machines(fleet, settings, offers) if fleet else []
     )
@@ -173,6 +173,19 @@ def _check_address(settings: PoolSettings, public_url: str | None) -> list[str]:
                 notes.append("Warning: public_url is plain HTTP, so the network can read secrets.")
     except (OSError, ValueError) as error:
         notes.append(f"Warning: the server cannot reach its own public_url, {public_url}: {error}.")
+    return notes
+
+
+def _on_settings(settings: PoolSettings, offer: Offer) -> list[str]:
+    notes = []
+    if settings.spot and not find_provider(settings.provider).has_spot:
+        notes.append(f"Warning: {settings.provider} has no spot machines, so spot does nothing.")
+    if settings.start_limit_s < offer.timing.boot_s:
+        boot, limit = map(format_duration, (offer.timing.boot_s, settings.start_limit_s))
+        notes.append(
+            f"Warning: its machines take about {boot} to start, "
+            f"but start_limit ends them after {limit}."
+        )
     return notes
 
 

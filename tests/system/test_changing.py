@@ -162,6 +162,18 @@ def test_selectors_mean_ones_own_jobs(lab, ada):
     assert "not a state" in ada.stoker("ps", "--state=done", code=2).stderr
 
 
+def test_a_cancel_of_more_than_a_page_fails_no_job_for_want_of_another(ada):
+    first = ada.submit("--hold", "true")
+    second = ada.submit("--after", first, "true")
+    in_pages_of_one = ada.script(
+        "from stoker.model import limits; limits.MAX_JOBS_AT_ONCE = 1\n"
+        "from stoker.cli.main import main; main()"
+    )
+    said = ada.start([*in_pages_of_one, "cancel", "--all"]).communicate()[1]
+    assert said == f"Cancelled jobs {first} and {second}.\n"
+    assert [reason_code(job) for job in ada.finished(first, second)] == ["cancelled"] * 2
+
+
 def test_several_ids_and_tails(ada):
     one = ada.submit(
         "--retries=1", "--keep=out", "echo $STOKER_ATTEMPT >out; seq 3; printf end; false"

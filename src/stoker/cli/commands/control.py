@@ -44,10 +44,14 @@ def change(args: Namespace, **fields: object) -> int:
     fields |= {"within_s": vars(args).get("within")}
     fields |= {verb.leniency: True} if verb.leniency and has_selectors(args) else {}
     changed: list[int] = []
-    for page in ids.pages(MAX_JOBS_AT_ONCE):
+    pages = list(ids.pages(MAX_JOBS_AT_ONCE))
+    if args.command == "cancel":  # Later jobs first, or they would fail for want of earlier ones.
+        pages.reverse()
+    for page in pages:
         body = {"ids": compact(page)} | {k: v for k, v in fields.items() if v is not None}
         route, repeatable = f"/jobs/{args.command}", args.command not in ONLY_ONCE
         changed += connection.request("POST", route, body, repeatable)["ids"]
+    changed.sort()
     if args.json:
         say_json({"ids": changed})
     elif args.command == "update" and len(changed) == 1:

@@ -14,7 +14,7 @@ from stoker.model.placements import Placement, StopCause, with_rank
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport
 from stoker.scheduling.fairness import milligpus_of
-from stoker.scheduling.planner import Start
+from stoker.scheduling.plans import Start
 
 
 def schedule(state: State) -> bool:

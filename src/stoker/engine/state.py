@@ -41,7 +41,8 @@ from stoker.scheduling.fairness import (
 )
 from stoker.scheduling.forecast import Forecast
 from stoker.scheduling.packing import Mix
-from stoker.scheduling.planner import Demand, Plan, Planner
+from stoker.scheduling.planner import Planner
+from stoker.scheduling.plans import Demand, Plan
 from stoker.scheduling.quotas import Quotas
 from stoker.scheduling.rules import could_ever_fit
 from stoker.scheduling.virtual_workers import virtual_worker

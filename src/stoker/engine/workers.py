@@ -16,7 +16,7 @@ from stoker.model.reports import AttemptReport, Phase
 from stoker.model.units import format_duration
 from stoker.model.words import numbered
 from stoker.model.workers import Worker
-from stoker.scheduling.planner import Start
+from stoker.scheduling.plans import Start
 
 _DRIVER_IS_GONE = (
     "The driver's library cannot be loaded, though this machine had GPUs before. "

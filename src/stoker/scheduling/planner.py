@@ -4,61 +4,24 @@ Jobs are offered a start in fair order. One that fits may pass one that does not
 starvation guard earmarks room for the blocked one.
 """
 
-import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from stoker.model.jobs import Job
-from stoker.model.machines import Gpu
-from stoker.model.queues import Queue
-from stoker.model.specs import Request
 from stoker.model.workers import Worker
-from stoker.scheduling.backlog import Backlog
 from stoker.scheduling.capacity import Capacity, may_fit
 from stoker.scheduling.capacity_index import CapacityIndex, Route
-from stoker.scheduling.fairness import FairOrder
 from stoker.scheduling.listeners import Listeners
-from stoker.scheduling.packing import Mix, Packer
-from stoker.scheduling.quotas import Limit, Quotas
+from stoker.scheduling.packing import Packer
+from stoker.scheduling.plans import Demand, Plan, Start
+from stoker.scheduling.quotas import Limit
 from stoker.scheduling.starvation.draining import Drains
-from stoker.scheduling.starvation.earmarks import Earmark, QuotaEarmarks
 from stoker.scheduling.starvation.guarding import Guarding, can_starve_of_quota
 from stoker.scheduling.starvation.guards import Guard
 
 # Every request may differ, so a pass looks past only so many kinds in each queue.
 MAX_BLOCKED_KINDS = 256
 _FRESH_S = 1.0  # If nothing changes, only the guard can come to a new view, and slowly.
-
-
-@dataclass(frozen=True, slots=True)
-class Start:
-    job: Job
-    worker: Worker
-    gpus: tuple[Gpu, ...]
-    vram_bytes: int | None  # None for whole cards
-
-
-@dataclass(slots=True)
-class Plan:
-    made_at: float = -math.inf
-    starts: list[Start] = field(default_factory=list)
-    earmarks: list[Earmark] = field(default_factory=list)
-    quota_earmarks: QuotaEarmarks = field(default_factory=QuotaEarmarks)
-    # By job, in order: the queue and the request with which it found no room.
-    blocked: dict[int, tuple[int, Request]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
-class Demand:
-    """What a pass has to place."""
-
-    backlog: Backlog
-    queues: Collection[Queue]
-    quotas: Quotas
-    fair_order: FairOrder
-    mix: Mix
-    now: float
-    pool_can_take: Callable[[Job], bool]
 
 
 @dataclass(slots=True)

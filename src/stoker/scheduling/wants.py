@@ -7,7 +7,7 @@ from stoker.model.specs import Request
 from stoker.model.workers import Worker
 from stoker.scheduling.capacity import Capacity
 from stoker.scheduling.matching import within_reach
-from stoker.scheduling.planner import Plan
+from stoker.scheduling.plans import Plan
 from stoker.scheduling.rules import shortage, unmet_condition
 
 _MOST_WANTS, _MOST_JOBS = 8, 16

@@ -3,30 +3,18 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 from stoker.cli.streams import note, say_json
 from stoker.cli.tables import Column, print_table
 from stoker.client.discovery import connect
 from stoker.client.http import quote
-from stoker.client.job_options import read_idle_limit, read_image, read_integer, read_time_limit
-from stoker.errors import Refused
+from stoker.client.queue_settings import read_setting
 from stoker.model.units import format_duration
 
 if TYPE_CHECKING:
     from stoker.protocol.views import QueueView
 
-_read_quota = partial(read_integer, least=1, most=1_000_000)
-_SETTINGS: dict[str, tuple[str, Callable[[str], object]]] = {
-    "time": ("default_time_s", read_time_limit),
-    "max_time": ("max_time_s", read_time_limit),
-    "idle_limit": ("idle_limit_s", read_idle_limit),
-    "image": ("image", read_image),
-    "max_gpus": ("max_gpus", _read_quota),
-    "max_gpus_per_user": ("max_gpus_per_user", _read_quota),
-}
 _COLUMNS = (
     Column("NAME", least=10),
     Column("STATE", is_state=True),
@@ -77,20 +65,10 @@ def resume(args: Namespace) -> int:
 
 
 def configure(args: Namespace) -> int:
-    changes = dict(map(_read_setting, args.settings))
+    changes = dict(map(read_setting, args.settings))
     return _change(
         args, changes, f"Changed the queue {args.name}. Jobs that run or wait keep their defaults."
     )
-
-
-def _read_setting(text: str) -> tuple[str, object]:
-    key, equals, value = text.partition("=")
-    setting = _SETTINGS.get(key.replace("-", "_"))
-    if not setting or not equals:
-        choices = ", ".join(f"{name}=" for name in _SETTINGS)
-        raise Refused(f"{text!r} is no setting of a queue. There are: {choices}")
-    field, read = setting
-    return field, None if value.lower() in ("", "none") else read(value)
 
 
 def _change(args: Namespace, changes: dict[str, object], message: str) -> int:

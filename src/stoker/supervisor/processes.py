@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
@@ -61,6 +61,29 @@ def read_proc(pid: int, name: str) -> bytes:
             return file.read()
     except OSError:
         return b""
+
+
+def target_of(link: str) -> str:
+    try:
+        return os.readlink(link)
+    except OSError:
+        return ""
+
+
+def sockets_of(pid: int) -> set[int]:
+    """Their inodes."""
+    with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as links:
+        targets = [target_of(link.path) for link in links]
+        return {int(one[len("socket:[") : -1]) for one in targets if one.startswith("socket:[")}
+    return set()
+
+
+def tcp_sockets() -> Iterator[list[str]]:
+    """The fields of each of the machine's, as in /proc/net/tcp."""
+    for table in ("tcp", "tcp6"):
+        with suppress(FileNotFoundError), open(f"/proc/net/{table}") as lines:
+            next(lines, None)
+            yield from (line.split() for line in lines)
 
 
 def stat(pid: int) -> list[bytes]:

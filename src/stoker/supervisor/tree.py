@@ -18,6 +18,7 @@ _LAUNCHERS = re.compile(
     r"|uvx?|poetry|pdm|hatch|pipenv|pixi|(micro)?mamba|conda|timeout|make|tini|dumb-init|script"
 )
 _INTERPRETERS = re.compile(r"python.*|julia|R|lua.*")
+_JUPYTER = re.compile(r"jupyter(-?(lab|notebook|server|nbclassic|hub-singleuser)|_server)?")
 _RANK_VARIABLES = (b"LOCAL_RANK=", b"OMPI_COMM_WORLD_RANK=")
 _SCRIPT_BYTES = 1 << 16
 
@@ -42,6 +43,9 @@ class Process:
     def is_alive(self) -> bool:
         fields = processes.stat(self.pid)
         return _is_running(fields) and fields[processes.START_TICKS] == self._start_ticks
+
+    def is_suspended(self) -> bool:
+        return processes.stat(self.pid)[:1] in ([b"T"], [b"t"])
 
     @cached_property
     def words(self) -> list[str]:
@@ -120,13 +124,20 @@ class Process:
     @cached_property
     def is_interactive_shell(self) -> bool:
         """It ignores SIGTERM. Job control makes it ignore SIGTTOU too, which tells it."""
-        has_terminal = _target(f"/proc/{self.pid}/fd/0").startswith("/dev/pts/")
+        has_terminal = processes.target_of(f"/proc/{self.pid}/fd/0").startswith("/dev/pts/")
         return self.is_shell and has_terminal and signal.SIGTTOU in self._signals(b"SigIgn")
 
     @cached_property
     def is_known_launcher(self) -> bool:
-        names = self.words[:2] if self.words[0].startswith("python") else self.words[:1]
-        return any(map(_LAUNCHERS.fullmatch, names))
+        return any(map(_LAUNCHERS.fullmatch, self._program_names))
+
+    @cached_property
+    def is_jupyter_server(self) -> bool:
+        return any(map(_JUPYTER.fullmatch, self._program_names))
+
+    @property
+    def _program_names(self) -> list[str]:
+        return self.words[:2] if self.words[0].startswith("python") else self.words[:1]
 
     @cached_property
     def is_data_loader(self) -> bool:
@@ -153,7 +164,7 @@ class Process:
     @cached_property
     def outputs(self) -> list[str]:
         """What its stdout and stderr lead to, such as `pipe:[123]`."""
-        return [_target(f"/proc/{self.pid}/fd/{number}") for number in (1, 2)]
+        return [processes.target_of(f"/proc/{self.pid}/fd/{number}") for number in (1, 2)]
 
     @cached_property
     def pipes_read(self) -> set[str]:
@@ -162,7 +173,7 @@ class Process:
             for link in links:
                 with suppress(OSError):
                     if link.stat(follow_symlinks=False).st_mode & stat.S_IRUSR:
-                        pipes.add(_target(link.path))
+                        pipes.add(processes.target_of(link.path))
         return {pipe for pipe in pipes if pipe.startswith("pipe:")}
 
     def reads(self, writer: "Process") -> bool:
@@ -231,10 +242,3 @@ def _is_running(stat_fields: list[bytes]) -> bool:
     return bool(stat_fields) and (
         stat_fields[processes.STATE] != b"Z" or int(stat_fields[processes.THREADS]) > 1
     )
-
-
-def _target(link: str) -> str:
-    try:
-        return os.readlink(link)
-    except OSError:
-        return ""

@@ -12,7 +12,7 @@ from stoker.protocol.streams import Message, text_of
 from stoker.protocol.views import ProcessView
 from stoker.supervisor import processes
 from stoker.worker.attempts.runs import Run
-from stoker.worker.streams.ports import listeners, sockets_of
+from stoker.worker.streams.ports import listeners
 
 _MOST_PROCESSES = 1000
 _LONGEST_COMMAND = 500
@@ -37,5 +37,5 @@ def _describe(root: int, masker: Masker) -> Iterator[ProcessView]:
                 command=masker.hide(os.fsdecode(line))[:_LONGEST_COMMAND].rstrip("\0").split("\0"),
                 cpu_seconds=processes.cpu_seconds([pid]),
                 memory_bytes=processes.resident_bytes(pid),
-                ports=sorted({ports[inode] for inode in sockets_of(pid) & ports.keys()}),
+                ports=sorted({ports[inode] for inode in processes.sockets_of(pid) & ports.keys()}),
             )

@@ -5,7 +5,7 @@ import ipaddress
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import NamedTuple
 
 from websockets.asyncio.client import ClientConnection
@@ -53,23 +53,10 @@ async def serve(stream: ClientConnection, run: Run, request: Message) -> str:
 
 def listeners() -> Iterator[Listener]:
     """Every TCP socket that listens on this machine."""
-    for table in ("tcp", "tcp6"):
-        with suppress(FileNotFoundError), open(f"/proc/net/{table}") as lines:
-            for _, address, _, state, *_, inode in (line.split()[:10] for line in lines):
-                if state == _LISTENING:
-                    host, _, port = address.partition(":")
-                    yield Listener(_host_of(host), int(port, 16), int(inode))
-
-
-def sockets_of(pid: int) -> set[int]:
-    """Their inodes."""
-    found = set()
-    with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as links:
-        for link in links:
-            with suppress(OSError):
-                if (target := os.readlink(link.path)).startswith("socket:["):
-                    found.add(int(target[len("socket:[") : -1]))
-    return found
+    for _, address, _, state, *_, inode in (fields[:10] for fields in processes.tcp_sockets()):
+        if state == _LISTENING:
+            host, _, port = address.partition(":")
+            yield Listener(_host_of(host), int(port, 16), int(inode))
 
 
 def _host_of(digits: str) -> str:
@@ -83,7 +70,7 @@ def _host_of(digits: str) -> str:
 
 def _listeners_of(root: int) -> tuple[list[Listener], list[Listener]]:
     """The job's own, and the machine's others."""
-    inodes = set[int]().union(*map(sockets_of, processes.members(root)))
+    inodes = set[int]().union(*map(processes.sockets_of, processes.members(root)))
     found = list(listeners())
     return [x for x in found if x.inode in inodes], [x for x in found if x.inode not in inodes]
 

@@ -2,7 +2,8 @@
  * visible card, and what it takes there shows in the rig. Any kernel acts as Stoker's own `spin`.
  *
  * A file `cuda_fault` in the rig holds one of: init, jit, results, uuid, unseen_work, unseen_memory.
- * With -DFEW_CALLS it has only those for a context and memory. */
+ * With -DFEW_CALLS it has only those for a context and memory. `checkpoints.py` answers the
+ * checkpoint calls, and -DCHECKPOINTS is the command that runs it. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -11,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -38,11 +40,26 @@ static double now(void) {
 }
 static int has_fault(const char *name) { return !strcmp(fault, name); }
 
+/* Returns with the rig's lock, at a moment when this process is not locked for a checkpoint. */
+static int await_unlock(void) {
+    char path[4096], locked[4096];
+    snprintf(path, sizeof path, "%s/lock", rig);
+    snprintf(locked, sizeof locked, "%s/locked/%d", rig, getpid());
+    for (;; usleep(10000)) {
+        int file = open(path, O_RDONLY | O_CLOEXEC);
+        flock(file, LOCK_EX);
+        if (access(locked, F_OK)) return file;
+        flock(file, LOCK_UN);
+        close(file);
+    }
+}
+
 /* Adds to what it holds, and keeps it busy for so long. The rig reads both from a file's name. */
 static void publish(long bytes, double busy_s) {
     char name[4096];
     unsigned gpu;
     pthread_mutex_lock(&lock);
+    int rig_lock = await_unlock();
     held += bytes;
     if (busy_s && !has_fault("unseen_work")) busy_until = now() + busy_s;
     nvmlDeviceGetIndex(card, &gpu);
@@ -51,6 +68,8 @@ static void publish(long bytes, double busy_s) {
     if (*claim) rename(claim, name);
     else close(open(name, O_CREAT | O_WRONLY, 0644));
     strcpy(claim, name);
+    flock(rig_lock, LOCK_UN); /* A fork may have a copy. */
+    close(rig_lock);
     pthread_mutex_unlock(&lock);
 }
 static void *let_load_fall(void *unused) {
@@ -71,9 +90,10 @@ int cuInit(unsigned flags) {
     return nvmlDeviceGetHandleByIndex_v2(atoi(visible), &card) ? NO_DEVICE : OK;
 }
 int cuGetErrorName(int code, const char **name) {
-    *name = code == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY"
-            : code == NO_DEVICE   ? "CUDA_ERROR_NO_DEVICE"
-                                  : "CUDA_ERROR_JIT_COMPILER_NOT_FOUND";
+    *name = code == OUT_OF_MEMORY            ? "CUDA_ERROR_OUT_OF_MEMORY"
+            : code == NO_DEVICE              ? "CUDA_ERROR_NO_DEVICE"
+            : code == JIT_COMPILER_NOT_FOUND ? "CUDA_ERROR_JIT_COMPILER_NOT_FOUND"
+                                             : "CUDA_ERROR_UNKNOWN";
     return OK;
 }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return OK; }
@@ -102,6 +122,28 @@ int cuMemFree_v2(Block *block) {
 int cuMemcpyDtoH_v2(void *to, Block *from, size_t bytes) { memcpy(to, from->start, bytes); return OK; }
 
 #ifndef FEW_CALLS
+static int checkpoint_call(const char *verb, int pid, int *state) {
+    char command[8192];
+    int code = 999, ignored;
+    snprintf(command, sizeof command, "exec %s '%s' %s %d", CHECKPOINTS, rig, verb, pid);
+    FILE *answer = *rig ? popen(command, "r") : NULL; /* `cuInit` must have come first. */
+    if (answer && fscanf(answer, "%d %d", &code, state ?: &ignored) < 2) code = 999;
+    if (answer) pclose(answer);
+    return code;
+}
+int cuCheckpointProcessGetState(int pid, int *state) { return checkpoint_call("state", pid, state); }
+#define CHECKPOINT_CALL(name, verb) \
+    int cuCheckpointProcess##name(int pid, void *arguments) { return checkpoint_call(verb, pid, NULL); }
+CHECKPOINT_CALL(Lock, "lock")
+CHECKPOINT_CALL(Checkpoint, "checkpoint")
+CHECKPOINT_CALL(Restore, "restore")
+CHECKPOINT_CALL(Unlock, "unlock")
+
+int cuMemcpyHtoD_v2(Block *to, void *from, size_t bytes) {
+    memcpy(to->start, from, bytes);
+    to->start[0] += has_fault("results");
+    return OK;
+}
 int cuMemGetInfo_v2(size_t *free, size_t *total) {
     Memory memory = {64000 * MIB, 64000 * MIB}; /* where it shares the machine's */
     nvmlDeviceGetMemoryInfo(card, &memory);

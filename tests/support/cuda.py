@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,10 @@ from tests.support.rig import LIBRARY
 def add_cuda(rig, few_calls=False):
     source, library = Path(__file__).with_name("cuda.c"), rig.root / "libcuda.so.1"
     flags = ["-shared", "-fPIC", "-pthread", *(["-DFEW_CALLS"] if few_calls else [])]
+    for name in ("checkpoints.py", "rig.py"):  # Another account may not be able to read ours.
+        shutil.copy(source.with_name(name), rig.root)
+    python = os.path.realpath(sys.executable)
+    flags.append(f'-DCHECKPOINTS="{python} -SE {rig.root / "checkpoints.py"}"')
     subprocess.run(["cc", *flags, "-o", library, source, rig.root / LIBRARY, "-ldl"], check=True)
 
 

@@ -1,4 +1,4 @@
-"""The one gateway to NVIDIA's driver. Any call may hang, so it runs only in `probe_child`."""
+"""The one gateway to NVML. Any call may hang, so it runs only in a child process."""
 
 import math
 import time
@@ -9,9 +9,10 @@ from typing import Any
 
 import pynvml
 
+from stoker.devices.cuda import CudaCheckpointer
 from stoker.devices.gpm import ActivityWatch
 from stoker.devices.pci import has_gpu_from
-from stoker.devices.plugin import DevicePlugin, DriverFailed, NoDevices
+from stoker.devices.plugin import Checkpointer, DevicePlugin, DriverFailed, NoDevices
 from stoker.devices.readings import GpuProcess, Reading
 from stoker.devices.xids import XidWatch
 from stoker.model import statistics
@@ -136,6 +137,9 @@ class Nvidia(DevicePlugin):
             is_in_use = first.processes != [] or bool(first.figures.get("utilisation"))
             first.figures |= self._activity[index].read(card, is_in_use)
         return readings
+
+    def checkpointer(self) -> Checkpointer:
+        return CudaCheckpointer()
 
     def take_fault(self, index: int) -> str | None:
         return self._xids.take_fault(index)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from enum import IntEnum
 from functools import partial
 from importlib import import_module
 from typing import ClassVar
@@ -21,6 +22,41 @@ class NoDevices(Exception):
 
 class DriverFailed(Exception):
     """It has some, but they cannot be used. The message gives the cause and the next step."""
+
+
+class ProcessState(IntEnum):
+    RUNNING = 0
+    LOCKED = 1
+    CHECKPOINTED = 2
+    FAILED = 3
+
+
+class Checkpointer(ABC):
+    """Moves a live process's state between a device and the host's memory.
+
+    A pause is `lock` and `checkpoint`, and a resume is `restore` and `unlock`. Each may hang, and
+    raises `DriverFailed` for an error.
+    """
+
+    @abstractmethod
+    def state(self, pid: int) -> ProcessState: ...
+
+    @abstractmethod
+    def lock(self, pid: int, timeout_s: float) -> None:
+        """Waits for its work on the device to end. At the time-out, it leaves it running."""
+
+    @abstractmethod
+    def checkpoint(self, pid: int) -> None: ...
+
+    @abstractmethod
+    def restore(self, pid: int) -> None: ...
+
+    @abstractmethod
+    def unlock(self, pid: int) -> None: ...
+
+    @abstractmethod
+    def store(self, data: bytes) -> Callable[[], bytes]:
+        """For a trial: puts data on this process's first device, and returns what reads it back."""
 
 
 class DevicePlugin(ABC):
@@ -50,6 +86,10 @@ class DevicePlugin(ABC):
     def distances(self, indices: list[int]) -> dict[int, dict[int, int]]:
         """Between devices that have been read, from 0 to 99. Nearer ones are given out together."""
         return {}
+
+    def checkpointer(self) -> Checkpointer:
+        """Without one, jobs that use these devices cannot be paused."""
+        raise DriverFailed(f"the {self.kind.name} plugin cannot move a process off its device")
 
 
 def open_plugin(wanted: str) -> DevicePlugin:

@@ -93,7 +93,7 @@ class Surveyor:
                 while True:
                     index = todo.popleft()
                     readers[index] = threading.current_thread()
-                    answers[index] = _read_device(driver, index, brief)
+                    answers[index] = read_device(driver, index, brief)
 
         # One thread costs least. Each card that it has not reached in good time gets its own.
         deadline, calls = self._deadline(), [Call(work)]
@@ -153,7 +153,7 @@ class Surveyor:
         return time.monotonic() + self._timeout_s
 
 
-def _read_device(driver: DevicePlugin, index: int, brief: bool) -> list[Reading]:
+def read_device(driver: DevicePlugin, index: int, brief: bool) -> list[Reading]:
     try:
         readings = [_complete(reading, driver.kind) for reading in driver.read(index, brief)]
         return _with_fault(readings, driver.take_fault(index))

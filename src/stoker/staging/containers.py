@@ -90,6 +90,13 @@ class Container:
             self._report(out_of_memory=state.out_of_memory or state.exit_code == _KILLED)
         return state.exit_code
 
+    def limit_memory(self, size: int) -> None:
+        if "memory" in self._engine.missing_controllers:
+            return
+        arguments = ["update", f"--memory={size}", f"--memory-swap={size}", self._name]
+        if self._client(arguments).wait():
+            raise StartFailed(f"{self._spec['engine']} could not change its memory limit")
+
     def remove(self) -> None:
         with suppress(StartFailed):
             self._ask("rm", "--force", "--volumes", self._name)

@@ -127,6 +127,7 @@ class Settings:
 
     sample_interval: float = _setting(1.0, _interval)
     device_timeout: float = _setting(10.0, _interval)
+    pause_timeout: float = _setting(30.0, _interval)
     quiet_period: float = _setting(15.0, parse_duration)
     outside_tolerance: int = _setting(GIB, parse_size)
     reserve_after: float | None = _setting(None, _optional_duration)

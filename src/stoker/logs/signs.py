@@ -38,6 +38,7 @@ _NO_TERMINAL = re.compile(
     r"|terminal is required|_curses\.error|GetPassWarning|api_key not configured \(no-tty\)",
     re.MULTILINE | re.IGNORECASE,
 )
+_GPU_ERROR = re.compile(r"CUDA (?:driver )?error|CUDA_ERROR_|cudaError|CU(?:BLAS|DNN)_STATUS_")
 _LAST_WORDS_BYTES = 2000
 _TRACEBACK = "Traceback (most recent call last)"
 _PASSED_ON = re.compile(
@@ -68,6 +69,12 @@ def parse_report(text: str) -> Progress | None:
 
 def wanted_a_terminal(folder: Path) -> bool:
     return bool(_NO_TERMINAL.search(_text(folder, _LAST_WORDS_BYTES)))
+
+
+def blames_the_gpu(folder: Path) -> bool:
+    """Running out of its memory is the job's own doing."""
+    text = _text(folder, _LAST_WORDS_BYTES)
+    return bool(_GPU_ERROR.search(text)) and not find_out_of_memory(text)
 
 
 def read_out_of_memory(folder: Path) -> str | None:

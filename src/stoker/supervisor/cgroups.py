@@ -50,6 +50,14 @@ class Cgroup:
                     break
                 time.sleep(0.01)
 
+    def change_memory(self, limit: int) -> None:
+        """In version 1 the limit with swap must never be the lower of the two."""
+        assert self.memory
+        if self.version == 1:
+            with suppress(OSError):
+                write_value(self.memory, "memory.memsw.limit_in_bytes", limit)
+        self._limit_memory(self.memory, limit)
+
     def _limit_memory(self, folder: str, limit: int) -> None:
         """Swap is closed too, where there is any, or a job over its limit would only crawl."""
         if self.version == 1:

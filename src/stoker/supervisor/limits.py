@@ -16,7 +16,7 @@ class Limits:
     def __init__(self, launch: Launch) -> None:
         container = container_of(launch)
         self._engine = container["engine"] if container else None  # which then holds the limits
-        self._asked_for_memory = bool(launch["memory_bytes"])
+        self._asked_for_memory = launch["memory_bytes"]
         self.memory_bytes = None if container else launch["memory_bytes"]
         self.check_interval_s = _QUICKEST_CHECK_S
         self._cpus = launch["cpus"]
@@ -59,6 +59,15 @@ class Limits:
             peak = cgroup.peak_bytes() or self.memory_bytes
             return cgroup.out_of_memory_kills() > 0 and peak >= 0.9 * self.memory_bytes
         return self._watch(self.memory_bytes)
+
+    def change_memory(self, size: int) -> None:
+        if cgroup := self._memory_cgroup:
+            cgroup.change_memory(size)
+        self.memory_bytes = self.memory_bytes and size
+
+    def fits_again(self, pids: list[int]) -> bool:
+        """Whether its own limit could be put back without killing it."""
+        return sum(map(processes.proportional_bytes, pids)) < (self._asked_for_memory or 0)
 
     def memory_peak_bytes(self) -> int | None:
         """Only where it passed the limit: a cgroup's own peak counts the page cache as well."""

@@ -6,7 +6,9 @@
     prepared   for a staged job, written once its own command runs
     exit       written once its last process is gone
     pulse      a FIFO that the supervisor holds open; a byte means news, its end means an exit
-    control    a FIFO of JSON lines to the supervisor: {stop, message}, {note} or {time_limit_s}
+    control    a FIFO of JSON lines to the supervisor: {stop, message}, {note}, {time_limit_s} or
+               {pausing}, which holds a `PauseOrder`
+    pausing    how far it has come with those; only for a job that has had one
     socket     where the supervisor takes visits: see `visits`
     totals     the worker's measurements so far
 
@@ -29,12 +31,14 @@ MARKER = "STOKER_SPOOL"
 
 NEWS_STARTED = b"r"
 NEWS_STOPPING = b"s"
+NEWS_PAUSING = b"p"
 
 Cause = Literal[
     "cancel", "time_limit", "memory_limit", "vram_limit", "idle_gpu", "gpu_fault", "shutdown",
-    "start_failed", "machine_ending", "requeue", "idle_terminal",
+    "start_failed", "machine_ending", "requeue", "idle_terminal", "resume_failed",
 ]  # fmt: skip
-ABILITIES = ["stop_causes", "streams", "limits", "output_file"]  # see `model.placements.Ability`
+# See `model.placements.Ability`.
+ABILITIES = ["stop_causes", "streams", "limits", "output_file", "pause"]
 
 _RECORD_BYTES = 4096
 
@@ -155,6 +159,32 @@ class Launch(TypedDict):
     terminal: NotRequired[TerminalSpec | None]
     warning: NotRequired[WarningSpec | None]
     output_file: NotRequired[OutputFile | None]
+    may_pause: NotRequired[bool]  # for another job
+    lends_when_idle: NotRequired[bool]
+
+
+class PauseOrder(TypedDict):
+    number: int
+    pause: bool  # or resume, which uses the rest as the pause had it
+    lends: bool  # so it watches for the session's user to come back
+    pids: list[int]  # those that hold VRAM
+    vram_bytes: int
+    indices: list[int]  # of the GPUs to read
+    plugin: str
+    timeout_s: float
+
+
+class Pausing(TypedDict):
+    taken: int  # the number of the latest order
+    done: int
+    is_paused: bool  # as of the latest that is done
+    paused_s: float  # before `since`
+    since: NotRequired[float | None]  # monotonic
+    step: NotRequired[str | None]
+    refusal: NotRequired[str | None]
+    parked_bytes: NotRequired[int]
+    wants_back: NotRequired[bool]
+    is_fragile: NotRequired[bool]
 
 
 class Started(TypedDict):
@@ -179,14 +209,15 @@ class Exit(TypedDict):
     memory_peak_bytes: NotRequired[int | None]
     left_running: NotRequired[list[str]]  # what had to be ended after its command had exited
     scope_stopped: NotRequired[bool]  # The shutdown was systemd's, and no stray signal.
+    was_just_restored: NotRequired[bool]
     was_warned: NotRequired[bool]  # of its time limit
     monotonic: NotRequired[float]
 
 
 # The fields that readers compute with. A record with another type in one is taken for damaged.
 _TYPES: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(("at", "monotonic", "grace_s", "cpu_seconds"), (int, float)),
-    **dict.fromkeys(("pid", "supervisor", "status", "port", "log_limit"), int),
+    **dict.fromkeys(("at", "monotonic", "grace_s", "cpu_seconds", "paused_s"), (int, float)),
+    **dict.fromkeys(("pid", "supervisor", "status", "port", "log_limit", "taken", "done"), int),
     **dict.fromkeys(("boot_id", "log_folder", "error", "job_key"), str),
     **dict.fromkeys(("cause", "enforcement", "message"), (str, type(None))),
     **dict.fromkeys(("gpu_uuids", "cores", "left_running", "abilities"), list),
@@ -265,6 +296,18 @@ class Spool:
 
     def write_prepared(self, record: Prepared) -> None:
         self._publish("prepared", record)
+
+    def read_pausing(self) -> Pausing | None:
+        return self._read("pausing", Pausing)  # type: ignore[no-any-return]
+
+    def write_pausing(self, record: Pausing) -> None:
+        self._publish("pausing", record)
+        self.make_room_for_pausing()
+
+    def make_room_for_pausing(self) -> None:
+        """So that a disk that fills meanwhile cannot hide how far a pause has come."""
+        if not os.path.exists(self._file("pausing.draft")):
+            self._write("pausing.draft", b" " * _RECORD_BYTES, "wb")
 
     def read_exit(self) -> Exit | None:
         return self._read("exit", Exit)  # type: ignore[no-any-return]

@@ -15,12 +15,14 @@ from typing import Any
 
 from stoker import systemd
 from stoker.supervisor import launching, processes, visits
-from stoker.supervisor.entering import Entered
+from stoker.supervisor.entering import CANNOT_RUN, Entered
 from stoker.supervisor.limits import Limits
 from stoker.supervisor.output import Output
+from stoker.supervisor.pausing import Pauser
 from stoker.supervisor.poller import Poller
 from stoker.supervisor.spool import (
     ABILITIES,
+    NEWS_PAUSING,
     NEWS_STARTED,
     NEWS_STOPPING,
     Cause,
@@ -102,6 +104,7 @@ class Supervisor:
         self._output = Output(launch, self._poller)
         self._time_limit = TimeLimit(launch, self._output, self._own_pids)
         self._entered = Entered(spool, launch, self._limits, self._poller)
+        self._pauser = Pauser(spool, launch, self._limits, self._all_pids, self._tell_of_pause)
         self._terminal: Terminal | None = None
         self._signals, self._signals_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._cpu_before = _cpu_of_children()
@@ -132,7 +135,7 @@ class Supervisor:
             )
         with closing(visits.Visits(self._spool, self._poller, self._host)):
             self._announce_start(at, monotonic)
-            while self._reap():
+            while self._reap() or self._pauser.is_busy:
                 self._act_on_deadlines()
                 self._wait()
         if self._stopping:
@@ -149,7 +152,7 @@ class Supervisor:
             os.close(descriptor)
         self._poller.close()
         os.chdir("/")
-        return not self._shutdown_signals
+        return not (self._shutdown_signals or self._pauser.has_had_orders)
 
     def _listen(self) -> None:
         processes.become_subreaper()
@@ -218,7 +221,10 @@ class Supervisor:
         )
 
     def _host(self, link: socket.socket, request: visits.Message, streams: list[int]) -> None:
-        if "command" in request and self._cause is None and self._status is None:
+        if "command" in request and self._pauser.is_paused:
+            visits.tell(link, status=CANNOT_RUN, problem="the job is paused")
+            link.close()
+        elif "command" in request and self._cause is None and self._status is None:
             activation = self._stager.facts.get("activation") if self._stager else None
             self._entered.start(link, request, streams, activation)
         elif "command" not in request and self._terminal:
@@ -257,6 +263,7 @@ class Supervisor:
             if pid == self._pid:
                 self._status = os.waitstatus_to_exitcode(status)
                 self._time_limit.lift()
+                self._blame_pause()
                 self._entered.hang_up()
                 if self._cause is None or container_of(self._launch):
                     self._terminate_at = time.monotonic() + _LEFTOVER_S
@@ -265,11 +272,12 @@ class Supervisor:
         now = time.monotonic()
         if self._shutdown_signals:
             self._shut_down()
+        self._follow_pause(now)
         if self._time_limit.is_over(now):
             self._stop("time_limit")
         if self._terminal:
             self._terminal.act_on_deadlines(now)
-            if self._terminal.is_abandoned:
+            if self._terminal.is_abandoned and not self._pauser.is_paused:
                 self._stop("idle_terminal")
         if now >= self._check_at:
             self._check_memory()
@@ -279,6 +287,32 @@ class Supervisor:
             self._note_end_of_grace()
             processes.send_signal(_job_pids(), signal.SIGKILL)
             self._kill_at = now + _KILL_AGAIN_S  # It may have forked while we listed it.
+
+    def _tell_of_pause(self) -> None:
+        with suppress(OSError):
+            os.write(self._pulse, NEWS_PAUSING)
+            os.write(self._signals_in, b"\0")  # It wakes the main thread.
+
+    def _follow_pause(self, now: float) -> None:
+        pauser = self._pauser
+        pauser.act_on_deadlines(now)
+        if pauser.is_paused:
+            self._time_limit.hold()
+        elif (paused_s := self._time_limit.release()) and self._terminal:
+            self._terminal.postpone(paused_s)
+        if pauser.breakage and not pauser.is_busy:
+            pauser.breakage, cause = None, pauser.breakage
+            self._kill_at = 0  # It cannot save, and may be holding its GPU.
+            self._has_killed = True
+            self._stop("resume_failed", cause)
+
+    def _blame_pause(self) -> None:
+        if self._status and self._cause is None and self._pauser.may_have_harmed_it:
+            self._cause, self._message = (
+                "resume_failed",
+                "it died while it was off its GPU, or just after",
+            )
+            self._terminate_at = time.monotonic()
 
     def _note_end_of_grace(self) -> None:
         if not self._has_killed and self._cause not in ("memory_limit", "vram_limit"):
@@ -302,6 +336,19 @@ class Supervisor:
             self._terminate()
 
     def _terminate(self) -> None:
+        if self._pauser.is_busy:  # A driver call that is cut short would leave the job broken.
+            self._pauser.call_off()
+            self._terminate_at = time.monotonic() + _KILL_AGAIN_S
+            return
+        if (
+            self._pauser.has_gpu_state_in_memory
+            and self._cause != "resume_failed"
+            and not self._stopping
+        ):
+            self._output.note(
+                "the job is stopped while it is paused, so it has no GPU to save from."
+            )
+        self._pauser.thaw()
         self._terminate_at = math.inf
         self._kill_at = min(self._kill_at, time.monotonic() + self._launch["grace_s"])
         if container_of(self._launch) and self._status is None:
@@ -328,7 +375,7 @@ class Supervisor:
     def _wait(self) -> None:
         deadlines = [self._time_limit.next_deadline, self._check_at, self._terminate_at]
         deadlines += [self._kill_at, self._terminal.next_deadline if self._terminal else math.inf]
-        self._poller.wait(min(deadlines) - time.monotonic())
+        self._poller.wait(min(*deadlines, self._pauser.next_deadline) - time.monotonic())
 
     def _hear(self, stager: StagerReports) -> None:
         stager.read()
@@ -350,6 +397,8 @@ class Supervisor:
                 self._output.note(order["note"])
             if "time_limit_s" in order and self._cause is None and self._status is None:
                 self._time_limit.change(order["time_limit_s"])
+            if "pausing" in order and self._cause is None and self._status is None:
+                self._pauser.obey(order["pausing"])
             if "stop" in order:
                 # Over its VRAM, it has no grace: its neighbours' memory is at stake.
                 within_s = 0 if order["stop"] == "vram_limit" else order.get("within_s") or math.inf
@@ -377,6 +426,7 @@ class Supervisor:
             message=self._message,
             left_running=self._left_running,
             scope_stopped=SCOPE_STOP_SIGNAL in self._shutdown_signals,
+            was_just_restored=self._pauser.was_just_restored,
             was_warned=self._time_limit.has_warned,
             cpu_seconds=round(_cpu_of_children() - self._cpu_before, 3),
             memory_peak_bytes=self._limits.memory_peak_bytes(),

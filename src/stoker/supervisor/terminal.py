@@ -66,6 +66,10 @@ class Terminal:
     def next_deadline(self) -> float:
         return min(self._let_go_at, self._redraw_at, self._resume_at, self._look_at)
 
+    def postpone(self, paused_s: float) -> None:
+        """A pause does not count as idleness."""
+        self._active_at = min(self._active_at + paused_s, time.monotonic())
+
     def act_on_deadlines(self, now: float) -> None:
         if now >= self._let_go_at:
             self._let_go_at = math.inf

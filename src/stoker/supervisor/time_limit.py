@@ -20,10 +20,23 @@ class TimeLimit:
         # Monotonic times.
         self._started_at = time.monotonic()
         self._ends_at = self._warn_at = math.inf
+        self._held_at: float | None = None
 
     @property
     def next_deadline(self) -> float:
-        return min(self._warn_at, self._ends_at)
+        return min(self._warn_at, self._ends_at) if self._held_at is None else math.inf
+
+    def hold(self) -> None:
+        """It stands still until `release`."""
+        self._held_at = self._held_at or time.monotonic()
+
+    def release(self) -> float:
+        """Returns for how long it was held, if at all."""
+        held_s, self._held_at = time.monotonic() - self._held_at if self._held_at else 0, None
+        self._started_at += held_s
+        self._ends_at += held_s
+        self._warn_at += held_s
+        return held_s
 
     def start(self, limit_s: float | None) -> None:
         self._started_at = time.monotonic()
@@ -32,7 +45,7 @@ class TimeLimit:
     def change(self, limit_s: float | None) -> None:
         """It counts from the start. A job that gets more time is warned again."""
         ends_at = self._started_at + (limit_s or math.inf)
-        if ends_at != self._ends_at and self._warning:
+        if not math.isclose(ends_at, self._ends_at, rel_tol=0, abs_tol=1e-3) and self._warning:
             self._warn_at = ends_at - self._warning["before_s"]
             self.has_warned &= self._warn_at <= time.monotonic()
         self._ends_at = ends_at
@@ -42,6 +55,8 @@ class TimeLimit:
 
     def is_over(self, now: float) -> bool:
         """Sends the warning, if that is due."""
+        if self._held_at is not None:
+            return False
         if now >= self._warn_at and self._warning:
             self._warn_at = math.inf
             self._warn(self._warning["signal"], self._ends_at - now)

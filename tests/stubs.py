@@ -1,5 +1,6 @@
 """Writes the types of `stoker.protocol.options`, whose classes are made at run time, for mypy."""
 
+import re
 from inspect import formatannotation
 from pathlib import Path
 from typing import get_type_hints
@@ -34,7 +35,8 @@ def stub() -> str:
 
 
 def _line(name: str, annotation: object) -> str:
-    return f"    {name}: {formatannotation(annotation)}".replace("'", '"')
+    text = re.sub(r"Optional\[(.*)]", r"\1 | None", formatannotation(annotation))
+    return f"    {name}: {text}".replace("'", '"')
 
 
 if __name__ == "__main__":

@@ -42,6 +42,8 @@ class Options(TypedDict, total=False):
     at_once: int | None
     time: Duration | None
     idle_limit: Duration | None
+    on_idle: Literal["stop", "pause"]
+    preempt: Literal["never", "pause", "requeue", "any"] | None
     grace: Duration
     retries: int
     signal: str | None

@@ -11,7 +11,17 @@ from stoker.client.job_options import read_cpus, read_ids, read_name, read_size
 from stoker.errors import Refused
 
 # As `JobState`, whose import would slow every command.
-STATES = ("queued", "held", "starting", "running", "stopping", "succeeded", "failed", "cancelled")
+STATES = (
+    "queued",
+    "held",
+    "starting",
+    "running",
+    "paused",
+    "stopping",
+    "succeeded",
+    "failed",
+    "cancelled",
+)
 
 
 def add_resource_flags(parser: Parser) -> None:

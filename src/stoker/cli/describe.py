@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _SIGKILL = 9
 _STOPS_WITH_GRACE = ("cancelled", "time_limit", "idle_gpu", "idle_terminal")
+_WAYS = {"pause": "paused", "requeue": "requeued", "any": "paused or requeued"}
 
 
 def seconds_since_epoch(timestamp: str) -> float:
@@ -92,11 +93,27 @@ def _describe_state(job: JobView) -> str:
     if job["state"] == "running":
         silent_s = job.get("silent_s")  # An older server does not say.
         doubt = f" That worker has been silent for {format_duration(silent_s)}." if silent_s else ""
-        return f"Job {job['id']} has been running for {took} on {describe_place(job)}.{doubt}"
+        turns = f" {text}." if (text := describe_turns(job)) else ""
+        return (
+            f"Job {job['id']} has been running for {took} on {describe_place(job)}.{doubt}{turns}"
+        )
     if job["state"] == "stopping":
         grace = format_duration(job["request"]["grace_s"])
-        return f"Job {job['id']} is stopping. What is left of it {grace} after SIGTERM is killed."
+        cause = f", to give way to job {other}" if (other := job.get("gave_way_to")) else ""
+        after = f"What is left of it {grace} after SIGTERM is killed."
+        return f"Job {job['id']} is stopping{cause}. {after}"
     return f"Job {job['id']} is {job['state']} on {describe_place(job)}."
+
+
+def describe_turns(job: JobView) -> str | None:
+    """Who gives way to whom, for a job that is not waiting. An older server does not say."""
+    if other := job.get("gave_way_to"):
+        return f"It is giving way to job {other}"
+    if lender := job.get("borrowed_from"):
+        return f"It has borrowed the GPU of job {lender}, which may take it back"
+    if job.get("pause"):
+        return "It is being paused"
+    return f"{numbered('Job', others)} gave way to it" if (others := job.get("made_way")) else None
 
 
 def describe_request(request: RequestView) -> str:
@@ -140,6 +157,10 @@ def _newer_conditions(request: RequestView) -> Iterator[str]:
     """An older server says none of these."""
     if signal := request.get("warning_signal"):
         yield f"SIG{signal} {format_duration(request['warning_s'])} before its limit"
+    if request.get("on_idle") == "pause" and request["gpus"]:
+        yield "lending its GPU when idle"
+    if way := _WAYS.get(request.get("preempt") or ""):
+        yield f"may be {way} for more urgent work"
     if continues := request.get("continues"):
         yield f"up to {count(continues, 'continuation')}"
     if begin_at := request.get("begin_at"):

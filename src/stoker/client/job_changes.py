@@ -26,6 +26,7 @@ _CLEARED: dict[str, Fields] = {
     "--after-any": {"after_any": []},
     "--time": {"time_limit_s": None},
     "--idle-limit": {"idle_limit_s": None},
+    "--preempt": {"preempt": None},
     "--signal": {"warning_signal": None},
     "--output": {"output": None},
     "--setup": {"setup": None},

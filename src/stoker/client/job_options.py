@@ -188,6 +188,9 @@ def _one_of(*choices: str) -> Callable[[str], str]:
     return read
 
 
+read_preempt = _one_of("never", "pause", "requeue", "any")
+
+
 def _unset_env(text: str) -> Fields:
     if not text or "=" in text:
         raise Refused(f"{text!r} is not the name of a variable.")
@@ -255,6 +258,10 @@ GROUPS = {
                "time limit, as in 90s or 2h30m, or as Slurm writes it"),
         Option("--idle-limit", "DURATION", _into("idle_limit_s", read_idle_limit),
                "stop it once its GPUs have done nothing for this long"),
+        Option("--on-idle", "stop|pause", _into("on_idle", _one_of("stop", "pause")),
+               "or pause it then, if another job needs the GPU, until you type (default stop)"),
+        Option("--preempt", "HOW", _into("preempt", read_preempt),
+               "how it gives way to more urgent work: pause, requeue, any or never"),
         Option("--grace", "DURATION", _into("grace_s", read_duration),
                "time between SIGTERM and SIGKILL (default 30s)"),
         Option("--retries", "N", _into("retries", _retries), "more attempts after a failure"),

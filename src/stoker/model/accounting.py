@@ -1,10 +1,11 @@
 """The GPU time and the cost that an attempt counts for in `stoker usage`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from stoker.model.attempts import Attempt
 from stoker.model.jobs import Job
+from stoker.model.pauses import Span, running_s
 from stoker.model.timeline import Timeline, parts_after
 
 Dimension = Literal["user", "queue_id", "pool_id"]
@@ -48,7 +49,8 @@ class UsageRecord:
     measured_gpus: float
     busy_gpus: float
     hourly_cost: float | None
-    timeline: Timeline  # With under two points, its use was even.
+    timeline: Timeline  # With under two points, its use was even. It leaves out the pauses.
+    pauses: list[Span] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -61,8 +63,10 @@ class UsageRecord:
         if (started_at := attempt.started_at) is None:
             return None
         ended_at = attempt.ended_at or max(now, started_at)
-        silent_s = 0.0 if is_heard else max(0.0, now - (attempt.seen_at or started_at))
-        gpus, usage, ran_s = attempt.gpus, attempt.usage, ended_at - started_at
+        usage, ran_s, age_s = attempt.usage, attempt.ran_s(now), ended_at - started_at
+        is_silent = not is_heard and attempt.paused_from_s is None
+        silent_s = max(0.0, now - (attempt.seen_at or started_at)) if is_silent else 0.0
+        gpus = attempt.gpus * (ran_s / age_s if age_s else 1)
         unseen = (silent_s + (usage.unmeasured_s or 0)) / ran_s if ran_s > 0 else 0.0
         util = usage.gpu_util_mean
         busy, seen = (0.0, 0.0) if util is None else (util / 100, max(0.0, 1 - unseen))
@@ -83,21 +87,25 @@ class UsageRecord:
             busy_gpus=gpus * seen * busy,
             hourly_cost=attempt.hourly_cost,
             timeline=attempt.timeline + tail,
+            pauses=list(attempt.pauses_until(now)),
         )
 
     def seconds(self, since: float) -> float:
-        return max(0.0, self.ended_at - max(self.started_at, since))
+        """For which it ran."""
+        until_then_s = running_s(self.pauses, min(since, self.ended_at) - self.started_at)
+        return running_s(self.pauses, self.ended_at - self.started_at) - until_then_s
 
     def totals(self, since: float) -> Totals:
         """It counts no job, since a job may have several records."""
-        ran_s, seconds = self.ended_at - self.started_at, self.seconds(since)
-        measured, busy = parts_after(self.timeline, 1 - seconds / ran_s if ran_s else 0)
-        busy_s = self.busy_gpus * ran_s * busy
-        held_s = max(self.held_gpus * seconds, busy_s)
+        age_s, ran_s = self.ended_at - self.started_at, self.seconds(self.started_at)
+        part = self.seconds(since) / ran_s if ran_s else 1
+        measured, busy = parts_after(self.timeline, 1 - part)
+        busy_s = self.busy_gpus * age_s * busy
+        held_s = max(self.held_gpus * age_s * part, busy_s)
         paid_s = max(0.0, self.ended_at - max(self.assigned_at, since))
         return Totals(
             held_s=held_s,
-            measured_s=min(held_s, max(busy_s, self.measured_gpus * ran_s * measured)),
+            measured_s=min(held_s, max(busy_s, self.measured_gpus * age_s * measured)),
             busy_s=busy_s,
             cost=(self.hourly_cost or 0.0) * paid_s / 3600,
             priced=int(self.hourly_cost is not None),

@@ -36,7 +36,7 @@ def advise(spec: Spec, attempt: Attempt, now: float) -> list[str]:
             "leave CUDA_VISIBLE_DEVICES as Stoker sets it"
         )
     if attempt.started_at is not None and not (attempt.outcome and attempt.outcome.reason):
-        age = (attempt.ended_at or now) - attempt.started_at
+        age = attempt.ran_s(now)
         settled = age >= _LONG_ENOUGH_S
         if settled or attempt.outcome:
             advice += _on_unused_gpus(attempt, settled) + _on_vram(spec, attempt)

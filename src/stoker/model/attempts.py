@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from stoker.model.pauses import Span, running_s
 from stoker.model.placements import Placement, StopCause
 from stoker.model.reasons import Reason
 from stoker.model.timeline import Timeline
@@ -38,6 +39,8 @@ class Attempt:
     usage: Usage = field(default_factory=Usage)
     timeline: Timeline = field(default_factory=list)  # while it is live
     seen_at: float | None = None  # its last sign of life, while it is live
+    pauses: list[Span] = field(default_factory=list)  # those that are over
+    paused_from_s: float | None = None  # its age when the present one began
 
     @property
     def first(self) -> Placement:
@@ -56,6 +59,23 @@ class Attempt:
     @property
     def stop_cause(self) -> StopCause | None:
         return self.first.stop.cause if self.first.stop else None
+
+    def age_s(self, now: float) -> float:
+        return (
+            0.0 if self.started_at is None else max(0.0, (self.ended_at or now) - self.started_at)
+        )
+
+    def pauses_until(self, now: float) -> list[Span]:
+        if (began_s := self.paused_from_s) is None:
+            return self.pauses
+        return [*self.pauses, Span(began_s, max(0.0, self.age_s(now) - began_s))]
+
+    def ran_s(self, now: float) -> float:
+        """Without its pauses, as its time limit counts."""
+        return running_s(self.pauses_until(now), self.age_s(now))
+
+    def paused_s(self, now: float) -> float:
+        return self.age_s(now) - self.ran_s(now)
 
     def on(self, worker: str) -> Placement:
         for placement in self.placements:

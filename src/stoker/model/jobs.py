@@ -9,6 +9,7 @@ from typing import Any
 
 from stoker.model import sweeps
 from stoker.model.attempts import Attempt
+from stoker.model.pauses import NOTHING_YIELDED, Pause, Preempt, Yielded
 from stoker.model.placements import StopCause
 from stoker.model.reasons import Reason
 from stoker.model.specs import Environment, Request, Spec
@@ -22,6 +23,7 @@ class JobState(StrEnum):
     HELD = "held"
     STARTING = "starting"
     RUNNING = "running"
+    PAUSED = "paused"
     STOPPING = "stopping"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -29,7 +31,7 @@ class JobState(StrEnum):
 
 
 WAITING = frozenset({JobState.QUEUED, JobState.HELD})
-ACTIVE = frozenset({JobState.STARTING, JobState.RUNNING, JobState.STOPPING})
+ACTIVE = frozenset({JobState.STARTING, JobState.RUNNING, JobState.PAUSED, JobState.STOPPING})
 FINISHED = frozenset({JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED})
 
 TRANSITIONS: dict[JobState, frozenset[JobState]] = {
@@ -38,7 +40,8 @@ TRANSITIONS: dict[JobState, frozenset[JobState]] = {
     ),
     JobState.HELD: frozenset({JobState.QUEUED, JobState.FAILED, JobState.CANCELLED}),
     JobState.STARTING: FINISHED | {JobState.QUEUED, JobState.RUNNING, JobState.STOPPING},
-    JobState.RUNNING: FINISHED | {JobState.QUEUED, JobState.STOPPING},
+    JobState.RUNNING: FINISHED | {JobState.QUEUED, JobState.PAUSED, JobState.STOPPING},
+    JobState.PAUSED: FINISHED | {JobState.QUEUED, JobState.RUNNING, JobState.STOPPING},
     # A job that ends by itself is also stopping while the processes that it left are ended.
     JobState.STOPPING: FINISHED | {JobState.QUEUED},
     **dict.fromkeys(FINISHED, frozenset({JobState.QUEUED})),
@@ -56,6 +59,7 @@ class Defaults:
     time_limit_s: float | None = None
     idle_limit_s: float | None = None
     image: str | None = None
+    preempt: Preempt | None = None
 
 
 NO_DEFAULTS = Defaults()
@@ -126,6 +130,7 @@ class Job:
     retries_used: int = 0
     requeues_used: int = 0
     continues_used: int = 0
+    yielded: Yielded = NOTHING_YIELDED
     cost: float | None = None  # of its attempts that have ended
     last_worker: str | None = None  # where its workspace and checkpoints are
     reason: Reason | None = None  # why it ended; why it waits is worked out on demand
@@ -207,6 +212,14 @@ class Job:
     def live_attempt(self) -> Attempt:
         assert self.attempt is not None, f"job {self.id} is {self.state}"
         return self.attempt
+
+    @property
+    def pause(self) -> Pause | None:
+        return self.attempt.first.pause if self.attempt else None
+
+    @property
+    def preempt(self) -> Preempt:
+        return self.spec.preempt or "never"
 
     @property
     def cancel_requested(self) -> bool:

@@ -133,6 +133,16 @@ class Gpu:
             return 0
         return max(0, (self.vram_bookable_bytes or 0) - self.vram_taken_bytes)
 
+    def room_to_return(self, job_id: int, vram_bytes: int | None, shares_bytes: int = 0) -> bool:
+        """Whether a paused job could have it back, beside so much of its own worker's shares.
+
+        The job has kept its booking, so it need not wait for another Stoker's turn.
+        """
+        gpu = replace(self, promised_to=None, strays=tuple({*self.strays} - {job_id}))
+        if vram_bytes is None:
+            return gpu.available and not shares_bytes
+        return gpu.room_bytes - shares_bytes >= vram_bytes
+
     def is_named_by(self, entry: str) -> bool:
         """Whether an entry of CUDA_VISIBLE_DEVICES means this device."""
         if entry.startswith(("GPU-", "MIG-")):
@@ -174,6 +184,7 @@ class Machine:
     init_started: int | None = None  # A container is restarted within one `boot_id`.
     ends_by: float | None = None  # A pool's machine repeats the last that it was told.
     sample_interval_s: float | None = None
+    spare_bytes: int | None = None  # of memory, for the VRAM of jobs that are to be paused
 
     @property
     def millicpus(self) -> int:
@@ -196,7 +207,9 @@ class Machine:
     def without_readings(self) -> "Machine":
         """The part that is worth storing."""
         gpus = tuple(gpu.without_readings() for gpu in self.gpus)
-        return replace(self, gpus=gpus, figures={}, problem=None, time_left_s=None)
+        return replace(
+            self, gpus=gpus, figures={}, problem=None, time_left_s=None, spare_bytes=None
+        )
 
     def lasting_part(self) -> object:
         """The stored part, for comparing. That is done for every report, so it copies nothing."""
@@ -209,7 +222,7 @@ _GPU_IDENTITY = (
 )  # fmt: skip
 _LASTING_OF_GPU = attrgetter(*_GPU_IDENTITY)
 _LASTING_OF_MACHINE = attrgetter(
-    *{*Machine.__slots__} - {"gpus", "figures", "problem", "time_left_s"}
+    *{*Machine.__slots__} - {"gpus", "figures", "problem", "time_left_s", "spare_bytes"}
 )
 
 

@@ -46,6 +46,7 @@ def with_defaults(spec: Spec, defaults: Defaults) -> Spec:
         spec,
         time_limit_s=spec.time_limit_s or defaults.time_limit_s,
         idle_limit_s=spec.idle_limit_s or defaults.idle_limit_s,
+        preempt=spec.preempt or defaults.preempt,
         runtime=Runtime(image=spec.runtime.image or defaults.image),
     )
     return made_consistent(filled)
@@ -58,6 +59,7 @@ def made_consistent(spec: Spec) -> Spec:
         Ability.STREAMS: spec.pty,
         Ability.LIMITS: spec.warning_signal,
         Ability.OUTPUT_FILE: spec.output,
+        Ability.PAUSE: spec.on_idle == "pause",
     }
     return replace(
         spec,

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
+from stoker.model.pauses import Pause, PauseCause, PauseReport, Step
 from stoker.model.usage import Load
 
 
 class StopCause(StrEnum):
     CANCEL = "cancel"
     REQUEUE = "requeue"
+    PREEMPT = "preempt"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,16 @@ class Ability(StrEnum):
     STREAMS = "streams"  # terminals, commands inside a job, and ports
     LIMITS = "limits"  # a signal before the time limit, and limits that change while it runs
     OUTPUT_FILE = "output_file"
+    PAUSE = "pause"
+
+
+class Holding(NamedTuple):
+    """Amounts on one worker."""
+
+    gpu_uuids: tuple[str, ...] = ()
+    vram_bytes: int | None = None  # on each of the GPUs; None for the whole of them
+    millicpus: int = 0
+    memory_bytes: int = 0
 
 
 @dataclass(slots=True, kw_only=True)
@@ -42,7 +55,11 @@ class Placement:
     millicpus: int = 0
     memory_bytes: int = 0
 
-    stop: Stop | None = None  # Its desired state: running, unless this is set.
+    # Its desired state: running, unless one of these is set.
+    stop: Stop | None = None
+    pause: Pause | None = None
+    pause_orders: int = 0  # how many orders to pause or resume it has had
+    short_s: float | None = None  # the `short_time` by which it went ahead of others
 
     card_bytes: int | None = None  # the VRAM of the smallest of its GPUs
     pool_id: int | None = None
@@ -53,6 +70,39 @@ class Placement:
     load: Load | None = None
     has_old_supervisor: bool = field(default=False, compare=False)  # which has only `STOP_CAUSES`
     launched: bool = field(default=False, compare=False)  # Its command has started.
+    pause_report: PauseReport | None = field(default=None, compare=False)
+    refused_at: float | None = field(default=None, compare=False)  # an order to pause or resume
+
+    @property
+    def is_away(self) -> bool:
+        """Whether it is paused, and has left its GPUs and CPUs."""
+        return self.pause is not None and self.pause.step is Step.PAUSED
+
+    @property
+    def is_shelved(self) -> bool:
+        """Whether it is away with no thought of coming back, so that any job may have its room."""
+        pause = self.pause
+        if pause is None or pause.step is not Step.PAUSED:
+            return False
+        return bool(self.stop) or (pause.cause is PauseCause.USER and not pause.wants_back)
+
+    @property
+    def pause_refusal(self) -> str | None:
+        """Why the latest order was not carried out."""
+        report = self.pause_report
+        return report.refusal if report and report.order == self.pause_orders else None
+
+    @property
+    def holding(self) -> Holding:
+        """What it uses or, while it is away, has a claim on."""
+        memory_bytes = self.memory_bytes + (self.pause.parked_bytes if self.pause else 0)
+        if self.is_shelved:
+            return Holding(memory_bytes=memory_bytes)
+        return Holding(self.gpu_uuids, self.vram_bytes, self.millicpus, memory_bytes)
+
+    @property
+    def vram_used_bytes(self) -> int:
+        return sum(filter(None, self.load.vram_bytes)) if self.load else 0
 
     @property
     def gpu_share(self) -> float:

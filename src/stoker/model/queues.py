@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from stoker.model.pauses import Preempt
+
 DEFAULT_QUEUE = "default"
 EVERY_QUEUE = "*"
 
@@ -18,4 +20,6 @@ class Queue:
     image: str | None = None
     max_gpus: int | None = None
     max_gpus_per_user: int | None = None
+    preempt: Preempt | None = None
+    short_time_s: float | None = None
     former_names: tuple[str, ...] = ()  # Workers that were started with one still find it.

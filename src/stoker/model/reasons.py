@@ -23,7 +23,10 @@ class Code(StrEnum):
     MACHINE_STARTING = "machine_starting"
     POOL_LIMIT = "pool_limit"
     POOL_ERROR = "pool_error"
-    BUDGET = "budget"  # also ends an attempt, which is then always queued again
+    PAUSED = "paused"
+    # These two also end an attempt, which is then always queued again.
+    BUDGET = "budget"
+    PREEMPTED = "preempted"
 
     # Ended
     EXIT_CODE = "exit_code"
@@ -39,7 +42,9 @@ class Code(StrEnum):
     WORKER_LOST = "worker_lost"
     DEPENDENCY_FAILED = "dependency_failed"
     CANCELLED = "cancelled"
-    REQUEUED = "requeued"  # ends an attempt, and never a job
+    # These end an attempt, and never a job.
+    REQUEUED = "requeued"
+    RESUME_FAILED = "resume_failed"
 
 
 @dataclass(frozen=True, slots=True)

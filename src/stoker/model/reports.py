@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from stoker.model.attempts import Outcome
 from stoker.model.jobs import Job
+from stoker.model.pauses import PauseReport
 from stoker.model.usage import Load, Usage
 
 
@@ -36,6 +37,7 @@ class AttemptReport:
     outcome: Outcome | None = None
     usage: Usage = field(default_factory=Usage)
     load: Load | None = None
+    pause: PauseReport | None = None
 
     @property
     def job_id(self) -> int:

@@ -9,6 +9,7 @@ from typing import Literal
 from stoker.model import limits
 from stoker.model.ids import NO_IDS, Ids
 from stoker.model.options import Bounds, option, options_of
+from stoker.model.pauses import Preempt
 from stoker.model.sharing import Shared
 
 DEFAULT_GRACE_S = 30.0
@@ -102,6 +103,10 @@ class Spec:
     on_lost: Literal["wait", "requeue"] = option("wait")
     time_limit_s: float | None = option(None, **TIME_LIMIT)
     idle_limit_s: float | None = option(None, **TIME_LIMIT)
+    on_idle: Literal["stop", "pause"] = option("stop", description="What its idle limit does.")
+    preempt: Preempt | None = option(  # noqa: RUF009 - it is text
+        None, description="What may be done to it for more urgent work. Default: its queue's."
+    )
     vram_auto: bool = option(False)
     grace_s: float = option(DEFAULT_GRACE_S, ge=0, le=limits.MAX_SECONDS, label="Grace")
     retries: int = option(0, ge=0, le=limits.MAX_RETRIES)

@@ -85,7 +85,11 @@ class Worker:
         return [(job, job.live_attempt.on(self.name)) for job in self.jobs.values()]
 
     def placements_on(self, gpu_uuid: str) -> list[tuple[Job, Placement]]:
-        return [(job, one) for job, one in self.placements() if gpu_uuid in one.gpu_uuids]
+        placements = self.placements()
+        return [(j, one) for j, one in placements if gpu_uuid in one.gpu_uuids and not one.is_away]
+
+    def paused_on(self, gpu_uuid: str) -> list[Job]:
+        return [job for job, one in self.placements() if gpu_uuid in one.gpu_uuids and one.is_away]
 
     def jobs_on(self, gpu_uuid: str) -> list[Job]:
         return [job for job, _ in self.placements_on(gpu_uuid)]

@@ -16,6 +16,7 @@ from stoker.model.codec import decode, encode
 from stoker.model.jobs import NO_DEFAULTS, Defaults, Job, JobState, Overrides, Submission
 from stoker.model.machines import Machine
 from stoker.model.overrides import with_defaults, with_overrides
+from stoker.model.pauses import NOTHING_YIELDED, Pause, Span, Yielded
 from stoker.model.placements import Placement, Stop
 from stoker.model.pools import Lease, Stage
 from stoker.model.queues import Queue
@@ -42,10 +43,11 @@ _PLAIN_ATTEMPT_FIELDS = (
     "started_at",
     "ended_at",
     "seen_at",
+    "paused_from_s",
 )
 _PLAIN_PLACEMENT_FIELDS = (
     "id", "worker", "pid", "enforcement", "vram_bytes", "card_bytes", "pool_id", "hourly_cost",
-    "millicpus", "memory_bytes",
+    "millicpus", "memory_bytes", "pause_orders", "short_s",
 )  # fmt: skip
 _PLAIN_SUBMISSION_FIELDS = ("id", "size", "key", "user", "submitted_at")
 
@@ -168,6 +170,7 @@ def job_row(job: Job) -> Values:
         "request_json": None if is_as_asked else encode(job.request),
         "overrides_json": _encode_optional(job.overrides),
         "defaults_json": None if job.defaults == NO_DEFAULTS else encode(job.defaults),
+        "yielded_json": None if job.yielded == NOTHING_YIELDED else encode(job.yielded),
         "parameters_json": _encode_optional(job.parameters),
         "words": _words_of(job),
         "queued_at": job.queued_at,
@@ -194,6 +197,7 @@ def to_job(row: Values, submission: Submission, attempt: Attempt | None) -> Job:
         retries_used=row["retries_used"],
         requeues_used=row["requeues_used"],
         continues_used=row["continues_used"],
+        yielded=_decode_optional(Yielded, row["yielded_json"]) or NOTHING_YIELDED,
         cost=row["cost"],
         last_worker=row["last_worker"],
         ended_at=row["ended_at"],
@@ -225,13 +229,21 @@ def event_row(event: Event) -> Values:
 
 def usage_row(record: UsageRecord) -> Values:
     values = {name: getattr(record, name) for name in record.__slots__}
-    timeline = values.pop("timeline")
-    return values | {"timeline_json": encode(timeline) if len(timeline) > 1 else None}
+    timeline, pauses = values.pop("timeline"), values.pop("pauses")
+    return values | {
+        "timeline_json": encode(timeline) if len(timeline) > 1 else None,
+        "pauses_json": _encode_optional(pauses or None),
+    }
 
 
 def to_usage_record(row: Mapping[Any, Any]) -> UsageRecord:
     values = dict(row)
-    return UsageRecord(timeline=_to_timeline(values.pop("timeline_json")), **values)
+    timeline, pauses = values.pop("timeline_json"), values.pop("pauses_json")
+    return UsageRecord(timeline=_to_timeline(timeline), pauses=_to_spans(pauses), **values)
+
+
+def _to_spans(text: str | None) -> list[Span]:
+    return list(map(Span._make, json.loads(text))) if text else []
 
 
 def _to_timeline(text: str | None) -> Timeline:
@@ -246,6 +258,8 @@ def attempt_row(attempt: Attempt) -> Values:
         "gpu_uuids_json": encode(first.gpu_uuids),
         "gpu_indices_json": encode(first.gpu_indices),
         "stop_json": _encode_optional(first.stop),
+        "pause_json": _encode_optional(first.pause),
+        "pauses_json": _encode_optional(attempt.pauses or None),
         "other_placements_json": _encode_optional(others or None),
         "outcome_json": _encode_optional(attempt.outcome),
         "usage_json": encode(attempt.usage),
@@ -259,6 +273,7 @@ def to_attempt(row: Values) -> Attempt:
         gpu_uuids=tuple(json.loads(row["gpu_uuids_json"])),
         gpu_indices=tuple(json.loads(row["gpu_indices_json"])),
         stop=_decode_optional(Stop, row["stop_json"]),
+        pause=_decode_optional(Pause, row["pause_json"]),
     )
     others = _decode_optional(list[Placement], row["other_placements_json"]) or ()
     return Attempt(
@@ -267,6 +282,7 @@ def to_attempt(row: Values) -> Attempt:
         outcome=_decode_optional(Outcome, row["outcome_json"]),
         usage=decode(Usage, row["usage_json"]),
         timeline=_to_timeline(row["timeline_json"]),
+        pauses=_to_spans(row["pauses_json"]),
     )
 
 

@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0011"
+REVISION = "0012"
 
 metadata = MetaData()
 _LIVE = text("ended_at IS NULL")
@@ -39,6 +39,8 @@ queues = Table(
     Column("max_gpus", Integer),
     Column("max_gpus_per_user", Integer),
     Column("former_names_json", Text, nullable=False, server_default="[]"),
+    Column("preempt", Text),
+    Column("short_time_s", Double),
 )
 
 workers = Table(
@@ -117,9 +119,10 @@ jobs = Table(
     Column("words", Text),  # those that its own values or a new name add to its submission's
     Column("revision", Integer, nullable=False, server_default="0"),
     Column("continues_used", Integer, nullable=False, server_default="0"),
+    Column("yielded_json", Text),
     CheckConstraint(
         "state IN ('queued', 'held') AND attempt_id IS NULL AND ended_at IS NULL"
-        " OR state IN ('starting', 'running', 'stopping')"
+        " OR state IN ('starting', 'running', 'paused', 'stopping')"
         " AND attempt_id IS NOT NULL AND ended_at IS NULL"
         " OR state IN ('succeeded', 'failed', 'cancelled') AND ended_at IS NOT NULL",
         name="state_is_valid",
@@ -160,6 +163,11 @@ attempts = Table(
     Column("other_placements_json", Text),
     Column("timeline_json", Text),
     Column("seen_at", Double),
+    Column("pause_json", Text),
+    Column("pause_orders", Integer, nullable=False, server_default="0"),
+    Column("pauses_json", Text),
+    Column("paused_from_s", Double),
+    Column("short_s", Double),
     Index("one_attempt_per_number", "job_id", "number", unique=True),
     Index(
         "one_live_attempt_per_job",
@@ -187,6 +195,7 @@ usage_records = Table(
     Column("busy_gpus", Double, nullable=False),
     Column("hourly_cost", Double),
     Column("timeline_json", Text),
+    Column("pauses_json", Text),
     Index("usage_by_end", "ended_at", "assigned_at"),
     Index("usage_of_repeats", "job_id", sqlite_where=_REPEATS, postgresql_where=_REPEATS),
 )

@@ -10,7 +10,7 @@ SPEC = Spec(name="train", command=("a",), request=Request(), workspace=Workspace
 def test_only_empty_defaults_are_left_out():
     written = json.loads(encode(SPEC))
     numbers = "grace_s warning_s detached_limit_s"
-    assert " ".join(written) == f"name command request workspace runtime on_lost {numbers}"
+    assert " ".join(written) == f"name command request workspace runtime on_lost on_idle {numbers}"
     assert decode(Spec, encode(SPEC)) == SPEC
 
 

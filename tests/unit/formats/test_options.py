@@ -24,6 +24,7 @@ TEXTS = [
     "A100:2",
     "auto",
     "requeue",
+    "pause",
     "snapshot",
     "k=v",
     "1-3%2",

@@ -7,15 +7,17 @@ as TCP does, and orders are lost only with their connection.
 import random
 from collections import Counter, deque
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
-from stoker.engine import attempts, control, submitting, workers
+from stoker.engine import attempts, control, pausing, submitting, workers
 from stoker.engine.state import State
 from stoker.engine.waits import Explainer
 from stoker.errors import Refused
 from stoker.model.attempts import Outcome
 from stoker.model.jobs import WAITING
+from stoker.model.pauses import PauseReport, Step
+from stoker.model.placements import Ability
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
 from stoker.server.workers.orders import OrderTracker
@@ -23,6 +25,7 @@ from stoker.store.reading import Reader
 from tests.support.world import draft, finished_jobs, machine
 
 LOST_AFTER_S = 40
+_ONLY_OF_ATTEMPTS = (Code.PREEMPTED, Code.RESUME_FAILED)
 
 
 class Broken(AssertionError):
@@ -41,6 +44,12 @@ class Process:
     ends_at: float
     phase: Phase
     outcome: Outcome | None = None
+    pause: PauseReport = field(default_factory=lambda: PauseReport(is_safe=True))
+    order: object = None  # to pause or resume, which takes a while
+
+    @property
+    def is_on_its_gpus(self):
+        return not self.pause.is_paused or self.order is not None
 
 
 @dataclass
@@ -63,12 +72,13 @@ class Host:
         return {name: one for name, one in self.spool.items() if one.phase is Phase.RUNNING}
 
     def report(self):
-        return machine(4, self.name, boot_id=str(self.boots)), [
+        return machine(4, self.name, boot_id=str(self.boots), abilities=(Ability.PAUSE,)), [
             AttemptReport(
                 id=name,
                 phase=one.phase,
                 outcome=one.outcome,
                 started_ago_s=None if one.phase is Phase.REFUSED else 0,
+                pause=one.pause,
             )
             for name, one in self.spool.items()
         ]
@@ -90,6 +100,7 @@ class Chaos:
             self.step()
             if not (self.unanswered or self.state.jobs or any(h.spool for h in self.hosts)):
                 return self.check_the_end()
+        promise("runs again", not any(job.pause for job in self.state.jobs.values()))
         raise Broken("never lost")
 
     def happens(self, odds):
@@ -104,6 +115,8 @@ class Chaos:
                     gpus=pick([0, 1, 1, 2, 4]),
                     on_lost=pick(["wait", "requeue"]),
                     retries=pick([0, 1]),
+                    priority=pick([0, 0, 1]),
+                    preempt=pick([None, "pause", "pause", "requeue", "any"]),
                 )
             )
         for one in list(self.unanswered):
@@ -111,12 +124,20 @@ class Chaos:
         if self.state.jobs and self.happens(0.03):
             self.cancelled.add(job_id := self.chance.choice(list(self.state.jobs)))
             self.turn(lambda state: control.cancel(state, [job_id]))
+        self.pause_and_resume()
         for host in self.hosts:
             self.run_host(host)
             self.carry(host)
         self.turn(lambda state: workers.check_timeouts(state, LOST_AFTER_S))
         if self.happens(0.01):
             self.restart_server()
+
+    def pause_and_resume(self):
+        live = [job.id for job in self.state.jobs.values() if job.attempt]
+        if live and self.happens(0.1):
+            self.turn(lambda state: pausing.pause(state, [self.chance.choice(live)], force=True))
+        elif not self.happens(0.9):
+            self.turn(lambda state: pausing.resume(state, live))
 
     def submit(self, one):
         if self.happens(0.2):
@@ -205,7 +226,11 @@ class Chaos:
             }
             self.cut(host)
         for name, process in host.running().items():
-            if self.now >= process.ends_at:
+            if process.order and not self.happens(0.5):
+                self.switch(process)
+            elif process.pause.is_paused:
+                process.ends_at += 1
+            elif self.now >= process.ends_at:
                 failure = Reason(Code.EXIT_CODE, "Failed.") if self.chance.random() < 0.2 else None
                 process.phase, process.outcome = Phase.ENDED, Outcome(reason=failure)
                 self.successes |= set() if failure else {name}
@@ -214,7 +239,25 @@ class Chaos:
         elif host.link and host.link.is_answered:
             host.link.up.append(host.report())
 
+    def switch(self, process):
+        order, process.order = process.order, None
+        is_paused = (order.step == Step.PAUSING) != self.happens(0.1)
+        process.pause = replace(process.pause, order=order.number, is_paused=is_paused)
+        if self.happens(0.05):
+            broken = Outcome(reason=Reason(Code.RESUME_FAILED, "Broken."))
+            process.phase, process.outcome = Phase.ENDED, broken
+
+    def is_taken(self, host, gpus):
+        return any(one.gpus & gpus and one.is_on_its_gpus for one in host.running().values())
+
     def obey(self, host, orders):
+        for order in orders.pauses:
+            process = host.running().get(order.id)
+            if process and not process.order and order.number > process.pause.order:
+                if order.step == Step.RESUMING and self.is_taken(host, process.gpus):
+                    process.pause = replace(process.pause, order=order.number)
+                else:
+                    process.order = order
         for new in orders.new:
             if new.id not in host.spool:
                 self.start(host, new)
@@ -228,7 +271,7 @@ class Chaos:
         }
 
     def start(self, host, new):
-        is_taken = any(one.gpus & new.gpus for one in host.running().values())
+        is_taken = self.is_taken(host, new.gpus)
         phase = Phase.REFUSED if is_taken or self.happens(0.05) else Phase.RUNNING
         if phase is Phase.RUNNING:
             self.starts[new.id] += 1
@@ -245,11 +288,12 @@ class Chaos:
             uuid
             for w in state.workers.values()
             for j in w.jobs.values()
+            if not j.attempt.first.is_away
             for uuid in j.attempt.first.gpu_uuids
         ]
         promise("never promised twice", len(held) == len(set(held)))
         for job in state.changes.jobs.values():
-            if job.state in (*WAITING, "failed", "cancelled"):
+            if job.state in (*WAITING, "paused", "failed", "cancelled"):
                 reason = Explainer(state).reason(job)
                 promise("always a reason", reason and reason.code is not Code.BEHIND_OTHERS)
         for attempt in state.changes.attempts.values():
@@ -266,6 +310,7 @@ class Chaos:
         for job in jobs.values():
             promise("one result", self.ends[job.id] == 1)
             promise("one result", job.state != "succeeded" or job.attempt.id in self.successes)
+            promise("never lost", job.reason is None or job.reason.code not in _ONLY_OF_ATTEMPTS)
             promise("outlives restarts", job.state != "cancelled" or job.id in self.cancelled)
         return jobs
 

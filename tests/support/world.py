@@ -4,7 +4,7 @@ import itertools
 import tempfile
 import weakref
 
-from stoker.engine import control, ordering, submitting, updating, workers
+from stoker.engine import control, ordering, pausing, submitting, updating, workers
 from stoker.engine.attempts import schedule
 from stoker.engine.changes import StoredState
 from stoker.engine.edits import NO_EDIT, Edit
@@ -64,7 +64,7 @@ def recall_for(command, *arguments):
         return lambda reader: reader.jobs_for_retry(arguments[0], edit.all_parents)
     if command is updating.update:
         return lambda reader: reader.records(Ids.of(arguments[0]) | edit.all_parents)
-    if command.__module__ == control.__name__:
+    if command.__module__ == control.__name__ or command in (pausing.pause, pausing.resume):
         return lambda reader: reader.records(arguments[0])
     if command.__module__ == ordering.__name__:
         return lambda reader: reader.records(one for one in arguments if isinstance(one, int))

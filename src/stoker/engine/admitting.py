@@ -7,6 +7,7 @@ from stoker.engine.state import State
 from stoker.errors import Refused
 from stoker.model.jobs import Defaults, Overrides
 from stoker.model.overrides import with_defaults, with_overrides
+from stoker.model.pauses import DEFAULT_LEND_AFTER_S
 from stoker.model.queues import Queue
 from stoker.model.specs import Spec
 from stoker.model.units import format_duration
@@ -40,9 +41,11 @@ def admit(
 def admit_to_go_on(asked: Spec, queue: Queue, overrides: Overrides | None) -> Admission:
     """The part of `admit` that holds for a job that has its place on a worker already."""
     spec = with_overrides(asked, overrides)
+    lend_after_s = DEFAULT_LEND_AFTER_S if spec.on_idle == "pause" else None
     defaults = Defaults(
         time_limit_s=None if spec.time_limit_s else queue.default_time_s or queue.max_time_s,
-        idle_limit_s=None if spec.idle_limit_s else queue.idle_limit_s,
+        idle_limit_s=None if spec.idle_limit_s else queue.idle_limit_s or lend_after_s,
+        preempt=None if spec.preempt else queue.preempt,
         image=None if spec.runtime.image else queue.image,
     )
     spec = with_defaults(spec, defaults)

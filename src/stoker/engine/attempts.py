@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from stoker.engine import estimates, retries, sizing
+from stoker.engine import estimates, pausing, preempting, retries, sizing
 from stoker.engine.control import CANCELLED, CANCELLED_UNSTARTED, REQUEUED
 from stoker.engine.endings import finish
 from stoker.engine.state import State
@@ -18,15 +18,19 @@ from stoker.scheduling.plans import Start
 
 
 def schedule(state: State) -> bool:
-    """Plans, and makes an attempt for each start. False if the last plan still stood."""
+    """Plans, and carries the plan out. False if the last plan still stood."""
     state.wake_due_jobs()
     if not state.changes and state.planner.is_current(state.now):
-        state.plan.starts = []
+        state.plan.starts, state.plan.displacements, state.plan.resumes = [], [], []
         return False
     plan = state.planner.plan(state.demand(state.open_queues()))
     plan.starts = [replace(start, job=state.take_one(start.job.id)) for start in plan.starts]
     for start in plan.starts:
         _offer(state, start)
+    for displacement in plan.displacements:
+        preempting.displace(state, displacement)
+    for job in plan.resumes:
+        pausing.order_resume(state, job)
     return True
 
 
@@ -47,6 +51,8 @@ def _offer(state: State, start: Start) -> None:
     job = start.job
     with state.editing(job):
         job.enter(JobState.STARTING)
+        if job.yielded.to_job:
+            job.yielded = replace(job.yielded, to_job=None)
         job.attempts += 1
         job.offers += 1
         while f"{job.id}.{job.offers}" in start.worker.leftovers:  # from before a restore
@@ -59,8 +65,10 @@ def _offer(state: State, start: Start) -> None:
             placements=(_placement(attempt_id, 0, start),),
             assigned_at=state.now,
         )
+    if start.as_short:
+        job.attempt.first.short_s = state.queues[job.queue_id].short_time_s
     state.changes.attempts[job.attempt.id] = job.attempt
-    _charge(state, job, 1)
+    state.charge(job, 1)
 
 
 def _placement(attempt_id: str, rank: int, start: Start) -> Placement:
@@ -87,15 +95,10 @@ def _part_of(machine: Machine, placement: Placement) -> float:
     return min(1.0, placement.millicpus / 1000 / machine.cpus)
 
 
-def _charge(state: State, job: Job, sign: int) -> None:
-    held = sign * milligpus_of(job.live_attempt)
-    state.changes.accounts[job.user] = state.accounts.change(job.user, held, state.now)
-
-
 def withdraw(state: State, job: Job) -> None:
     """Undoes an attempt that its worker refused. The job keeps its place."""
     attempt = job.live_attempt
-    _charge(state, job, -1)
+    state.charge(job, -1)
     state.changes.attempts.pop(attempt.id, None)
     state.changes.withdrawn_attempts.append(attempt.id)
     with state.editing(job):
@@ -124,15 +127,19 @@ def mark_stopping(state: State, job: Job) -> None:
 
 def mark_ended(state: State, job: Job, outcome: Outcome, at: float) -> None:
     attempt = job.live_attempt
-    reason = _ordered_end(attempt, outcome) or _true_cause(state, attempt.first, outcome.reason)
+    reason = _ordered_end(state, job, outcome) or _true_cause(state, attempt.first, outcome.reason)
     attempt.outcome = replace(outcome, reason=reason)
     for placement in attempt.placements:
         placement.load = None
     attempt.ended_at = max(at, attempt.started_at or attempt.assigned_at)
     state.changes.attempts[attempt.id] = attempt
     state.planner.guards.pop(job.id, None)
-    _charge(state, job, -1)
+    state.charge(job, -1)
     state.accounts.refund(job.user, milligpus_of(attempt), state.now - attempt.ended_at)
+    is_broken = bool(outcome.reason and outcome.reason.code is Code.RESUME_FAILED)
+    if attempt.first.pause_orders:
+        with state.editing(job):
+            pausing.note_end(job, is_broken, state.now)
     if record := UsageRecord.of(job, attempt, state.now):
         state.changes.usage.append(record)
         job.last_worker = attempt.first.worker
@@ -153,11 +160,16 @@ def mark_ended(state: State, job: Job, outcome: Outcome, at: float) -> None:
         estimates.learn(state, job)
 
 
-def _ordered_end(attempt: Attempt, outcome: Outcome) -> Reason | None:
+def _ordered_end(state: State, job: Job, outcome: Outcome) -> Reason | None:
     """A cancel always counts. A requeue does not if the job succeeded before it was stopped."""
-    if attempt.stop_cause is StopCause.CANCEL:
-        return CANCELLED
-    return REQUEUED if attempt.stop_cause is StopCause.REQUEUE and outcome.reason else None
+    match job.live_attempt.stop_cause:
+        case StopCause.CANCEL:
+            return CANCELLED
+        case StopCause.REQUEUE if outcome.reason:
+            return REQUEUED
+        case StopCause.PREEMPT if outcome.reason:
+            return preempting.preempted(state, job)
+    return None
 
 
 def _true_cause(state: State, placement: Placement, reason: Reason | None) -> Reason | None:

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 from functools import partial
 from operator import attrgetter
 
-from stoker.engine import edits
+from stoker.engine import edits, pausing
 from stoker.engine.dependencies import Dependants
 from stoker.engine.edits import NO_EDIT, Edit
 from stoker.engine.endings import failed_parent, finish_all, reopen
@@ -32,7 +32,7 @@ def cancel(state: State, ids: Iterable[int]) -> list[Job]:
     finish_all(state, [job for job in jobs if job.state in WAITING], CANCELLED_UNSTARTED, state.now)
     for job in jobs:
         if job.state in ACTIVE and not job.cancel_requested:
-            _order_stop(state, job, StopCause.CANCEL)
+            order_stop(state, job, StopCause.CANCEL)
             state.record(job, "asked to stop")
     return jobs
 
@@ -42,7 +42,7 @@ def requeue(state: State, ids: Iterable[int], within_s: float | None = None) -> 
     deadline = None if within_s is None else state.now + within_s
     jobs = [job for job in state.named(ids) if job.state in ACTIVE and _is_sooner(job, deadline)]
     for job in jobs:
-        _order_stop(state, job, StopCause.REQUEUE, deadline)
+        order_stop(state, job, StopCause.REQUEUE, deadline)
         state.record(job, "asked to stop and wait again")
     return jobs
 
@@ -107,7 +107,8 @@ def retry(state: State, ids: Iterable[int], edit: Edit = NO_EDIT) -> list[Job]:
 
 def require_waiting(job: Job, verb: str) -> None:
     if job.state not in WAITING:
-        instead = f"stoker {'cancel' if job.state in ACTIVE else 'retry'} {job.id}"
+        other = "resume" if job.pause else "cancel" if job.state in ACTIVE else "retry"
+        instead = f"stoker {other} {job.id}"
         raise Refused(
             f"Job {job.id} is no longer waiting ({job.state}), so it cannot be {verb}. "
             f"Did you want `{instead}`?"
@@ -118,11 +119,15 @@ def _is_sooner(job: Job, deadline: float | None) -> bool:
     """Whether a requeue would stop the job any sooner than its orders do. A cancel stands."""
     if (stop := job.live_attempt.first.stop) is None:
         return True
-    return stop.cause is StopCause.REQUEUE and (deadline or math.inf) < (stop.deadline or math.inf)
+    return stop.cause is not StopCause.CANCEL and (deadline or math.inf) < (
+        stop.deadline or math.inf
+    )
 
 
-def _order_stop(state: State, job: Job, cause: StopCause, deadline: float | None = None) -> None:
+def order_stop(state: State, job: Job, cause: StopCause, deadline: float | None = None) -> None:
     attempt = state.changes.attempts[job.live_attempt.id] = job.live_attempt
+    if job.state is JobState.PAUSED:
+        pausing.resume_to_stop(state, job)
     with state.editing(job):
         for placement in attempt.placements:
             placement.stop = Stop(cause, deadline)

@@ -158,6 +158,7 @@ def _describe(state: State, job: Job, admission: Admission, edit: Edit) -> Itera
 
 def _value_of(spec: Spec, name: str) -> Any:
     parts = {"image": spec.runtime.image, "folder": spec.workspace.path}
+    parts["preempt"] = spec.preempt or "never"
     if name in parts:
         return parts[name]
     return getattr(spec if hasattr(spec, name) else spec.request, name)

@@ -24,7 +24,7 @@ class Estimate:
 def learn(state: State, job: Job) -> None:
     attempt = job.live_attempt
     if attempt.started_at is not None and attempt.ended_at is not None:
-        took = round(attempt.ended_at - attempt.started_at, 3)
+        took = round(attempt.ran_s(state.now), 3)
         times = (*state.run_times.get(job.run_group, ()), took)[-_RUNS_REMEMBERED:]
         state.run_times[job.run_group] = state.changes.run_times[job.run_group] = times
 

@@ -3,7 +3,8 @@
 | The attempt | Costs |
 | --- | --- |
 | did not start, and another worker may do better | nothing |
-| was stopped by a budget, a shutdown or `stoker requeue` | nothing |
+| was stopped by a budget, a shutdown, `stoker requeue` or a more urgent job | nothing |
+| was broken by a pause | nothing |
 | lost its worker or its GPU | one of the free requeues |
 | outgrew the VRAM that Stoker guessed | nothing |
 | reached its time limit | one of the job's `--continue`, while it has any |
@@ -16,9 +17,12 @@ from stoker.engine import sizing, start_failures
 from stoker.engine.state import State
 from stoker.model.attempts import Outcome
 from stoker.model.jobs import Job, JobState
+from stoker.model.pauses import Yielded
 from stoker.model.reasons import Code, Reason
 
 MAX_FREE_REQUEUES = 3
+_NOT_ITS_FAULT = frozenset({Code.BUDGET, Code.REQUEUED, Code.PREEMPTED, Code.RESUME_FAILED})
+_NOUNS = {Code.REQUEUED: "a requeue", Code.PREEMPTED: "giving way"}
 _MACHINE_FAULTS = frozenset({Code.WORKER_LOST, Code.GPU_FAULT})
 
 
@@ -31,13 +35,13 @@ def try_again(state: State, job: Job, outcome: Outcome, reason: Reason) -> bool:
         job.enter(JobState.QUEUED)
         growth = sizing.grow(job, reason)
         job.attempt, job.queued_at = None, state.now
-    state.record(job, f"queued again after {reason.code} ({cost}){growth}")
+    state.record(job, f"queued again after {_NOUNS.get(reason.code, reason.code)} ({cost}){growth}")
     return True
 
 
 def consume_retry(job: Job, outcome: Outcome, reason: Reason) -> str | None:
     """Uses up a requeue or a retry, and says which. None if there is none left."""
-    if reason.code in (Code.BUDGET, Code.REQUEUED) or outcome.shut_down:
+    if reason.code in _NOT_ITS_FAULT or outcome.shut_down:
         return "no retry spent"
     may_run_again = not outcome.may_have_finished or job.spec.on_lost == "requeue"
     if reason.code in _MACHINE_FAULTS and may_run_again:
@@ -58,4 +62,5 @@ def consume_retry(job: Job, outcome: Outcome, reason: Reason) -> str | None:
 def restore_retries(job: Job) -> None:
     """Gives a job that a user retries all of its chances back. Call it inside `editing`."""
     job.retries_used = job.requeues_used = job.continues_used = 0
+    job.yielded = Yielded(is_fragile=job.yielded.is_fragile)
     job.request = replace(job.request, not_on=())

@@ -13,6 +13,7 @@ from stoker.engine.dependencies import Dependencies
 from stoker.engine.job_table import JobTable
 from stoker.engine.lines import Line
 from stoker.engine.tally import Tally
+from stoker.engine.yielders import Yielders
 from stoker.errors import NotFound
 from stoker.model.ids import Ids
 from stoker.model.jobs import (
@@ -42,7 +43,9 @@ from stoker.scheduling.fairness import (
 from stoker.scheduling.forecast import Forecast
 from stoker.scheduling.packing import Mix
 from stoker.scheduling.planner import Planner
-from stoker.scheduling.plans import Demand, Plan
+from stoker.scheduling.plans import Demand, Plan, Promise
+from stoker.scheduling.preemption.consent import leaving_way
+from stoker.scheduling.preemption.tenants import Tenants
 from stoker.scheduling.quotas import Quotas
 from stoker.scheduling.rules import could_ever_fit
 from stoker.scheduling.virtual_workers import virtual_worker
@@ -97,6 +100,8 @@ class State:
         self.deferred: SortedDict[tuple[float, int], Job] = SortedDict()  # by `begin_at` and id
         self.quotas = Quotas()
         self.mix = Mix()
+        self.tenants = Tenants()
+        self._yielders = Yielders()
         self.awaiting_guess: dict[RunGroup, dict[int, Job]] = {}  # waiting `--vram auto` jobs
         self.tallies: defaultdict[int, Tally] = defaultdict(Tally)  # by queue
         self.holdings: defaultdict[str, Holdings] = defaultdict(Holdings)  # by user
@@ -106,6 +111,7 @@ class State:
             self._index(job)
             if job.state in ACTIVE:
                 self.accounts.of(job.user).milligpus += milligpus_of(job.live_attempt)
+                self._restore_promise(job)
 
     @property
     def plan(self) -> Plan:
@@ -120,7 +126,19 @@ class State:
             self.mix,
             self.now,
             self._pool_can_take,
+            self.tenants,
+            self._unstarted,
+            self.made_way_for,
         )
+
+    def charge(self, job: Job, sign: int) -> None:
+        """Starts or stops counting a live attempt in its user's fair share."""
+        held = sign * milligpus_of(job.live_attempt)
+        self.changes.accounts[job.user] = self.accounts.change(job.user, held, self.now)
+
+    def made_way_for(self, job_id: int) -> list[Job]:
+        """Those that gave way to it, and have not run since."""
+        return self._yielders.to(job_id)
 
     def touch(self, worker: Worker) -> None:
         """Marks a worker for a new plan and new orders. Call it for any change to the worker."""
@@ -296,6 +314,21 @@ class State:
         changes, self.changes = self.changes, Changes()
         return changes
 
+    def _restore_promise(self, job: Job) -> None:
+        if job.yielded.to_job and leaving_way(job):
+            placement, known = job.live_attempt.first, self.plan.promises.get(job.yielded.to_job)
+            urgent = self.jobs.get(job.yielded.to_job)
+            self.plan.promises[job.yielded.to_job] = Promise(
+                placement.worker,
+                placement.gpu_uuids + (known.gpu_uuids if known else ()),
+                self.now,
+                as_short=urgent is not None and urgent.priority == job.priority,
+            )
+
+    def _unstarted(self, job_id: int) -> Job | None:
+        job = self.jobs.get(job_id)
+        return job if job and (job.state is JobState.STARTING or self.is_ready(job)) else None
+
     def _pool_can_take(self, job: Job) -> bool:
         """Whether a machine is starting for the job, or a pool is free to start one."""
         pools = (pool for pool in self.pools_of(job.queue_id) if not self.fleets[pool.id].obstacle)
@@ -340,6 +373,7 @@ class State:
             self.dependencies.add(job)
             self.mix.count(job.request, job.size)
             self.holdings[job.user].count(job, 1)
+            self._yielders.add(job)
         if job.state in WAITING:
             self.lines[job.queue_id].add(job)
             self.user_lines[job.queue_id, job.user].add(job)
@@ -353,7 +387,9 @@ class State:
             for placement in job.live_attempt.placements:
                 self.touch(worker := self.workers[placement.worker])
                 worker.jobs[job.id] = job
-            self.quotas.add(job)
+            self.tenants.add(job)
+            if not job.live_attempt.first.is_shelved:
+                self.quotas.add(job)
         if job.state in FINISHED or job.state is JobState.HELD:
             self.planner.guards.pop(job.id, None)
 
@@ -362,6 +398,7 @@ class State:
         if job.state not in FINISHED:
             self.mix.count(job.request, -job.size)
             self.holdings[job.user].count(job, -1)
+            self._yielders.remove(job)
         if job.state in WAITING:
             self.lines[job.queue_id].remove(job)
             self.user_lines[job.queue_id, job.user].remove(job)
@@ -376,7 +413,9 @@ class State:
             for placement in job.live_attempt.placements:
                 self.touch(worker := self.workers[placement.worker])
                 del worker.jobs[job.id]
-            self.quotas.remove(job)
+            self.tenants.discard(job)
+            if not job.live_attempt.first.is_shelved:
+                self.quotas.remove(job)
 
 
 def no_such_job(job_id: int) -> NotFound:

@@ -10,6 +10,7 @@ class Tally:
     queued: int = 0
     held: int = 0
     active: int = 0
+    paused: int = 0  # of the active
     queued_at_sum_ms: int = 0  # An integer, since a float would drift as jobs come and go.
 
     def count(self, job: Job, sign: int) -> None:
@@ -21,6 +22,11 @@ class Tally:
             self.held += jobs
         elif job.state in ACTIVE:
             self.active += jobs
+            self.paused += jobs * (job.state is JobState.PAUSED)
+
+    @property
+    def running(self) -> int:
+        return self.active - self.paused
 
     def mean_wait_s(self, now: float) -> float | None:
         """How long the jobs that are queued now have waited so far."""
@@ -31,5 +37,6 @@ class Tally:
             self.queued + other.queued,
             self.held + other.held,
             self.active + other.active,
+            self.paused + other.paused,
             self.queued_at_sum_ms + other.queued_at_sum_ms,
         )

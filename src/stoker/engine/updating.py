@@ -1,5 +1,6 @@
 """`stoker update`: what may be changed of a job that waits, and of one that runs."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,7 @@ from stoker.engine.admitting import Admission
 from stoker.engine.dependencies import Dependants
 from stoker.engine.edits import Edit
 from stoker.engine.endings import failed_parent
+from stoker.engine.preempting import lender_of
 from stoker.engine.sizing import refresh_guess
 from stoker.engine.state import State
 from stoker.errors import Refused
@@ -16,9 +18,10 @@ from stoker.model.jobs import ACTIVE, FINISHED, WAITING, Job, JobState
 from stoker.model.placements import Ability
 from stoker.model.queues import Queue
 from stoker.model.units import format_duration
+from stoker.scheduling.preemption.consent import can_give_way
 
-_LIMITS = {"time_limit_s", "idle_limit_s"}
-_WHILE_RUNNING = {*_LIMITS, "name", "retries", "continues", "notify", "on_lost"}
+_LIMITS = {"time_limit_s", "idle_limit_s", "on_idle"}
+_WHILE_RUNNING = {*_LIMITS, "preempt", "name", "retries", "continues", "notify", "on_lost"}
 
 
 def update(state: State, ids: Iterable[int], edit: Edit) -> list[Job]:
@@ -40,6 +43,8 @@ def update(state: State, ids: Iterable[int], edit: Edit) -> list[Job]:
     for job, admission in pairs:
         if job.state in ACTIVE and (edit.more_time_s or edit.overrides.keys() & _LIMITS):
             _check_new_limits(state, job, admission)
+        if job.state in ACTIVE and "preempt" in edit.overrides:
+            _check_loan(state, job, admission)
     if edit.overrides.keys() & {"after", "after_any"}:
         state.dependencies.check_no_circle({j.id: Dependants.of(j, new.spec) for j, new in pairs})
     edits.note_parents(state, jobs, edit)
@@ -60,9 +65,9 @@ def _check_state(job: Job, edit: Edit) -> None:
         )
     if job.state in ACTIVE and (edit.queue or edit.overrides.keys() - _WHILE_RUNNING):
         raise Refused(
-            f"Job {job.id} has started, so only its --time, --idle-limit, --name, --priority, "
-            "--retries, --continue, --on-lost and --notify can change. For more, cancel it and "
-            "then retry it with the options."
+            f"Job {job.id} has started, so only its --time, --idle-limit, --on-idle, --name, "
+            "--priority, --preempt, --retries, --continue, --on-lost and --notify can change. For "
+            "more, cancel it and then retry it with the options."
         )
 
 
@@ -71,17 +76,33 @@ def _own_queue(state: State, edit: Edit, job: Job) -> Queue:
     queue, had = state.queues[job.queue_id], job.defaults
     if not (edit.more_time_s or "time_limit_s" in edit.overrides):
         queue = replace(queue, default_time_s=had.time_limit_s, max_time_s=None)
-    if "idle_limit_s" not in edit.overrides:
+    if "preempt" not in edit.overrides:
+        queue = replace(queue, preempt=had.preempt)
+    if edit.overrides.keys().isdisjoint(("idle_limit_s", "on_idle")):
         queue = replace(queue, idle_limit_s=had.idle_limit_s)
     return queue if "image" in edit.overrides else replace(queue, image=had.image)
+
+
+def _check_loan(state: State, job: Job, admission: Admission) -> None:
+    lender = lender_of(state, job)
+    if lender and not can_give_way(replace(job, spec=admission.spec)):
+        raise Refused(
+            f"Job {job.id} has borrowed the GPU of job {lender.id}, and must be able to give it "
+            "back. Keep its --preempt, or requeue it first."
+        )
 
 
 def _check_new_limits(state: State, job: Job, admission: Admission) -> None:
     attempt, limit_s = job.live_attempt, admission.spec.time_limit_s
     if job.state is JobState.STOPPING:
         raise Refused(f"Job {job.id} is already stopping. Change it once it waits, or retry it.")
-    ran_s = state.now - (attempt.started_at or state.now)
-    is_new = limit_s != job.spec.time_limit_s
+    ran_s, is_new = attempt.ran_s(state.now), limit_s != job.spec.time_limit_s
+    if is_new and (short_s := attempt.first.short_s) and (limit_s or math.inf) > short_s:
+        raise Refused(
+            f"Job {job.id} went ahead of others as a short job, so its limit can be at most "
+            f"{format_duration(short_s)}. To go on after that, add --continue 1."
+        )
+    needed = Ability.PAUSE if admission.spec.on_idle == "pause" else Ability.LIMITS
     if limit_s and is_new and limit_s <= ran_s:
         raise Refused(
             f"Job {job.id} has already run for {format_duration(ran_s)}, and a limit counts from "
@@ -89,7 +110,7 @@ def _check_new_limits(state: State, job: Job, admission: Admission) -> None:
         )
     for placement in attempt.placements:
         worker = state.workers[placement.worker]
-        if placement.has_old_supervisor or Ability.LIMITS not in worker.machine.abilities:
+        if placement.has_old_supervisor or needed not in worker.machine.abilities:
             raise Refused(
                 f"Job {job.id} runs under an older Stoker, which keeps the limits that it started "
                 f"with. Upgrade its worker, {worker.name}, for later jobs."

@@ -3,6 +3,8 @@
 from itertools import islice
 
 from stoker.engine.dependencies import Dependants
+from stoker.engine.pause_waits import why_none_gives_way, why_paused, why_promised
+from stoker.engine.preempting import name_of
 from stoker.engine.state import State
 from stoker.model.jobs import ACTIVE, WAITING, Job, JobState
 from stoker.model.queues import Queue
@@ -23,14 +25,25 @@ class Explainer:
         self._state = state
         self._by_request: dict[tuple[Request, int, int], Reason] = {}
         self._by_parents: dict[Dependants, Reason] = {}
+        self._by_tenants: dict[object, list[str]] = {}
         self._by_pools: dict[tuple[Request, int], Reason | None] = {}
 
     def reason(self, job: Job) -> Reason | None:
+        if job.state is JobState.PAUSED and job.pause:
+            return self._out_of_touch(job) or why_paused(self._state, job, job.pause)
         if job.state in ACTIVE:
             return self._out_of_touch(job)
         if job.state not in WAITING:
             return job.reason
-        return self._not_ready(job) or self._no_machine(job) or self._no_room(job)
+        if reason := why_promised(self._state, job) or self._not_ready(job):
+            return reason
+        return self._after_giving_way(job, self._no_machine(job) or self._no_room(job))
+
+    def _after_giving_way(self, job: Job, reason: Reason) -> Reason:
+        if not (job.yielded.to_job and self._state.is_unfinished(job.yielded.to_job)):
+            return reason
+        head = f"Gave way to {name_of(self._state, job.yielded.to_job)}, and will start again."
+        return Reason(Code.PREEMPTED, f"{head}\nIt w{reason.message[1:]}")
 
     def _out_of_touch(self, job: Job) -> Reason | None:
         worker = self._state.workers[job.live_attempt.first.worker]
@@ -124,9 +137,16 @@ class Explainer:
             self._by_request[key] = explain(job.request, listeners, earmarks, state.now)
         reason = self._by_request[key]
         if reason is BEHIND_OTHERS:
-            reason = self._quota_is_reserved(job) or reason
+            reason = self._quota_is_reserved(job) or self._quota_is_promised(job) or reason
         tried = job.request.not_on and f"\nIt could not start on {listing(job.request.not_on)}."
-        return Reason(reason.code, f"{reason.message}{tried or ''}\n{self._standing(job)}")
+        lines = [reason.message + (tried or ""), *self._unwilling(job), self._standing(job)]
+        return Reason(reason.code, "\n".join(lines))
+
+    def _unwilling(self, job: Job) -> list[str]:
+        key = (job.request, job.queue_id, job.priority, job.spec.preempt, job.yielded)
+        if key not in self._by_tenants:
+            self._by_tenants[key] = why_none_gives_way(self._state, job)
+        return self._by_tenants[key]
 
     def _quota_is_reserved(self, job: Job) -> Reason | None:
         state, queue = self._state, self._state.queues[job.queue_id]
@@ -135,6 +155,14 @@ class Explainer:
             return None
         whose = f"{job.user}'s" if limit.scope.kind == "user" else "the queue's"
         return reserved_for(holder, f"{count(holder.request.gpus, 'GPU')} of {whose} quota")
+
+    def _quota_is_promised(self, job: Job) -> Reason | None:
+        state, quotas = self._state, self._state.quotas.for_a_pass()
+        for promised in (one.job for one in state.plan.earmarks if one.is_promise):
+            quotas.charge(promised)
+            if state.plan.quota_earmarks.obstacle(job, state.queues[job.queue_id], quotas):
+                return reserved_for(promised, "room in a quota", is_promise=True)
+        return None
 
     def _standing(self, job: Job) -> str:
         ahead = self._state.lines[job.queue_id].ahead_of(job.place)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stoker.engine import attempts, clocks, metering, start_failures
+from stoker.engine import attempts, clocks, metering, pausing, start_failures
 from stoker.engine.health import apply_quarantine, lift_quarantine
 from stoker.engine.state import State
 from stoker.errors import Forbidden, NotFound, Refused
@@ -186,6 +186,8 @@ def report(state: State, name: str, machine: Machine, reports: Sequence[AttemptR
         state.changes.workers[name] = worker
     worker.machine, worker.last_seen_at, worker.overdue = machine, state.now, False
     state.touch(worker)
+    if any(job.pause for job in state.tenants.by_worker.get(name, {}).values()):
+        state.planner.reconsider()
     live = {placement.id: (job, placement) for job, placement in worker.placements()}
     for attempt in reports:
         # Any other is a repeat of a result that was already accepted.
@@ -241,6 +243,8 @@ def _apply(state: State, job: Job, placement: Placement, report: AttemptReport) 
         attempts.mark_started(state, job, state.now - report.started_ago_s)
     if report.started_ago_s is not None and report.steady:
         clocks.agree_on_start(state, job.live_attempt, state.now - report.started_ago_s)
+    if report.pause and job.live_attempt.started_at is not None:
+        pausing.hear(state, job, report.pause)
     if report.outcome is not None:
         ended_at = state.now - (report.ended_ago_s or 0)
         if metering.is_lost(report):

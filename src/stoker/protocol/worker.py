@@ -72,6 +72,21 @@ class LimitsOrder:
     id: str
     time_limit_s: float | None = None
     idle_limit_s: float | None = None
+    may_pause: bool = False
+    lends_when_idle: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PauseOrder:
+    """For a placement that is paused, or on its way in or out."""
+
+    id: str
+    number: int  # A `PauseReport` names the one that it answers.
+    step: str  # a `Step`
+    lends: bool = False
+    wants_back: bool = False
+    is_forced: bool = False
+    note: str | None = None  # for someone at its terminal
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -107,6 +122,7 @@ class Orders:
     refresh: int = 0  # goes up to ask for fresh readings
     fetches: tuple[Fetch, ...] = ()
     limits: tuple[LimitsOrder, ...] = ()
+    pauses: tuple[PauseOrder, ...] = ()
     streams: tuple[StreamOrder, ...] = ()
     report_every_s: float | None = None
     # For a pool's machine: when its paid time ends, and the time now, both by the server's clock.

@@ -9,6 +9,7 @@ from sortedcontainers import SortedKeyList
 
 from stoker.model.jobs import Job
 from stoker.model.specs import Request
+from stoker.scheduling.preemption.consent import can_give_way
 
 Place = tuple[int, int, int]
 
@@ -27,10 +28,12 @@ class Kind(NamedTuple):
     user: str
     request: Request
     limit_key: str | None
+    may_borrow: bool  # an idle session's card
 
     @classmethod
     def of(cls, job: Job) -> "Kind":
-        return cls(job.queue_id, job.submission.user, job.request, job.submission.limit_key)
+        shared, may_borrow = job.submission, bool(job.spec.preempt) and can_give_way(job)
+        return cls(job.queue_id, shared.user, job.request, shared.limit_key, may_borrow)
 
 
 class Backlog:

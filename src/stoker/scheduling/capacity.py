@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stoker.model.machines import Gpu, Machine
+from stoker.model.placements import Holding
 from stoker.model.specs import Request
 from stoker.model.workers import Worker
 from stoker.scheduling.matching import suitable
@@ -19,6 +20,7 @@ class Capacity:
     room: dict[str, int]  # the VRAM that can still be booked on each GPU, by UUID
     millicpus: int
     memory_bytes: int
+    taken: list[Holding] = field(default_factory=list)  # in this pass
     # These follow from the rest, and are kept at hand since a pass reads them for every worker.
     is_open: bool = False
     most_room: int = 0
@@ -29,7 +31,8 @@ class Capacity:
     _hardware: int = 0
 
     @classmethod
-    def of(cls, worker: Worker) -> "Capacity":
+    def of(cls, worker: Worker, held: Iterable[Holding] | None = None) -> "Capacity":
+        """Beside its jobs, or else as it would be with only what is `held`."""
         machine = worker.machine
         gpus = [gpu for gpu in machine.gpus if gpu.uuid not in worker.drained_gpus]
         cards = _cards_of(machine)
@@ -44,8 +47,8 @@ class Capacity:
             cards=cards,
             _hardware=hash((cards, _terms_of(worker))),
         )
-        for _, held in worker.placements():
-            free._book(held.gpu_uuids, held.vram_bytes, held.millicpus, held.memory_bytes)
+        for holding in (one.holding for _, one in worker.placements()) if held is None else held:
+            free._book(*holding)
         free._sum_up()
         return free
 
@@ -85,7 +88,8 @@ class Capacity:
         return closest(gpus, min(request.gpus, len(gpus))), None
 
     def take(self, request: Request, gpu_uuids: Collection[str], vram_bytes: int | None) -> None:
-        self._book(gpu_uuids, vram_bytes, request.booked_millicpus, request.booked_memory_bytes)
+        self.taken.append(holding := holding_for(request, gpu_uuids, vram_bytes))
+        self._book(*holding)
         self._sum_up()
 
     def _sum_up(self) -> None:
@@ -116,6 +120,11 @@ class Capacity:
             return []
         gpus, size = self.worker.machine.gpus, request.vram_bytes
         return suitable([gpu for gpu in gpus if self.room.get(gpu.uuid, 0) >= size], request)
+
+
+def holding_for(request: Request, gpu_uuids: Iterable[str], vram_bytes: int | None) -> Holding:
+    millicpus, memory_bytes = request.booked_millicpus, request.booked_memory_bytes
+    return Holding(tuple(gpu_uuids), vram_bytes, millicpus, memory_bytes)
 
 
 def may_fit(capacities: Iterable[Capacity], request: Request) -> list[Capacity]:

@@ -13,6 +13,7 @@ class CapacityIndex:
     def __init__(self, workers: Iterable[Worker] = ()) -> None:
         self.routes: dict[Route, dict[str, Capacity]] = {}  # each in the order of joining
         self.changed: dict[str, Capacity] = {}  # since the last pass
+        self.reread: set[str] = set()  # the same, with those whose room is as it was
         self.cards: Counter[str] = Counter()  # by model
         self._known: dict[str, tuple[Capacity, dict[int, int], list[str]]] = {}
         self._stale: dict[str, Worker] = {worker.name: worker for worker in workers}
@@ -24,6 +25,7 @@ class CapacityIndex:
     def refresh(self) -> bool:
         """Reads the workers that were touched again, and returns whether there were any."""
         stale, self._stale, must_reroute = self._stale, {}, False
+        self.reread.update(stale)
         for name, worker in stale.items():
             before, listened, models = self._known.get(name) or (None, worker.listens, [])
             self.cards.subtract(models)
@@ -43,6 +45,9 @@ class CapacityIndex:
             for capacity, _, _ in self._known.values():
                 self._route(capacity)
         return bool(stale)
+
+    def of(self, worker_name: str) -> Capacity | None:
+        return self._known[worker_name][0] if worker_name in self._known else None
 
     def listeners(self, queue_id: int) -> list[Capacity]:
         """Those that take from the queue, at any preference. Call `refresh` first."""

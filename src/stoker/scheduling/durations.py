@@ -14,7 +14,7 @@ def known_time_left(job: Job, run_times: RunTimes, now: float) -> float:
 
     `why` uses this.
     """
-    age = now - (job.attempt.started_at or now) if job.attempt else 0.0
+    age = job.attempt.ran_s(now) if job.attempt else 0.0
     # Earlier runs say nothing of a job that has outlasted them all.
     longer = [took for took in run_times.get(job.run_group, ()) if took >= age]
     return _within_limit(job, age, median(longer) if longer else math.inf)
@@ -22,7 +22,11 @@ def known_time_left(job: Job, run_times: RunTimes, now: float) -> float:
 
 def guessed_time_left(job: Job, now: float) -> float:
     """Guesses that a job runs as long again as it has so far. The starvation guard uses this."""
-    age = max(0.0, now - job.live_attempt.assigned_at)
+    attempt = job.live_attempt
+    age = max(
+        0.0,
+        now - attempt.assigned_at - (attempt.paused_s(now) if attempt.first.pause_orders else 0),
+    )
     return _within_limit(job, age, 2 * age)
 
 

@@ -166,6 +166,7 @@ def describe_holders(worker: Worker, gpu: Gpu, now: float) -> list[str]:
     """Everyone who is on this GPU, and anything that keeps a job off it or slows one down."""
     holders = [f"faulty: {gpu.problem}"] if gpu.problem else []
     holders += [_describe_job(job, one, gpu, now) for job, one in worker.placements_on(gpu.uuid)]
+    holders += [f"job {job.id} ({job.name}), paused" for job in worker.paused_on(gpu.uuid)]
     holders += [f"job {job_id}, which was not given this GPU" for job_id in gpu.strays]
     holders += [neighbour.describe() for neighbour in gpu.neighbours]
     if gpu.outside:
@@ -188,7 +189,7 @@ def _describe_job(job: Job, placement: Placement, gpu: Gpu, now: float) -> str:
         text += "," if used is None else f", {format_size(used)} of"
         text += f" {format_size(placement.vram_bytes)} booked"
     text += describe_idleness(placement.load.idle_s if placement.load else None)
-    age = now - (attempt.started_at or attempt.assigned_at)
+    age = now - attempt.assigned_at if attempt.started_at is None else attempt.ran_s(now)
     if limit is None:
         return f"{text}, running for {format_duration(age)}"
     return f"{text}, {format_duration(limit - age)} left of its limit"
@@ -197,14 +198,14 @@ def _describe_job(job: Job, placement: Placement, gpu: Gpu, now: float) -> str:
 def _cpus_are_short(free: Capacity, request: Request) -> Reason:
     worker, needed = free.worker, count(request.booked_millicpus / 1000, "CPU")
     left = f"{free.millicpus / 1000:g} of {worker.machine.cpus:g}"
-    holders = [job.id for job, placement in worker.placements() if placement.millicpus]
+    holders = [job.id for job, placement in worker.placements() if placement.holding.millicpus]
     return Reason(Code.CPUS, _describe_shortage(worker, needed, left, holders))
 
 
 def _memory_is_short(free: Capacity, request: Request) -> Reason:
     worker, needed = free.worker, f"{format_size(request.booked_memory_bytes)} of memory"
     left = f"{format_size(free.memory_bytes)} of {format_size(worker.machine.memory_bytes)}"
-    holders = [job.id for job, placement in worker.placements() if placement.memory_bytes]
+    holders = [job.id for job, placement in worker.placements() if placement.holding.memory_bytes]
     return Reason(Code.MEMORY, _describe_shortage(worker, needed, left, holders))
 
 
@@ -218,13 +219,16 @@ def _describe_shortage(worker: Worker, needed: str, left: str, holders: list[int
 def _room_is_reserved(earmark: Earmark) -> Reason:
     labels = [gpu.label for gpu in earmark.gpus]
     what = numbered("GPU", labels) if labels else "room"
-    return reserved_for(earmark.job, f"{what} on {earmark.worker.name}")
+    return reserved_for(earmark.job, f"{what} on {earmark.worker.name}", earmark.is_promise)
 
 
-def reserved_for(job: Job, what: str) -> Reason:
-    """The reason of a job that is kept waiting by what the starvation guard holds for `job`."""
+def reserved_for(job: Job, what: str, is_promise: bool = False) -> Reason:
+    """The reason of a job that is kept waiting by what is earmarked for `job`."""
+    cause = (
+        "Others are giving way to it" if is_promise else "That job has been passed over long enough"
+    )
     return Reason(
         Code.RESERVED,
         f"Waits behind job {job.id} ({job.name}), which has {what} reserved.\n"
-        "  That job has been passed over long enough, so it starts first.",
+        f"  {cause}, so it starts first.",
     )

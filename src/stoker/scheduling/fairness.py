@@ -68,6 +68,8 @@ class Accounts:
 
 
 def milligpus_of(attempt: Attempt) -> int:
+    if attempt.paused_from_s is not None:
+        return 0
     return round(1000 * attempt.gpus * attempt.first.gpu_share) or _MILLIGPUS_WITHOUT_GPU
 
 
@@ -77,15 +79,15 @@ class FairOrder:
     def __init__(self, accounts: Accounts, now: float) -> None:
         self._accounts, self._now = accounts, now
         self._standings: dict[str, float] = {}
-        self._users: list[_Standing] = []
+        self._must_rank = False
         self._lines: dict[str, list[tuple[Place, Job]]] = {}
 
     def add(self, job: Job) -> None:
-        if (user := job.submission.user) not in self._lines:
-            self._standings[user], self._lines[user] = self._accounts.standing(user, self._now), []
+        self._meet(user := job.submission.user)
         heapq.heappush(self._lines[user], (job.place, job))
 
     def remove(self, condition: Callable[[Job], bool]) -> list[Job]:
+        """Until the next job is handed out, any job may then be added or charged."""
         removed = []
         for user, line in self._lines.items():
             self._lines[user] = kept = list[tuple[Place, Job]]()
@@ -94,23 +96,31 @@ class FairOrder:
                     removed.append(entry[1])
                 else:
                     heapq.heappush(kept, entry)
-        self._users = self._ranking()
+        self._must_rank = True
         return removed
 
+    def turn_of(self, job: Job) -> tuple[float, Place]:
+        """Sorts jobs of one priority."""
+        return self._standings[job.user], job.place
+
     def charge(self, job: Job) -> None:
+        self._meet(job.user)
         gpus = job.request.gpus or _MILLIGPUS_WITHOUT_GPU / 1000
         self._standings[job.user] += gpus * _ADVANCE_S
 
     def __iter__(self) -> Iterator[Job]:
-        self._users = self._ranking()
-        while self._users:
-            user = self._users[0][-1]
-            users = self._users
+        users = self._ranking()
+        while users:
+            user = heapq.heappop(users)[-1]
             yield heapq.heappop(self._lines[user])[1]
-            if users is self._users:  # Otherwise `remove` has ranked them all anew.
-                heapq.heappop(users)
-                if self._lines[user]:
-                    heapq.heappush(users, self._standing_of(user))
+            if self._must_rank:
+                users, self._must_rank = self._ranking(), False
+            elif self._lines[user]:
+                heapq.heappush(users, self._standing_of(user))
+
+    def _meet(self, user: str) -> None:
+        if user not in self._lines:
+            self._standings[user], self._lines[user] = self._accounts.standing(user, self._now), []
 
     def _ranking(self) -> list[_Standing]:
         return sorted(self._standing_of(user) for user, line in self._lines.items() if line)

@@ -61,7 +61,7 @@ class Forecast:
 
     def _timeline_of(self, worker: Worker) -> "_Timeline":
         timeline = _Timeline(worker)
-        for job in worker.jobs.values():
+        for job in (job for job, placement in worker.placements() if not placement.is_shelved):
             timeline.book(job, self.made_at, self._time_left(job))
         timeline.last_start = self.made_at
         return timeline

@@ -1,9 +1,10 @@
 """One scheduling pass.
 
 Jobs are offered a start in fair order. One that fits may pass one that does not, until the
-starvation guard earmarks room for the blocked one.
+starvation guard earmarks room for the blocked one. One that does not fit may displace others.
 """
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
@@ -14,6 +15,8 @@ from stoker.scheduling.capacity_index import CapacityIndex, Route
 from stoker.scheduling.listeners import Listeners
 from stoker.scheduling.packing import Packer
 from stoker.scheduling.plans import Demand, Plan, Start
+from stoker.scheduling.preemption.consent import is_short
+from stoker.scheduling.preemption.displacing import Displacing
 from stoker.scheduling.quotas import Limit
 from stoker.scheduling.starvation.draining import Drains
 from stoker.scheduling.starvation.guarding import Guarding, can_starve_of_quota
@@ -21,6 +24,7 @@ from stoker.scheduling.starvation.guards import Guard
 
 # Every request may differ, so a pass looks past only so many kinds in each queue.
 MAX_BLOCKED_KINDS = 256
+_FEW_WORKERS = 32
 _FRESH_S = 1.0  # If nothing changes, only the guard can come to a new view, and slowly.
 
 
@@ -31,6 +35,7 @@ class Planner:
     guards: dict[int, Guard] = field(default_factory=dict)  # by job
     latest: Plan = field(default_factory=Plan)
     passes: int = 0
+    searched_at: float = -math.inf  # for victims, on every worker
     _listeners: dict[int, Listeners] = field(default_factory=dict)  # a cache, by queue
 
     def is_current(self, now: float) -> bool:
@@ -38,12 +43,18 @@ class Planner:
         self._refresh()
         return not self.capacities.changed and 0 <= now - self.latest.made_at < _FRESH_S
 
+    def reconsider(self, has_new_victim: bool = False) -> None:
+        """Call it for a change that concerns pre-emption, and may not show in what is free."""
+        self.latest.made_at = -math.inf
+        if has_new_victim:
+            self.searched_at = -math.inf
+
     def plan(self, demand: Demand) -> Plan:
         for earmark in self.latest.earmarks:  # Each is weighed anew.
             self.capacities.touch(earmark.worker)
         self._refresh()
         self.latest, self.passes = _Pass(self, demand).run(), self.passes + 1
-        self.capacities.changed, self._listeners = {}, {}
+        self.capacities.changed, self.capacities.reread, self._listeners = {}, set(), {}
         return self.latest
 
     def listeners(self, queue_id: int) -> Listeners:
@@ -76,6 +87,7 @@ def plan_ahead(
         planner.capacities.routes[0, queue.id] = listeners
     ahead = _Pass(planner, demand, one_more)
     ahead.plan.quota_earmarks = latest.quota_earmarks.copy()  # Launch nothing for jobs behind one.
+    ahead.served = {one.job.id for one in latest.earmarks if one.is_promise}
     return ahead.run()
 
 
@@ -109,38 +121,108 @@ class _Pass:
             earmarks=self.plan.earmarks,
             quota_earmarks=self.plan.quota_earmarks,
         )
+        every_queue = {queue.id: queue for queue in demand.queues}
+        self.displacing = Displacing(demand, self.capacities, self.quotas, self.plan, every_queue)
+        self.tenants = demand.tenants
+        self.served: set[int] = set()  # before their turns, by a promise
+        self._may_search_all = not 0 <= self.now - planner.searched_at < _FRESH_S
+        self._last_rounds: dict[int, int] = {}  # by queue
+        self._shorts_gone: set[tuple[Route, int]] = set()  # with a priority
         self._sifted: set[Route] = set()
         self._changed: dict[Route, list[Capacity]] = {}
 
     def run(self) -> Plan:
         """Plans in rounds: every worker takes from its first queue, then its second, and so on."""
+        if self._may_search_all:
+            self.planner.searched_at = self.now
+        self._keep_promises()
         fronts = {q: list(self.backlog.heads(q, MAX_BLOCKED_KINDS)) for q in self.queues}
         routes = [route for route in self.capacities.routes if fronts.get(route[1])]
+        self._last_rounds = {queue_id: preference for preference, queue_id in sorted(routes)}
         for preference in sorted({route[0] for route in routes}):
             for queue_id in (route[1] for route in routes if route[0] == preference):
                 while fronts[queue_id]:
                     self.fair_order.add(fronts[queue_id].pop())
             for job in self.fair_order:
-                if not self._offer_start(job, (preference, job.queue_id)):
-                    fronts[job.queue_id] += [job, *self._drop_hopeless((preference, job.queue_id))]
+                route = preference, job.queue_id
+                fronts[job.queue_id] += self._let_shorts_pass(job, route)
+                if not self._offer_start(job, route):
+                    fronts[job.queue_id] += [job, *self._drop_hopeless(route)]
+        if not self.one_more:
+            self.displacing.bring_back(self._worth_searching())
         return self.plan
 
-    def _offer_start(self, job: Job, route: Route) -> bool:
+    def _keep_promises(self) -> None:
+        for job_id, promise in self.planner.latest.promises.items():
+            if job := self.displacing.keep_promise(job_id, promise):
+                self.served.add(job_id)
+                self._charge(job)
+
+    def _let_shorts_pass(self, job: Job, route: Route) -> list[Job]:
+        """Offers short jobs a start before one that they would displace as soon as it ran.
+
+        Returns those that found no room. A job that the guard has made room for is not passed.
+        """
+        queue = self.queues[job.queue_id]
+        if not queue.short_time_s or job.preempt == "never" or is_short(job, queue):
+            return []
+        if (route, job.priority) in self._shorts_gone or self._awaits_its_earmark(queue.id):
+            return []
+        self._shorts_gone.add((route, job.priority))
+
+        def may_pass(other: Job) -> bool:
+            is_equal = (other.queue_id, other.priority) == (queue.id, job.priority)
+            return is_equal and is_short(other, queue)
+
+        blocked = []
+        while shorts := self.fair_order.remove(may_pass):
+            shorts.sort(key=self.fair_order.turn_of)
+            blocked += [one for one in shorts if not self._offer_start(one, route, as_short=True)]
+        return blocked
+
+    def _awaits_its_earmark(self, queue_id: int) -> bool:
+        """Whether a job that had room earmarked in the last pass may yet come in this one."""
+        earlier = (one.job for one in self.planner.latest.earmarks if not one.is_promise)
+        return any(job.queue_id == queue_id and job.id not in self.plan.blocked for job in earlier)
+
+    def _offer_start(self, job: Job, route: Route, as_short: bool = False) -> bool:
         self.plan.blocked.pop(job.id, None)
-        queue, earmarks = self.queues[job.queue_id], self.plan.quota_earmarks
-        if obstacle := earmarks.obstacle(job, queue, self.quotas):
-            self._guard(job, route, obstacle[0])
-            return False
-        if not self._try_start(job, route):
-            self.plan.blocked[job.id] = job.queue_id, job.request
-            self._guard(job, route, None)
-            return False
-        earmarks.discard(job)
-        self.quotas.charge(job)
-        self.fair_order.charge(job)
+        if job.id not in self.served:
+            queue = self.queues[job.queue_id]
+            obstacle = self.plan.quota_earmarks.obstacle(job, queue, self.quotas)
+            has_started = not obstacle and self._try_start(job, route, as_short)
+            if not (has_started or self._try_displacing(job, route)):
+                if not obstacle:
+                    self.plan.blocked[job.id] = job.queue_id, job.request
+                if not as_short:
+                    self._guard(job, route, obstacle[0] if obstacle else None)
+                return False
+            self._charge(job)
         if follower := self.backlog.behind(job):
             self.fair_order.add(follower)
         return True
+
+    def _charge(self, job: Job) -> None:
+        self.plan.quota_earmarks.discard(job)
+        self.quotas.charge(job)
+        self.fair_order.charge(job)
+
+    def _try_displacing(self, job: Job, route: Route) -> bool:
+        """Only in the last round for its queue, since a free GPU is better."""
+        if self.one_more or route[0] != self._last_rounds[job.queue_id]:
+            return False
+        if not self.displacing.may_help(job):
+            return False
+        is_known = job.id in self.planner.latest.blocked
+        names = self._worth_searching() if is_known else self.tenants.by_worker
+        return self.displacing.make_room(job, names)
+
+    def _worth_searching(self) -> Collection[str]:
+        """The workers with tenants. In a large fleet, most passes take only those with news."""
+        names = self.tenants.by_worker
+        if self._may_search_all or len(names) <= _FEW_WORKERS:
+            return names
+        return sorted(name for name in self.capacities.reread if name in names)
 
     def _guard(self, job: Job, route: Route, passed: Limit | None) -> None:
         if self.one_more:
@@ -166,12 +248,13 @@ class _Pass:
                 and known.get(job.id) == (queue_id, job.request)
                 and not may_fit(changed, job.request)
                 and not can_starve_of_quota(job, self.queues[queue_id])
+                and not self.displacing.may_help(job)
             )
         )
         self.plan.blocked.update((job.id, known[job.id]) for job in hopeless)
         return hopeless
 
-    def _try_start(self, job: Job, route: Route) -> bool:
+    def _try_start(self, job: Job, route: Route, as_short: bool) -> bool:
         candidates = self._candidates(job, route)
         capacity = self.packer.choose(job, candidates) if candidates else None
         if capacity is None and self.one_more and (worker := self.one_more(job)):
@@ -180,7 +263,7 @@ class _Pass:
             return False
         gpus, vram_bytes = capacity.choose_gpus(job.request)
         capacity.take(job.request, [gpu.uuid for gpu in gpus], vram_bytes)
-        self.plan.starts.append(Start(job, capacity.worker, gpus, vram_bytes))
+        self.plan.starts.append(Start(job, capacity.worker, gpus, vram_bytes, as_short))
         return True
 
     def _candidates(self, job: Job, route: Route) -> Collection[Capacity]:

@@ -12,6 +12,8 @@ from stoker.model.workers import Worker
 from stoker.scheduling.backlog import Backlog
 from stoker.scheduling.fairness import FairOrder
 from stoker.scheduling.packing import Mix
+from stoker.scheduling.preemption.consent import Way
+from stoker.scheduling.preemption.tenants import Tenants
 from stoker.scheduling.quotas import Quotas
 from stoker.scheduling.starvation.earmarks import Earmark, QuotaEarmarks
 
@@ -22,14 +24,35 @@ class Start:
     worker: Worker
     gpus: tuple[Gpu, ...]
     vram_bytes: int | None  # None for whole cards
+    as_short: bool = False  # It has gone ahead of others only for being short.
+
+
+@dataclass(frozen=True, slots=True)
+class Displacement:
+    job: Job
+    way: Way
+    for_job: int
+
+
+@dataclass(frozen=True, slots=True)
+class Promise:
+    """Room that others are leaving for a job, which then goes before all that wait."""
+
+    worker: str
+    gpu_uuids: tuple[str, ...]
+    kept_at: float  # when it last looked as if it could be kept
+    as_short: bool = False
 
 
 @dataclass(slots=True)
 class Plan:
     made_at: float = -math.inf
     starts: list[Start] = field(default_factory=list)
+    displacements: list[Displacement] = field(default_factory=list)
+    resumes: list[Job] = field(default_factory=list)
     earmarks: list[Earmark] = field(default_factory=list)
     quota_earmarks: QuotaEarmarks = field(default_factory=QuotaEarmarks)
+    promises: dict[int, Promise] = field(default_factory=dict)  # by job; the next pass keeps them
     # By job, in order: the queue and the request with which it found no room.
     blocked: dict[int, tuple[int, Request]] = field(default_factory=dict)
 
@@ -45,3 +68,6 @@ class Demand:
     mix: Mix
     now: float
     pool_can_take: Callable[[Job], bool]
+    tenants: Tenants
+    unstarted: Callable[[int], Job | None]  # a job by its id, if it is ready or starting
+    made_way_for: Callable[[int], list[Job]]

@@ -1,7 +1,7 @@
 """Limits on how much may run at once: of an array, of one user in a queue, and of a queue."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -51,6 +51,13 @@ class Quotas:
     def for_a_pass(self) -> "Quotas":
         """A copy to `charge` the pass's starts to."""
         return Quotas(self.in_use.copy(), self.running)
+
+    def without(self, jobs: Iterable[Job]) -> "Quotas":
+        """A copy, as it would be if these did not count."""
+        copy = self.for_a_pass()
+        for job in jobs:
+            copy.in_use.subtract(dict(charges(job)))
+        return copy
 
     def charge(self, job: Job) -> None:
         for scope, amount in charges(job):

@@ -9,7 +9,7 @@ import re
 import time
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from websockets.asyncio.client import ClientConnection
 
@@ -19,12 +19,14 @@ from stoker.logs.reader import Piece
 from stoker.model.attempts import Outcome
 from stoker.model.codec import decode, encode
 from stoker.model.machines import Gpu, Machine, OutsideUse
+from stoker.model.pauses import PauseReport, Step
+from stoker.model.placements import Ability
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
 from stoker.model.specs import Spec
 from stoker.model.units import GIB
 from stoker.model.usage import Load, Progress, Usage
-from stoker.protocol.worker import Orders, Report, encode_log
+from stoker.protocol.worker import Orders, PauseOrder, Report, encode_log
 
 _STEPS, _EPOCHS = 400, 8
 
@@ -51,6 +53,7 @@ def pretend_machine(name: str, model: str, gpus: int, gib: int, queues: tuple[st
         driver_version="simulated",
         queues=queues,
         account="simulated",
+        abilities=(Ability.PAUSE,),
     )
 
 
@@ -64,6 +67,20 @@ class Act:
     began: float
     stopped_at: float = math.inf
     log_offset: int = 0
+    pause: PauseReport = field(default_factory=lambda: PauseReport(is_safe=True))
+    paused_at: float | None = None
+
+    def obey(self, order: PauseOrder, now: float) -> bool:
+        """Whether that was news."""
+        if order.number <= self.pause.order:
+            return False
+        paused_s, is_paused = self.paused_s(now), order.step == Step.PAUSING
+        self.pause = replace(self.pause, order=order.number, is_paused=is_paused, paused_s=paused_s)
+        self.paused_at = now if is_paused else None
+        return True
+
+    def paused_s(self, now: float) -> float:
+        return self.pause.paused_s + now - (self.paused_at or now)
 
     def flag(self, name: str, default: float) -> float:
         match = re.search(rf"--{name} ([0-9]{{1,9}})", " ".join(self.spec.command))
@@ -71,9 +88,12 @@ class Act:
 
     @property
     def ends(self) -> float:
-        return min(self.stopped_at, self.began + self.flag("seconds", 30))
+        left_s = math.inf if self.paused_at else self.flag("seconds", 30) + self.pause.paused_s
+        return min(self.stopped_at, self.began + left_s)
 
     def load(self, now: float) -> Load:
+        if self.paused_at:
+            return Load()
         util, seed = self.flag("util", 85), zlib.crc32(self.id.encode())
         wobble = math.sin(now / 3 + seed) * 0.04 + math.sin(now / 400 + seed) * 0.08
         vram = round(self.flag("vram", 8) * GIB * min(1.0, 0.7 + (now - self.began) / 900))
@@ -89,7 +109,7 @@ class Act:
 
     def report(self, now: float) -> AttemptReport:
         load, is_over = self.load(min(now, self.ends)), now >= self.ends
-        code = int(self.flag("exit", 0))
+        code, is_pausing = int(self.flag("exit", 0)), self.pause.order or self.spec.preempt
         reason = Reason(Code.EXIT_CODE, f"Exited with code {code}.") if code else None
         return AttemptReport(
             id=self.id,
@@ -104,6 +124,7 @@ class Act:
                 progress=Progress(iteration=self._step(now), total=_STEPS),
             ),
             load=None if is_over else load,
+            pause=replace(self.pause, paused_s=self.paused_s(now)) if is_pausing else None,
         )
 
     def log(self, now: float) -> bytes:
@@ -119,7 +140,9 @@ class Act:
         return "".join(parts).encode()
 
     def _step(self, now: float) -> int:
-        part = (min(now, self.ends) - self.began) / max(self.flag("seconds", 30), 1e-9)
+        part = (min(now, self.ends) - self.began - self.paused_s(now)) / max(
+            self.flag("seconds", 30), 1e-9
+        )
         return min(_STEPS, round(_STEPS * part))
 
 
@@ -133,8 +156,9 @@ class FakeWorker:
     def report(self, now: float) -> Report:
         reports = {act.id: act.report(now) for act in self.acts.values()}
         loads = [(act, load) for act in self.acts.values() if (load := reports[act.id].load)]
+        present = [(act, load) for act, load in loads if not act.paused_at]
         gpus = [
-            _reading(gpu, [load for act, load in loads if gpu.uuid in act.gpu_uuids])
+            _reading(gpu, [load for act, load in present if gpu.uuid in act.gpu_uuids])
             for gpu in self.machine.gpus
         ]
         cpus = sum(load.cpus or 0 for _, load in loads)
@@ -182,7 +206,8 @@ class FakeWorker:
                 self.acts[new.id] = Act(new.id, new.spec, new.gpu_uuids, now)
             for name in self.acts.keys() & orders.stop:
                 self.acts[name].stopped_at = min(now, self.acts[name].stopped_at)
-            if orders.new or orders.stop or orders.refresh != self._refreshed:
+            switched = [self.acts[o.id].obey(o, now) for o in orders.pauses if o.id in self.acts]
+            if orders.new or orders.stop or any(switched) or orders.refresh != self._refreshed:
                 self._refreshed = orders.refresh
                 self._news.set()
 

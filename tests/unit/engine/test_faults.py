@@ -13,6 +13,8 @@ from stoker.engine.waits import Explainer
 from stoker.model.attempts import Outcome
 from stoker.scaling import money, provider_calls
 from stoker.scheduling.capacity import Capacity
+from stoker.scheduling.preemption import returning
+from stoker.scheduling.preemption.displacing import Displacing
 from stoker.store.reading import Reader
 from stoker.store.store import Store
 from tests.support.chaos import Broken, Chaos
@@ -60,6 +62,8 @@ def take_any_end_for_success(real):
         (Capacity, "_book", lambda _: lambda *_: None, "never promised twice"),
         (workers, "connect", overlook_what_a_worker_has, "outlives restarts"),
         (Explainer, "_no_room", lambda _: lambda *_: None, "always a reason"),
+        (returning, "blocked_gpus", lambda _: lambda *_: [], "never promised twice"),
+        (Displacing, "bring_back", lambda _: lambda *_: None, "runs again"),
     ],
 )
 def test_a_planted_bug_is_noticed(tmp_path, monkeypatch, owner, name, plant, broken):

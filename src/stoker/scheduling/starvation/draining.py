@@ -1,11 +1,12 @@
 """What it would cost to clear a worker or a quota for a job that others keep passing."""
 
+import math
 from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
 from stoker.model.machines import Gpu
-from stoker.model.placements import Placement
+from stoker.model.placements import Holding
 from stoker.model.specs import Request
 from stoker.model.workers import Worker
 from stoker.scheduling.durations import guessed_time_left
@@ -17,7 +18,7 @@ _MILLICPUS, _MEMORY = attrgetter("millicpus"), attrgetter("memory_bytes")
 
 
 class _Tenants(NamedTuple):
-    placements: list[tuple[float, Placement]]  # each with its expected time left
+    placements: list[tuple[float, Holding]]  # each with its expected time left
     empty_in: dict[str, float]  # by GPU
 
 
@@ -73,7 +74,10 @@ class Drains:
 
     def _tenants_of(self, worker: Worker) -> _Tenants:
         if worker.name not in self._tenants:
-            held = [(guessed_time_left(job, self.now), one) for job, one in worker.placements()]
+            held = [
+                (math.inf if one.is_shelved else guessed_time_left(job, self.now), one.holding)
+                for job, one in worker.placements()
+            ]
             stays = [(left, uuid) for left, placement in held for uuid in placement.gpu_uuids]
             stays += [(n.age_s, gpu.uuid) for gpu in worker.machine.gpus for n in gpu.neighbours]
             self._tenants[worker.name] = _Tenants(
@@ -89,5 +93,5 @@ def _time_until(needed: int, free: int, releases: Iterable[tuple[float, int]]) -
     for time, amount in sorted(releases):
         free += amount
         if free >= needed:
-            return time
+            return time if time < math.inf else None
     return None

@@ -17,9 +17,11 @@ class Earmark:
     job: Job
     worker: Worker
     gpus: tuple[Gpu, ...]
+    vram_bytes: int | None = None
+    is_promise: bool = False  # Others are giving way for it, and this is none of the guard's.
 
     def take_from(self, free: Capacity) -> None:
-        free.take(self.job.request, [gpu.uuid for gpu in self.gpus], None)
+        free.take(self.job.request, [gpu.uuid for gpu in self.gpus], self.vram_bytes)
 
 
 @dataclass(slots=True)

@@ -3,10 +3,22 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from stoker.engine.pause_waits import why_paused
 from stoker.engine.state import State
 from stoker.model.jobs import Job
+from stoker.model.pauses import PAUSABLE, Pause, PauseCause, Step
 from stoker.model.placements import Ability, Placement, Stop
-from stoker.protocol.worker import Assignment, Fetch, LimitsOrder, Orders, StopOrder, StreamOrder
+from stoker.model.reasons import Reason
+from stoker.model.words import printable
+from stoker.protocol.worker import (
+    Assignment,
+    Fetch,
+    LimitsOrder,
+    Orders,
+    PauseOrder,
+    StopOrder,
+    StreamOrder,
+)
 from stoker.scheduling.wants import wants_on
 
 _LEAST_NOTICE_S = 0.001  # A supervisor reads 0 as no deadline.
@@ -42,6 +54,9 @@ class OrderTracker:
             refresh=self.refresh,
             fetches=tuple(self.fetches.values()),
             limits=tuple(_limits_order(job, one) for job, one in placements if job.overrides),
+            pauses=tuple(
+                _pause_order(state, j, one, one.pause) for j, one in placements if one.pause
+            ),
             streams=tuple(self.streams.values()),
             report_every_s=self.report_every_s,
             ends_by=worker.lease.ends_by if worker.lease else None,
@@ -58,8 +73,31 @@ class OrderTracker:
 def _limits_order(job: Job, placement: Placement) -> LimitsOrder:
     spec = job.spec
     return LimitsOrder(
-        id=placement.id, time_limit_s=spec.time_limit_s, idle_limit_s=spec.idle_limit_s
+        id=placement.id,
+        time_limit_s=spec.time_limit_s,
+        idle_limit_s=spec.idle_limit_s,
+        may_pause=spec.preempt in PAUSABLE,
+        lends_when_idle=spec.on_idle == "pause",
     )
+
+
+def _pause_order(state: State, job: Job, placement: Placement, pause: Pause) -> PauseOrder:
+    is_told = job.spec.pty and pause.step is Step.PAUSED and not placement.stop
+    return PauseOrder(
+        id=placement.id,
+        number=placement.pause_orders,
+        step=pause.step,
+        lends=pause.cause is PauseCause.IDLE,
+        wants_back=pause.wants_back,
+        is_forced=pause.is_forced,
+        note=_note(why_paused(state, job, pause), pause) if is_told else None,
+    )
+
+
+def _note(reason: Reason, pause: Pause) -> str:
+    """It may name another user's job, and is written to a terminal as it is."""
+    lines = reason.message.split("\n")
+    return printable(lines[0] if pause.wants_back else " ".join(lines))
 
 
 def _stop_order(placement_id: str, stop: Stop, now: float) -> StopOrder:

@@ -1,0 +1,57 @@
+"""Carrying out a plan's displacements, and the record of who gave way to whom."""
+
+from dataclasses import replace
+
+from stoker.engine import control, pausing
+from stoker.engine.state import State
+from stoker.model.jobs import Job
+from stoker.model.pauses import Pause, PauseCause
+from stoker.model.placements import StopCause
+from stoker.model.reasons import Code, Reason
+from stoker.scheduling.plans import Displacement
+from stoker.scheduling.preemption.consent import Way
+
+_EVENTS = {
+    Way.AWAY: "stays paused for",
+    Way.LEND: "lends its idle GPU to",
+    Way.PAUSE: "gives way, by a pause, to",
+    Way.REQUEUE: "gives way, by a requeue, to",
+}
+
+
+def displace(state: State, order: Displacement) -> None:
+    job, way, urgent = order.job, order.way, state.take_one(order.for_job)
+    with state.editing(job):
+        job.yielded = replace(
+            job.yielded,
+            to_job=urgent.id,
+            pauses=job.yielded.pauses + (way is Way.PAUSE),
+            requeues=job.yielded.requeues + (way is Way.REQUEUE),
+        )
+    if way is Way.REQUEUE:
+        control.order_stop(state, job, StopCause.PREEMPT)
+    elif way is Way.PAUSE:
+        pausing.order_pause(state, job, Pause(cause=PauseCause.PREEMPT, wants_back=True))
+    elif way is Way.LEND:
+        pausing.order_pause(state, job, Pause(cause=PauseCause.IDLE))
+    state.record(job, f"{_EVENTS[way]} {name_of(state, urgent.id)}")
+    verb = "borrows the GPU of" if lender_of(state, urgent) is job else "goes ahead of"
+    state.record(urgent, f"{verb} {name_of(state, job.id)}")
+
+
+def preempted(state: State, job: Job) -> Reason:
+    """How its attempt ended."""
+    return Reason(
+        Code.PREEMPTED, f"Was stopped, to give way to {name_of(state, job.yielded.to_job)}."
+    )
+
+
+def lender_of(state: State, job: Job) -> Job | None:
+    """The session whose card the job has borrowed."""
+    others = state.made_way_for(job.id)
+    return next((one for one in others if one.pause and one.pause.cause is PauseCause.IDLE), None)
+
+
+def name_of(state: State, job_id: int | None) -> str:
+    job = state.jobs.get(job_id or 0)
+    return f"job {job_id} ({job.name})" if job else f"job {job_id}" if job_id else "another job"

@@ -29,6 +29,7 @@ from stoker.worker.options import Membership, WorkerOptions
 log = logging.getLogger(__name__)
 
 _TROUBLE_PAUSE_S = 3.0
+_KEPT_FREE_PART = 0.05
 
 
 class Host:
@@ -41,7 +42,7 @@ class Host:
         membership: Membership,
         deadline: Deadline | None,
     ) -> None:
-        self._deadline, self._folder = deadline, folder
+        self._deadline, self.folder = deadline, folder
         self._membership, self._sample_interval_s = membership, settings.sample_interval
         self._spool_id = identity.spool_id(Path(folder, "spool-id"))
         self._home, self._home_inode = os.path.realpath(folder), os.stat(folder).st_ino
@@ -52,6 +53,7 @@ class Host:
         self.gpus = GpuMonitor(party, options, settings)
         self.host_stats = HostStats(folder, shortest_s=settings.sample_interval)
         installed = psutil.virtual_memory().total
+        self._cgroups = folders
         usable = min(installed, cgroups.memory_ceiling(folders) or installed)
         self._memory_bytes = options.memory_bytes or usable
         self._cpus = options.cpus or len(os.sched_getaffinity(0))
@@ -59,12 +61,12 @@ class Host:
         self._boot_id = boot_id()
         self._trouble, self._trouble_until = "", 0.0
 
-    def describe(self, ours: Collection[str]) -> Machine:
+    def describe(self, ours: Collection[str], may_pause: bool = False) -> Machine:
         with self.noting_trouble():
             self.gpus.catch_up_with_bookings()
         gpus, deadline = self.gpus.describe(ours), self._deadline
-        if is_full(self._folder):
-            self.note_trouble(f"the disk of {self._folder} is full")
+        if is_full(self.folder):
+            self.note_trouble(f"the disk of {self.folder} is full")
         trouble = self._trouble if time.monotonic() < self._trouble_until else None
         if deadline and deadline.most_gpus is not None and len(gpus) > deadline.most_gpus:
             trouble = f"it sees {len(gpus)} GPUs, but was granted only {deadline.most_gpus}"
@@ -97,7 +99,14 @@ class Host:
             machine_id=self._machine_id,
             init_started=self._init_started,
             sample_interval_s=self._sample_interval_s,
+            spare_bytes=self.spare_bytes() if may_pause else None,
         )
+
+    def spare_bytes(self) -> int:
+        """The memory that paused jobs' VRAM could take without anything running short."""
+        memory = psutil.virtual_memory()
+        available = min(memory.available, cgroups.memory_left(self._cgroups) or memory.available)
+        return max(0, round(available - _KEPT_FREE_PART * memory.total))
 
     @contextmanager
     def noting_trouble(self) -> Iterator[None]:

@@ -136,9 +136,10 @@ class Worker:
 
     def _report(self) -> Report:
         runs, personal = self._runner.runs, self._membership.personal
+        may_pause = any(run.pauses.is_safe for run in runs.values())
         return Report(
             name=self._membership.name,
-            machine=self._host.describe(ours=self._orders.live if self._orders else runs),
+            machine=self._host.describe(self._orders.live if self._orders else runs, may_pause),
             attempts=self._runner.reports(lambda r: personal or self._uploader.has_sent_all_of(r)),
             refreshed=self._refreshed,
             deployment=self._deployment,
@@ -228,6 +229,7 @@ class Worker:
             self._full_sample_due = time.monotonic() + pause
             self._host.host_stats.sample()
         self._enforcer.inspect(list(self._runner.runs.values()), brief)
+        self._runner.pauser.inspect()
         self._forget_known_faults()
         if self._orders:
             self._runner.forget_all_but(self._orders.live)

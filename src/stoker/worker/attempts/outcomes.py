@@ -5,12 +5,12 @@ import signal
 from pathlib import Path
 from typing import Literal
 
-from stoker.logs.signs import read_out_of_memory, wanted_a_terminal
+from stoker.logs.signs import blames_the_gpu, read_out_of_memory, wanted_a_terminal
 from stoker.model.attempts import Outcome
 from stoker.model.reasons import Code, Reason
 from stoker.model.units import format_duration, format_size
 from stoker.model.words import printable
-from stoker.supervisor.spool import Exit, Launch, Started
+from stoker.supervisor.spool import Cause, Exit, Launch, Started
 
 LOST = Outcome(
     reason=Reason(
@@ -21,6 +21,12 @@ LOST = Outcome(
 _TERMINAL_HINT = (
     "\nIt wanted a terminal or input, and a job has neither unless asked. Use: stoker run --pty"
 )
+_ORDERED: dict[Cause | None, Reason] = {
+    "machine_ending": Reason(Code.WORKER_LOST, "Was stopped, as its machine was about to end."),
+    "requeue": Reason(Code.REQUEUED, "Was stopped, to be queued again."),
+    "cancel": Reason(Code.CANCELLED, "Was cancelled while it ran."),
+}
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT)
 _SIGNAL_HINTS = {
     "SIGKILL": "\nStoker did not send it. If no one else did, the machine ran out of memory.",
     "SIGSEGV": "\nThat is a crash in native code; PYTHONFAULTHANDLER=1 shows where.",
@@ -34,6 +40,9 @@ def outcome_of(record: Exit, launch: Launch, started: Started | None) -> Outcome
     status = record.get("status")
     if status is None:
         return Outcome(reason=reason)
+    if status and not reason and record.get("was_just_restored"):
+        is_crash = -status in _CRASHES or blames_the_gpu(Path(launch["log_folder"]))
+        reason = _broken_by_pause("it crashed just after it was resumed") if is_crash else None
     if (status > 0 or status == -signal.SIGABRT) and not reason:
         reason = _out_of_vram(launch)
     if status and not reason and record.get("was_warned"):
@@ -98,13 +107,14 @@ def _imposed_reason(record: Exit, launch: Launch, started: Started | None) -> Re
             )
         case "vram_limit" | "idle_gpu" | "gpu_fault" as cause:
             return Reason(Code(cause), record.get("message") or f"Was stopped: {cause}.")
-        case "machine_ending":
-            return Reason(Code.WORKER_LOST, "Was stopped, as its machine was about to end.")
-        case "requeue":
-            return Reason(Code.REQUEUED, "Was stopped, to be queued again.")
-        case "cancel":
-            return Reason(Code.CANCELLED, "Was cancelled while it ran.")
-    return None
+        case "resume_failed":
+            return _broken_by_pause(record.get("message") or "the driver failed")
+    return _ORDERED.get(record["cause"])
+
+
+def _broken_by_pause(cause: str) -> Reason:
+    message = f"Was broken by a pause: {printable(cause)}.\nIt will not be paused again."
+    return Reason(Code.RESUME_FAILED, message)
 
 
 def _out_of_vram(launch: Launch) -> Reason | None:

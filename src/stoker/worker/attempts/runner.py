@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from stoker.errors import Refused, StokerError
 from stoker.logs.writer import LogWriter
+from stoker.model.pauses import PAUSABLE
 from stoker.model.reports import AttemptReport, Phase
 from stoker.protocol.worker import Assignment, Orders
 from stoker.supervisor.launching import StartFailed
@@ -19,6 +20,7 @@ from stoker.worker.attempts.runs import Run
 from stoker.worker.launch import calls
 from stoker.worker.launch.launches import LaunchMaker
 from stoker.worker.link.transfers import Transfers
+from stoker.worker.pausing.pauser import Pauser
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ class Runner:
         self._transfers, self._on_change = transfers, on_change
         self._awaiting_gpus: asyncio.Queue[tuple[list[str], list[Assignment]]] = asyncio.Queue()
         self._jobs_wait = False
+        self.pauser = Pauser(self.runs, self._host, maker.settings, on_change)
 
     def adopt(self) -> None:
         if not lock_for_life(self._spool_folder):
@@ -54,6 +57,7 @@ class Runner:
         new = [assignment for assignment in orders.new if assignment.id not in self.runs]
         for assignment in new:
             self._add(assignment.id)
+        self.pauser.obey(orders.pauses)
         for attempt_id in self.runs.keys() & orders.stop:
             self.runs[attempt_id].stop("cancel")
         for order in orders.stops:
@@ -154,6 +158,10 @@ class Runner:
             run.refuse()
             return False
         run.hold = hold
+        if assignment.spec.preempt in PAUSABLE or assignment.spec.on_idle == "pause":
+            account = assignment.user if self._maker.membership.run_as_submitter else None
+            with self._host.noting_trouble():  # Once it runs, its card may have no room for this.
+                await self.pauser.trials.ensure(account, assignment.gpu_uuids)
         return self._start(assignment)
 
     def _start(self, assignment: Assignment) -> bool:
@@ -202,6 +210,7 @@ class Runner:
 
     def _changed(self, run: Run) -> None:
         self._tell_gpus_of(run)
+        self.pauser.follow(run)
         if run.launch and not run.is_preparing:
             self._note_restored(run.launch)
         if run.launch and run.phase is Phase.ENDED:

@@ -21,11 +21,13 @@ from stoker.protocol.worker import LimitsOrder, StopOrder
 from stoker.supervisor.launching import StartFailed
 from stoker.supervisor.processes import boot_id
 from stoker.supervisor.spool import (
+    NEWS_PAUSING,
     NEWS_STOPPING,
     Cause,
     Exit,
     Kept,
     Launch,
+    PauseOrder,
     Prepared,
     Spool,
     Started,
@@ -34,11 +36,13 @@ from stoker.supervisor.spool import (
 from stoker.worker.attempts import remains
 from stoker.worker.attempts.orphans import end_orphans
 from stoker.worker.attempts.outcomes import LOST, outcome_of, start_failed
+from stoker.worker.attempts.pauses import Pauses
 from stoker.worker.attempts.timing import Timing, seconds_since
 from stoker.worker.launch.forks import ForkServer
 from stoker.worker.monitoring.meter import Meter, Totals
 
 _SAVE_TOTALS_S = 30
+_REQUEUES = (StopCause.REQUEUE, StopCause.PREEMPT)
 
 
 class Run:
@@ -49,6 +53,7 @@ class Run:
         self.launch: Launch | None = None
         self.kept: Kept | None = None  # from its download until its launch
         self.meter = Meter(Totals(), time.monotonic())
+        self.pauses = Pauses()
         self.warned_of_idleness = False
         self.chores: set[asyncio.Task[None]] = set()  # Its end is not reported until they are done.
         self._prepared: Prepared | None = None
@@ -59,6 +64,7 @@ class Run:
         self._job_key: str | None = None
         self._limits: LimitsOrder | None = None  # the latest that were ordered
         self._stops_sent: dict[Cause, float] = {}  # with the monotonic deadline of each
+        self._held_stop: StopOrder | None = None
         self._started: Started | None = None
         self._timing = Timing()
         self._outcome: Outcome | None = None
@@ -97,6 +103,21 @@ class Run:
         return bool(self._started and Ability.STREAMS not in self._started.get("abilities", ()))
 
     @property
+    def can_pause(self) -> bool:
+        return bool(self._started and Ability.PAUSE in self._started.get("abilities", ()))
+
+    @property
+    def is_willing(self) -> bool:
+        """To be paused for another job."""
+        launch = self.launch
+        return bool(launch and (launch.get("may_pause") or launch.get("lends_when_idle")))
+
+    @property
+    def account(self) -> str | None:
+        staging = self.launch.get("staging") if self.launch else None
+        return staging["account"] if staging else None
+
+    @property
     def has_failed(self) -> bool:
         return bool(self._outcome and self._outcome.reason)
 
@@ -122,6 +143,7 @@ class Run:
         self._job_key = self.launch.get("job_key") if self.launch else None
         if self.launch is None and spool.is_claimed():
             self.launch = remains.stand_in_launch(spool, log_limit)
+        self._read_pausing()
         self._adopt_totals()
         if remains.is_copy(spool, self.launch) and not spool.read_exit():
             self.launch, self._outcome = None, remains.LEFT_TO_THE_ORIGINAL
@@ -150,9 +172,21 @@ class Run:
 
     def obey(self, order: StopOrder) -> None:
         """Passes a stop on. A cause that the supervisor may not know goes as a cancel."""
+        if self.pauses.weighing and self.pauses.stands_still:  # It may get its GPU back to save.
+            self._held_stop = order
+            return
         abilities = self._started.get("abilities", ()) if self._started else tuple(Ability)
-        is_known = order.cause == StopCause.REQUEUE and Ability.STOP_CAUSES in abilities
+        is_known = order.cause in _REQUEUES and Ability.STOP_CAUSES in abilities
         self.stop("requeue" if is_known else "cancel", within_s=order.within_s)
+
+    def stop_if_held(self) -> None:
+        order, self._held_stop = self._held_stop, None
+        if order:
+            self.obey(order)
+
+    def order_pausing(self, order: PauseOrder) -> None:
+        self.pauses.passed_on = order["number"]
+        self._tell_supervisor({"pausing": order})
 
     def stop(self, cause: Cause, message: str | None = None, within_s: float | None = None) -> None:
         deadline = time.monotonic() + (math.inf if within_s is None else within_s)
@@ -186,6 +220,7 @@ class Run:
             self._saved = peaks, now
             # As the date stood when it started, so that only a duration separates the two.
             self.meter.totals.saved_at = self._started and self._started["at"] + self._timing.ran_s
+            self.meter.totals.paused_s = self.pauses.paused_s()
             with suppress(OSError):
                 Path(self.spool.totals).write_text(encode(self.meter.totals))
 
@@ -194,6 +229,7 @@ class Run:
 
     def report(self) -> AttemptReport:
         started, timing = self._started, self._timing
+        is_pausing = self.is_willing or self.pauses.latest_order
         return AttemptReport(
             id=self.id,
             phase=self.phase,
@@ -210,6 +246,7 @@ class Run:
             outcome=self._outcome,
             usage=self._final_usage or self.meter.usage(),
             load=None if self.is_over or self._cleanup else self.meter.load,
+            pause=self.pauses.report(timing.ended) if is_pausing else None,
         )
 
     def _saved_totals(self) -> Totals:
@@ -221,7 +258,9 @@ class Run:
         self.meter.totals = self._saved_totals()
         if started := self.spool.read_started():
             measured_s = (self.meter.totals.saved_at or started["at"]) - started["at"]
-            self.meter.note_gap(Timing.of(started, self.spool.read_exit()).ran_s - measured_s)
+            timing = Timing.of(started, self.spool.read_exit())
+            paused_s = self.pauses.paused_s(timing.ended) - self.meter.totals.paused_s
+            self.meter.note_gap(timing.ran_s - measured_s - paused_s)
 
     def _end_at_last_sign(self, started: Started) -> None:
         """For a job that went down with its machine, at some time after its totals were saved."""
@@ -256,6 +295,8 @@ class Run:
                 news += more
         except BlockingIOError:
             self._read_records()
+            if NEWS_PAUSING in news:
+                self._read_pausing()
             if NEWS_STOPPING in news:
                 self.phase = Phase.STOPPING
             elif self._started and self.phase is Phase.STARTING:
@@ -271,8 +312,15 @@ class Run:
         if self.is_preparing:
             self._prepared = self.spool.read_prepared()
 
+    def _read_pausing(self) -> None:
+        record, started = self.spool.read_pausing(), self.spool.read_started()
+        if record and started and started["boot_id"] == boot_id():  # Its times are monotonic.
+            self.pauses.record = record
+
     def _supervisor_gone(self) -> None:
         self._close_pipes()
+        if self.pauses.latest_order:
+            self._read_pausing()
         self._read_records()
         record = self.spool.read_exit()
         if record and self.launch:
@@ -304,6 +352,7 @@ class Run:
 
 def _put_limits(launch: Launch, limits: LimitsOrder) -> None:
     launch["time_limit_s"], launch["idle_limit_s"] = limits.time_limit_s, limits.idle_limit_s
+    launch["may_pause"], launch["lends_when_idle"] = limits.may_pause, limits.lends_when_idle
 
 
 def _sum_up(sampled: Usage, record: Exit, launch: Launch) -> Usage:

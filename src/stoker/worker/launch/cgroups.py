@@ -78,6 +78,18 @@ def memory_ceiling(folders: dict[str, Path]) -> int | None:
     return min((int(value) for value in values if value.isdigit()), default=None)
 
 
+def memory_left(folders: dict[str, Path]) -> int | None:
+    """Under the limits above this process. The page cache does not count, as it would make way."""
+    own, left = folders.get("memory") or folders.get(""), []
+    for folder in map(str, [own, *own.parents] if own else []):
+        limit = read_value(folder, "memory.limit_in_bytes") or read_value(folder, "memory.max")
+        words = read_value(folder, "memory.stat").split() if limit.isdigit() else []
+        if stat := dict(zip(words[::2], map(int, words[1::2]), strict=True)):
+            names = ("anon", "shmem") if "anon" in stat else ("total_rss", "total_shmem")
+            left.append(max(1, int(limit) - sum(stat.get(name, 0) for name in names)))
+    return min(left, default=None)
+
+
 def _if_writable(folder: Path | None) -> Path | None:
     return folder if folder and os.access(folder, os.W_OK) else None
 

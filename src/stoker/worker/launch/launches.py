@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pwd import struct_passwd
 
 from stoker.calls import FOLDER_VARIABLE
+from stoker.model.pauses import PAUSABLE
 from stoker.model.placements import with_rank
 from stoker.model.specs import ProcessSettings, Spec
 from stoker.protocol.worker import Assignment
@@ -119,6 +120,8 @@ class LaunchMaker:
             terminal=_terminal(spec),
             warning=_warning(spec),
             output_file=_output_file(assignment, account),
+            may_pause=spec.preempt in PAUSABLE,
+            lends_when_idle=spec.on_idle == "pause",
         )
 
     def _name(self, assignment: Assignment) -> str:

@@ -25,7 +25,11 @@ class Enforcer:
 
         `brief` skips CPU and memory, but for young jobs.
         """
-        watched = [(run, run.launch, run.root) for run in runs if run.launch and run.root]
+        for run in (run for run in runs if run.root and run.pauses.stands_still):
+            run.meter.stand_still(time.monotonic())
+            run.save_totals()
+        running = (run for run in runs if not run.pauses.stands_still)
+        watched = [(run, run.launch, run.root) for run in running if run.launch and run.root]
         trees = self._process_trees.measure(
             [pid for _, _, pid in watched],
             [pid for run, _, pid in watched if not brief or run.meter.samples < _YOUNG_FOR_SAMPLES],
@@ -36,9 +40,10 @@ class Enforcer:
                 shares = [replace(share, idle=False) for share in shares]
             cards = self._gpus.whole_cards(run.id, launch["gpu_uuids"])
             run.meter.add(shares, trees.get(root), time.monotonic(), cards, self._longest_gap_s)
-            self._flag_strays(run)
+            self._flag_strays(run, launch)
             self._enforce_vram(run, launch)
-            _enforce_idle_limit(run, launch)
+            if not launch.get("lends_when_idle"):
+                _enforce_idle_limit(run, launch)
             run.save_totals()
 
     def stop_doomed(self, runs: list[Run]) -> None:
@@ -50,9 +55,10 @@ class Enforcer:
                         "gpu_fault", f"Was stopped, as its GPU {index} failed: {reading.fault}."
                     )
 
-    def _flag_strays(self, run: Run) -> None:
+    def _flag_strays(self, run: Run, launch: Launch) -> None:
         known = run.meter.totals.stray_gpus
-        if new := sorted(set(self._gpus.strayed_onto(run.id)) - set(known)):
+        own = launch.get("gpu_indices", ()) if run.pauses.latest_order else ()  # as it came back
+        if new := sorted(set(self._gpus.strayed_onto(run.id)) - {*known, *own}):
             known += new
             run.warn(f"this job is using {numbered('GPU', new)}, which it was not given.")
 

@@ -13,7 +13,7 @@ from stoker.devices.attribution import Tracer
 from stoker.devices.bookings import Board, BookingFailed, Bookings, Entry, Hold
 from stoker.devices.outside import OutsideWatch
 from stoker.devices.probe import Probe
-from stoker.devices.readings import Reading, Source, Survey
+from stoker.devices.readings import GpuProcess, Reading, Source, Survey
 from stoker.devices.simulated import SimulatedGpus
 from stoker.devices.waiters import Waiter
 from stoker.model.machines import Gpu
@@ -28,7 +28,7 @@ _SIGHTINGS_TO_CONVINCE = 3  # A process that has just exited cannot be traced ei
 class GpuMonitor:
     def __init__(self, party: str, options: WorkerOptions, settings: Settings) -> None:
         self._party, self._devices = party, options.devices
-        self._simulated = bool(options.simulate_gpus)
+        self.are_simulated = bool(options.simulate_gpus)
         self._source: Source = (
             SimulatedGpus(options.simulate_gpus, party)
             if options.simulate_gpus
@@ -51,6 +51,7 @@ class GpuMonitor:
         self.waiter = Waiter(self._bookings, party)
         self.restriction: str | None = None
         self.supervisors: dict[str, int] = {}  # by attempt id
+        self.away: set[str] = set()  # the attempts that are paused
         # By card index, until the server has them: an event is seen only once.
         self.faults: dict[int, Reading] = {}
 
@@ -98,14 +99,14 @@ class GpuMonitor:
         owed, keys = self.waiter.owed(self._board), set(map(self._key, ours))
         described = []
         for gpu in self._offered:
-            card, bookings = self._cards[gpu.uuid], self._board.on(gpu.uuid)
+            card, bookings = self._cards[gpu.uuid], self._bookings_on(gpu.uuid)
             seen = card.describe(gpu, bookings, keys, self._party, self._blind)
             fault = self.faults[gpu.index].fault if gpu.index in self.faults else None
             if fault or gpu.uuid in owed:
                 problem = gpu.problem or fault
                 seen = replace(seen, promised_to=owed.get(gpu.uuid), fault=fault, problem=problem)
             # Simulated GPUs report nothing, but there is no harm in trying sharing on them.
-            described.append(replace(seen, unshareable=None) if self._simulated else seen)
+            described.append(replace(seen, unshareable=None) if self.are_simulated else seen)
         return tuple(described)
 
     def shares_of(self, attempt: str, uuids: Sequence[str]) -> list[Share]:
@@ -113,6 +114,11 @@ class GpuMonitor:
 
     def whole_cards(self, attempt: str, uuids: Sequence[str]) -> list[WholeCard]:
         return [self._cards[uuid].whole(self._key(attempt), self.survey.kind) for uuid in uuids]
+
+    def processes_of(self, attempt: str) -> list[tuple[Reading, list[GpuProcess]]]:
+        """On each GPU of the machine."""
+        key, cards = self._key(attempt), self._cards.values()
+        return [(one.reading, one.occupancy.booked.get(key, [])) for one in cards if one.reading]
 
     def strayed_onto(self, attempt: str) -> list[int]:
         key = self._key(attempt)
@@ -136,6 +142,21 @@ class GpuMonitor:
             self.waiter.leave()
         self._board_good_until = 0.0
         return hold
+
+    def set_away(self, attempt: str, is_away: bool) -> None:
+        (self.away.add if is_away else self.away.discard)(attempt)
+        if is_away and attempt in self._in_use:
+            self.note_released(self._in_use[attempt].uuids)
+
+    async def take_back(self, attempt: str, uuids: Sequence[str], vram_bytes: int | None) -> bool:
+        """For a paused attempt, if it has room by the latest reading."""
+        async with self._bookings.exclusive_async():
+            self.refresh_bookings()
+            job_id, gpus = int(attempt.partition(".")[0]), self.describe(ours=())
+            fit = {gpu.uuid for gpu in gpus if gpu.room_to_return(job_id, vram_bytes)}
+            if fit.issuperset(uuids):
+                self.set_away(attempt, False)
+            return fit.issuperset(uuids)
 
     def keep_booked(
         self,
@@ -162,6 +183,11 @@ class GpuMonitor:
     def _blind(self) -> bool:
         """Whether the driver's pids are of no use here. One traced process proves otherwise."""
         return not self._has_traced and self._foreign_sightings >= _SIGHTINGS_TO_CONVINCE
+
+    def _bookings_on(self, uuid: str) -> list[Entry]:
+        """A paused attempt's booking keeps off only the host's other Stokers."""
+        away = set(map(self._key, self.away))
+        return [booking for booking in self._board.on(uuid) if booking.key not in away]
 
     def _read_bookings(self) -> Board:
         board = self._bookings.read(self.all)
@@ -199,7 +225,7 @@ class GpuMonitor:
             self._cards[uuid].reading = None  # An old reading says nothing of what happens now.
         for reading in readings:
             if reading.uuid:
-                card, bookings = self._cards[reading.uuid], self._board.on(reading.uuid)
+                card, bookings = self._cards[reading.uuid], self._bookings_on(reading.uuid)
                 occupancy = self._tracer.attribute(reading, [*bookings, *ours])
                 card.update(reading, occupancy, bookings, job_ids, read_at)
                 self._has_traced |= bool(occupancy.booked)

@@ -42,6 +42,7 @@ class Totals:
     util_seen_loaded: bool = False  # whether any known load was from a time when it held VRAM
     unmeasured_s: float = 0.0
     saved_at: float | None = None
+    paused_s: float = 0.0  # as of then
     memory_peak_bytes: int | None = None
     cpu_seconds: float | None = None
     stray_gpus: list[int] = field(default_factory=list)
@@ -89,6 +90,12 @@ class Meter:
             shared_cards=any(card.is_shared for card in cards),
         )
         self._add_cards(self.load, elapsed)
+
+    def stand_still(self, now: float) -> None:
+        """In place of a sample, while the job is paused. Its idle clock does not run."""
+        elapsed, self._sampled_at, self._tree_at = now - self._sampled_at, now, None
+        self._idle_since = {place: since + elapsed for place, since in self._idle_since.items()}
+        self.load = Load()
 
     def note_gap(self, seconds: float) -> None:
         """The job ran for this long with no worker to sample it."""

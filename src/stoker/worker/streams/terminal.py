@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import time
 from contextlib import closing, suppress
 from typing import IO
 
@@ -22,7 +23,7 @@ async def serve(stream: ClientConnection, run: Run, request: Message) -> str:
     order = {"offset": request["offset"], "size": request["size"]}
     with visit(run, order) as link, await asyncio.to_thread(_receive_master, link) as master:
         await stream.send(text_of(ready=True))
-        await race(_show(link.fileno(), stream), _type(stream, master.fileno(), link.fileno()))
+        await race(_show(link.fileno(), stream), _type(stream, run, master.fileno(), link.fileno()))
     return text_of(end=True)
 
 
@@ -46,10 +47,11 @@ async def _show(link: int, stream: ClientConnection) -> None:
             await stream.send(message[len(DATA) :] if message[:1] == DATA else message.decode())
 
 
-async def _type(stream: ClientConnection, master: int, link: int) -> None:
+async def _type(stream: ClientConnection, run: Run, master: int, link: int) -> None:
     async for message in stream:
         with suppress(OSError):  # The terminal has closed, and `_show` ends when it has it all.
             if isinstance(message, bytes):
                 await write_all(master, message)
+                run.pauses.typed_at = time.monotonic()
             elif size := size_in(message):
                 await write_all(link, text_of(size=size).encode())

@@ -75,7 +75,7 @@ MAY = {
     **dict.fromkeys(
         [
             *("POST /jobs", "POST /jobs/cancel", "POST /jobs/hold", "POST /jobs/release"),
-            "POST /jobs/requeue",
+            *("POST /jobs/requeue", "POST /jobs/pause", "POST /jobs/resume"),
             *("POST /jobs/retry", "POST /jobs/{}/move", "GET /snapshots/{}", "PUT /snapshots/{}"),
             *("GET /secrets", "PUT /secrets/{}", "DELETE /secrets/{}"),
         ],

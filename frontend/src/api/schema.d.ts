@@ -87,6 +87,49 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/jobs/pause": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Pause
+         * @description Take running jobs off their GPUs and CPUs.
+         *
+         *     The reply comes once that is ordered. Then follow each job's `pause`: if it goes back to null,
+         *     its worker has refused, and `pause_refusal` says why.
+         */
+        post: operations["pause_api_v1_jobs_pause_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/jobs/resume": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Resume
+         * @description Paused jobs go on as soon as their own GPUs are free. Others stay as they are.
+         */
+        post: operations["resume_api_v1_jobs_resume_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/jobs/hold": {
         parameters: {
             query?: never;
@@ -1458,6 +1501,18 @@ export interface components {
             /** Idle Limit S */
             idle_limit_s?: number | null;
             /**
+             * On Idle
+             * @description What its idle limit does.
+             * @default stop
+             * @enum {string}
+             */
+            on_idle?: "stop" | "pause";
+            /**
+             * Preempt
+             * @description What may be done to it for more urgent work. Default: its queue's.
+             */
+            preempt?: ("never" | "pause" | "requeue" | "any") | null;
+            /**
              * Vram Auto
              * @default false
              */
@@ -1775,6 +1830,8 @@ export interface components {
             jobs: number[];
             /** Idle Jobs */
             idle_jobs: number[];
+            /** Paused Jobs */
+            paused_jobs: number[];
             /** Stray Jobs */
             stray_jobs: number[];
             /** Outside */
@@ -1838,6 +1895,11 @@ export interface components {
             pid: number | null;
             /** Vram Bytes */
             vram_bytes: number | null;
+        };
+        /** IdsBody */
+        IdsBody: {
+            /** Ids */
+            ids: (number | string)[];
         };
         /** ImportedView */
         ImportedView: {
@@ -1905,6 +1967,17 @@ export interface components {
             ended_at: string | null;
             /** Ran S */
             ran_s: number | null;
+            /** Paused S */
+            paused_s: number;
+            pause: components["schemas"]["PauseView"] | null;
+            /** Pause Refusal */
+            pause_refusal: string | null;
+            /** Gave Way To */
+            gave_way_to: number | null;
+            /** Borrowed From */
+            borrowed_from: number | null;
+            /** Made Way */
+            made_way: number[];
             /** Silent S */
             silent_s: number | null;
             /** Cost */
@@ -1968,7 +2041,7 @@ export interface components {
          * JobState
          * @enum {string}
          */
-        JobState: "queued" | "held" | "starting" | "running" | "stopping" | "succeeded" | "failed" | "cancelled";
+        JobState: "queued" | "held" | "starting" | "running" | "paused" | "stopping" | "succeeded" | "failed" | "cancelled";
         /** JobUsageRow */
         JobUsageRow: {
             /** User */
@@ -2011,6 +2084,10 @@ export interface components {
             gpu_model: string | null;
             /** Time Limit S */
             time_limit_s: number | null;
+            /** Priority */
+            priority: number;
+            /** Preempt */
+            preempt: string | null;
         };
         /** JobView */
         JobView: {
@@ -2069,6 +2146,17 @@ export interface components {
             ended_at: string | null;
             /** Ran S */
             ran_s: number | null;
+            /** Paused S */
+            paused_s: number;
+            pause: components["schemas"]["PauseView"] | null;
+            /** Pause Refusal */
+            pause_refusal: string | null;
+            /** Gave Way To */
+            gave_way_to: number | null;
+            /** Borrowed From */
+            borrowed_from: number | null;
+            /** Made Way */
+            made_way: number[];
             /** Silent S */
             silent_s: number | null;
             /** Cost */
@@ -2333,6 +2421,8 @@ export interface components {
         OverviewView: {
             /** Running */
             running: number;
+            /** Paused */
+            paused: number;
             /** Queued */
             queued: number;
             /** Held */
@@ -2343,6 +2433,42 @@ export interface components {
             problems: components["schemas"]["ProblemView"][];
             /** Workers */
             workers: components["schemas"]["MachineView"][];
+        };
+        /** PauseBody */
+        PauseBody: {
+            /** Ids */
+            ids: (number | string)[];
+            /**
+             * Force
+             * @description Even if it is not known to be safe.
+             * @default false
+             */
+            force?: boolean;
+            /**
+             * Only Running
+             * @description Leave any other job as it is.
+             * @default false
+             */
+            only_running?: boolean;
+        };
+        /** PauseView */
+        PauseView: {
+            /**
+             * Step
+             * @enum {string}
+             */
+            step: "pausing" | "paused" | "resuming";
+            /**
+             * Cause
+             * @enum {string}
+             */
+            cause: "user" | "preempt" | "idle";
+            /** Wants Back */
+            wants_back: boolean;
+            /** Awaits Others */
+            awaits_others: boolean;
+            /** Parked Bytes */
+            parked_bytes: number;
         };
         /** PlacementView */
         PlacementView: {
@@ -2536,6 +2662,10 @@ export interface components {
             max_gpus?: number | null;
             /** Max Gpus Per User */
             max_gpus_per_user?: number | null;
+            /** Preempt */
+            preempt?: ("never" | "pause" | "requeue" | "any") | null;
+            /** Short Time S */
+            short_time_s?: number | null;
         };
         /** QueueView */
         QueueView: {
@@ -2551,6 +2681,8 @@ export interface components {
             held: number;
             /** Running */
             running: number;
+            /** Paused Jobs */
+            paused_jobs: number;
             /** Default Time S */
             default_time_s: number | null;
             /** Max Time S */
@@ -2563,6 +2695,10 @@ export interface components {
             max_gpus: number | null;
             /** Max Gpus Per User */
             max_gpus_per_user: number | null;
+            /** Preempt */
+            preempt: ("never" | "pause" | "requeue" | "any") | null;
+            /** Short Time S */
+            short_time_s: number | null;
             /** Workers */
             workers: string[];
             /** Mean Wait S */
@@ -2606,6 +2742,13 @@ export interface components {
             time_limit_s: number | null;
             /** Idle Limit S */
             idle_limit_s: number | null;
+            /**
+             * On Idle
+             * @enum {string}
+             */
+            on_idle: "stop" | "pause";
+            /** Preempt */
+            preempt: ("never" | "pause" | "requeue" | "any") | null;
             /** Vram Auto */
             vram_auto: boolean;
             /** Grace S */
@@ -2774,6 +2917,18 @@ export interface components {
             time_limit_s?: number | null;
             /** Idle Limit S */
             idle_limit_s?: number | null;
+            /**
+             * On Idle
+             * @description What its idle limit does.
+             * @default stop
+             * @enum {string}
+             */
+            on_idle?: "stop" | "pause";
+            /**
+             * Preempt
+             * @description What may be done to it for more urgent work. Default: its queue's.
+             */
+            preempt?: ("never" | "pause" | "requeue" | "any") | null;
             /**
              * Vram Auto
              * @default false
@@ -3009,6 +3164,8 @@ export interface components {
             idle_s: number | null;
             /** Holders */
             holders: components["schemas"]["HolderView"][];
+            /** Paused */
+            paused: components["schemas"]["HolderView"][];
         };
         /** TokenView */
         TokenView: {
@@ -3334,6 +3491,72 @@ export interface operations {
         requestBody: {
             content: {
                 "application/json": components["schemas"]["RequeueBody"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ChangedView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    pause_api_v1_jobs_pause_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["PauseBody"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ChangedView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    resume_api_v1_jobs_resume_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["IdsBody"];
             };
         };
         responses: {

@@ -10,6 +10,7 @@ interface Setting {
   was: string;
   read: (text: string) => Partial<Changes>;
   placeholder?: string;
+  choices?: string[];
   whileRunning?: boolean;
 }
 
@@ -42,6 +43,13 @@ function settingsOf({ name, priority, request: asked }: Job): Record<string, Set
       was: exactDuration(asked.idle_limit_s),
       read: (text) => ({ idle_limit_s: parseDuration(text) }),
       placeholder: "none",
+      whileRunning: true,
+    },
+    preempt: {
+      title: "Pre-emption",
+      was: asked.preempt ?? "never",
+      read: (text) => ({ preempt: text as Changes["preempt"] }),
+      choices: ["never", "pause", "requeue", "any"],
       whileRunning: true,
     },
     gpus: { title: "GPUs", was: `${asked.gpus}`, read: (text) => ({ gpus: amount("GPUs", text) }) },
@@ -101,28 +109,43 @@ export function EditDialog({ job }: { job: Job }) {
     >
       {isRunning && <p class="muted">It is running, so it keeps its resources and its queue.</p>}
       <div class="fields">
-        {settings.map(([name, { title, was, placeholder }]) => (
-          <Field
-            key={name}
-            title={title}
-            name={name}
-            defaultValue={was}
-            placeholder={placeholder}
-          />
-        ))}
+        {settings.map(([name, { title, was, placeholder, choices }]) =>
+          choices ? (
+            <Select key={name} title={title} name={name} was={was} choices={choices} />
+          ) : (
+            <Field
+              key={name}
+              title={title}
+              name={name}
+              defaultValue={was}
+              placeholder={placeholder}
+            />
+          ),
+        )}
         {!isRunning && (
-          <label class="field">
-            <span>Queue</span>
-            <select name="queue">
-              {queues.map(({ name }) => (
-                <option key={name} selected={name === job.queue}>
-                  {name}
-                </option>
-              ))}
-            </select>
-          </label>
+          <Select
+            title="Queue"
+            name="queue"
+            was={job.queue}
+            choices={queues.map(({ name }) => name)}
+          />
         )}
       </div>
     </Dialog>
+  );
+}
+
+function Select(props: { title: string; name: string; was: string; choices: string[] }) {
+  return (
+    <label class="field">
+      <span>{props.title}</span>
+      <select name={props.name}>
+        {props.choices.map((choice) => (
+          <option key={choice} selected={choice === props.was}>
+            {choice}
+          </option>
+        ))}
+      </select>
+    </label>
   );
 }

@@ -12,6 +12,12 @@ import { GpusNow, JobCharts } from "./JobGpus";
 import { SubmitDialog } from "./SubmitDialog";
 
 const MOST_PROCESSES = 30;
+const WAYS = {
+  never: null,
+  pause: "may be paused for more urgent work",
+  requeue: "may be requeued for more urgent work",
+  any: "may be paused or requeued for more urgent work",
+};
 
 export function JobView({ id }: { id: string }) {
   useTitle(`Job ${id}`);
@@ -86,6 +92,8 @@ function Tools({ job }: { job: JobDetail }) {
     <div class="tools">
       {job.state === "queued" && change("Hold", "hold", "Held")}
       {job.state === "held" && change("Release", "release", "Released")}
+      {job.state === "running" && !job.pause && change("Pause", "pause", "Pausing")}
+      {job.state === "paused" && !job.pause?.wants_back && change("Resume", "resume", "Resuming")}
       {button(job.ended_at ? "Edit and retry" : "Edit", () => openDialog(<EditDialog job={job} />))}
       {job.ended_at
         ? change("Retry", "retry", "Retrying")
@@ -98,6 +106,7 @@ function Tools({ job }: { job: JobDetail }) {
 function inWords(job: JobDetail): string {
   if (job.reason) return job.reason.message;
   if (job.state === "succeeded") return `Succeeded after ${format.duration(job.ran_s)}.`;
+  if (job.pause?.step === "pausing") return "Is being paused.";
   if (job.state === "running") return `Has been running for ${format.duration(job.ran_s)}.`;
   return `Is ${job.state} on ${job.worker}.`;
 }
@@ -118,6 +127,8 @@ function Summary({ job }: { job: JobDetail }) {
     asked.warning_signal &&
       `SIG${asked.warning_signal} ${format.duration(asked.warning_s)} before its limit`,
     asked.continues && `up to ${format.count(asked.continues, "continuation")}`,
+    asked.preempt && WAYS[asked.preempt],
+    asked.on_idle === "pause" && `lent once idle for ${format.duration(asked.idle_limit_s)}`,
     asked.begin_at && `not before ${format.moment(new Date(asked.begin_at * 1000).toISOString())}`,
   ];
   const code = {
@@ -130,6 +141,11 @@ function Summary({ job }: { job: JobDetail }) {
       <p class="reason">{inWords(job)}</p>
       {job.silent_s != null && !job.reason && (
         <p class="notice bad">Its worker has been silent for {format.duration(job.silent_s)}.</p>
+      )}
+      {job.pause_refusal && job.state === "running" && (
+        <p class="notice warn">
+          It was not paused: <Prose text={job.pause_refusal} />.
+        </p>
       )}
       {job.advice.map((advice) => (
         <p class="notice warn" key={advice}>
@@ -156,6 +172,12 @@ function Summary({ job }: { job: JobDetail }) {
           ["Priority", job.priority],
           ["Asks for", asks.filter(Boolean).join(", ")],
           ["Worker", job.worker && <Link to={pathTo("workers", job.worker)}>{job.worker}</Link>],
+          ["Gave way to", job.gave_way_to && <JobLinks ids={[job.gave_way_to]} />],
+          [
+            job.borrowed_from ? "Borrows the GPU of" : "Went ahead of",
+            job.made_way.length > 0 && <JobLinks ids={job.made_way} />,
+          ],
+          ["Pauses, in all", job.paused_s > 0 && format.duration(job.paused_s)],
           ["Submitted", format.moment(job.submitted_at)],
           ["Last iteration", job.progress && format.progress(job)],
           ["GPU use so far", !job.ended_at && job.report],
@@ -172,6 +194,18 @@ function Summary({ job }: { job: JobDetail }) {
       />
       <pre class="command">{format.commandLine(job.command)}</pre>
     </section>
+  );
+}
+
+function JobLinks({ ids }: { ids: number[] }) {
+  return (
+    <span class="badges">
+      {ids.map((id) => (
+        <Link key={id} to={pathTo("jobs", id)}>
+          job {id}
+        </Link>
+      ))}
+    </span>
   );
 }
 

@@ -12,6 +12,7 @@ const STATES = [
   "failed",
   "cancelled",
   "stopping",
+  "paused",
   "running",
   "starting",
   "held",
@@ -111,6 +112,18 @@ function Changes({ rows, onCancelled }: { rows: Found[]; onCancelled: () => void
         Release
       </ActionButton>
       <ActionButton
+        done={report("Pausing", "None of them is running.")}
+        send={["POST", "/jobs/pause", { ids, only_running: true }]}
+      >
+        Pause
+      </ActionButton>
+      <ActionButton
+        done={report("Resuming", "None of them is paused.")}
+        send={["POST", "/jobs/resume", { ids }]}
+      >
+        Resume
+      </ActionButton>
+      <ActionButton
         done={report("Retrying", "None of them has ended.")}
         send={["POST", "/jobs/retry", { ids, only_finished: true }]}
       >
@@ -142,6 +155,7 @@ function JobCells({ job }: { job: Job }) {
       <td class="right wide">{ago(job.submitted_at)}</td>
       <td class="wide muted">
         {firstLine(job.reason?.message) || job.worker}
+        {!job.reason && job.made_way.length > 0 && `, ahead of job ${job.made_way.join(", ")}`}
         {job.silent_s != null && !job.reason && (
           <span class="trouble">, silent for {duration(job.silent_s)}</span>
         )}

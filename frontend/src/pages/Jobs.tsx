@@ -13,6 +13,7 @@ const TYPING_MS = 200;
 const STATES = [
   ["", "All", []],
   ["running", "Running", ["starting", "running", "stopping"]],
+  ["paused", "Paused", ["paused"]],
   ["waiting", "Waiting", ["queued", "held"]],
   ["succeeded", "Succeeded", ["succeeded"]],
   ["failed", "Failed", ["failed"]],

@@ -68,6 +68,7 @@ function Totals({ data }: { data: OverviewData }) {
   const idle = gpus.filter((gpu) => gpu.idle_s != null).length;
   const utils = gpus.flatMap((gpu) => gpu.util ?? []);
   const mean = utils.length ? utils.reduce((a, b) => a + b) / utils.length : null;
+  const paused = data.paused ? `${number(data.paused)} paused, ` : "";
   return (
     <dl class="totals">
       <Total name="GPUs in use" note={`${inState("free")} free, ${idle} held but idle`}>
@@ -79,7 +80,10 @@ function Totals({ data }: { data: OverviewData }) {
       >
         {figure(mean, "%")}
       </Total>
-      <Total name="Queued jobs" note={`${number(data.running)} running, ${number(data.held)} held`}>
+      <Total
+        name="Queued jobs"
+        note={`${number(data.running)} running, ${paused}${number(data.held)} held`}
+      >
         {number(data.queued)}
       </Total>
       <Total name="Mean wait" note="of those jobs, so far">
@@ -186,6 +190,11 @@ function GpuTile({ gpu, namesModel }: { gpu: Tile; namesModel: boolean }) {
           {lines.slice(HOLDERS_NAMED)}
         </details>
       )}
+      {gpu.paused.slice(0, HOLDERS_NAMED).map(({ job, name }) => (
+        <p class="holder muted" key={job}>
+          paused: <Link to={pathTo("jobs", job ?? 0)}>{name}</Link>
+        </p>
+      ))}
       {gpu.idle_s != null && <p class="muted">idle for {duration(gpu.idle_s)}</p>}
     </li>
   );

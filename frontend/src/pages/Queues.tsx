@@ -118,7 +118,7 @@ function QueueTools({ queue }: { queue: Queue }) {
 
 function DeleteDialog({ queue }: { queue: Queue }) {
   const { name } = queue;
-  const jobs = queue.queued + queue.held + queue.running;
+  const jobs = queue.queued + queue.held + queue.running + queue.paused_jobs;
   if (jobs) {
     return (
       <Dialog title={`${name} cannot be deleted yet`}>

@@ -162,7 +162,8 @@ function CurrentJobs({ jobs }: { jobs: Job[] }) {
       {jobs.map((job) => (
         <tr key={job.id}>
           <td>
-            <Link to={pathTo("jobs", job.id)}>{jobName(job)}</Link>
+            <Link to={pathTo("jobs", job.id)}>{jobName(job)}</Link>{" "}
+            {job.state === "paused" && <Badge state="paused" />}
           </td>
           <td class="wide">{job.user}</td>
           <td class="right">{duration(job.ran_s)}</td>

@@ -16,6 +16,7 @@ from stoker.model.access import Role
 from stoker.model.fail_fast import fail_fast
 from stoker.model.ids import Ids
 from stoker.model.limits import MAX_INTEGER as MAX_INTEGER
+from stoker.model.pauses import Preempt
 from stoker.model.queues import DEFAULT_QUEUE
 from stoker.model.specs import NAME, TIME_LIMIT
 from stoker.protocol.id_lists import sent_as_list, to_ids
@@ -165,6 +166,11 @@ class RequeueBody(IdsBody):
     within_s: Seconds | None = Field(default=None, description="Cuts a longer grace to this.")
 
 
+class PauseBody(IdsBody):
+    force: bool = Field(default=False, description="Even if it is not known to be safe.")
+    only_running: bool = Field(default=False, description="Leave any other job as it is.")
+
+
 class WaitBody(Body):
     ids: Annotated[list[range], sent_as_list(JobId)]  # The reply keeps their order.
     timeout_s: Seconds | None = None
@@ -228,6 +234,8 @@ class QueueChangesBody(Body):
     image: Image | None = None
     max_gpus: Quota | None = None
     max_gpus_per_user: Quota | None = None
+    preempt: Preempt | None = None
+    short_time_s: TimeLimit | None = None
 
 
 class DrainBody(Body):

@@ -83,6 +83,14 @@ class PlacementView(TypedDict):
     gpus: list[int]
 
 
+class PauseView(TypedDict):
+    step: Literal["pausing", "paused", "resuming"]
+    cause: Literal["user", "preempt", "idle"]
+    wants_back: bool  # It resumes as soon as it has room.
+    awaits_others: bool  # They are giving way to it just now.
+    parked_bytes: int  # its VRAM, which is in the host's memory meanwhile
+
+
 class JobView(TypedDict):
     id: int
     name: str
@@ -111,7 +119,13 @@ class JobView(TypedDict):
     submitted_at: str
     started_at: str | None
     ended_at: str | None
-    ran_s: float | None  # by the server's clock
+    ran_s: float | None  # by the server's clock, and without its pauses
+    paused_s: float  # in this attempt
+    pause: PauseView | None
+    pause_refusal: str | None  # why the latest pause or resume was not carried out
+    gave_way_to: int | None  # until it runs again
+    borrowed_from: int | None  # a session that may take its GPU back at any time
+    made_way: list[int]  # the jobs that gave way to it, and have not run since
     silent_s: float | None  # set while it runs on a worker that is silent
     cost: float | None
     usage: UsageView
@@ -206,12 +220,15 @@ class QueueView(TypedDict):
     queued: int
     held: int
     running: int
+    paused_jobs: int
     default_time_s: float | None
     max_time_s: float | None
     idle_limit_s: float | None
     image: str | None
     max_gpus: int | None
     max_gpus_per_user: int | None
+    preempt: Literal["never", "pause", "requeue", "any"] | None
+    short_time_s: float | None
     workers: list[str]  # that listen to it
     mean_wait_s: float | None  # so far, of the jobs that are queued now
     notes: NotRequired[list[str]]  # in the answer to a change
@@ -266,6 +283,8 @@ class JobUsageRow(UsageRow):
     memory_mib: int | None
     gpu_model: str | None
     time_limit_s: float | None
+    priority: int
+    preempt: str | None  # only its own choice, so that a replay can give its queue another
 
 
 class OutsideView(TypedDict):
@@ -299,6 +318,7 @@ class GpuView(TypedDict):
     figures: list[FigureView]
     jobs: list[int]
     idle_jobs: list[int]
+    paused_jobs: list[int]  # which will want it back
     stray_jobs: list[int]  # those of its jobs that were not given it
     outside: list[OutsideView]
     holders: list[str]  # all who hold it, in words
@@ -379,6 +399,7 @@ class TileView(TypedDict):
     vram_used_bytes: int | None
     idle_s: float | None
     holders: list[HolderView]
+    paused: list[HolderView]
 
 
 class MachineView(TypedDict):
@@ -398,6 +419,7 @@ class ProblemView(TypedDict):
 
 class OverviewView(TypedDict):
     running: int
+    paused: int
     queued: int
     held: int
     mean_wait_s: float | None

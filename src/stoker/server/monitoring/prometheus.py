@@ -50,7 +50,8 @@ def expose(state: State) -> Iterator[str | None]:
         for name, jobs in (
             ("queued", tally.queued),
             ("held", tally.held),
-            ("running", tally.active),
+            ("running", tally.running),
+            ("paused", tally.paused),
         ):
             gauges.add("stoker_queue_jobs", "Unfinished jobs.", jobs, labels | {"state": name})
         gauges.add("stoker_queue_paused", "1 if it starts no jobs.", queue.paused, labels)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from fastapi import APIRouter, Response
 
-from stoker.engine import control, ordering, submitting, updating
+from stoker.engine import control, ordering, pausing, submitting, updating
 from stoker.engine.access import audit, require_owner
 from stoker.engine.allowances import overrides_size
 from stoker.engine.edits import NO_EDIT, Edit
@@ -23,9 +23,11 @@ from stoker.model.words import numbered
 from stoker.protocol.requests import (
     CancelBody,
     ChangesBody,
+    IdsBody,
     JobId,
     JobsBody,
     MoveBody,
+    PauseBody,
     RequeueBody,
     RetryBody,
     SubmitBody,
@@ -92,6 +94,31 @@ async def requeue(caller: Member, body: RequeueBody, services: Services) -> Resp
     """Running jobs are stopped as by a cancel, and queued again. Others stay as they are."""
     command = update_wrapper(partial(control.requeue, within_s=body.within_s), control.requeue)
     return await _change(services, caller, command, body.ids)
+
+
+@router.post("/pause", response_model=ChangedView)
+async def pause(caller: Member, body: PauseBody, services: Services) -> Response:
+    """Take running jobs off their GPUs and CPUs.
+
+    The reply comes once that is ordered. Then follow each job's `pause`: if it goes back to null,
+    its worker has refused, and `pause_refusal` says why.
+    """
+    command = pausing.pause_running if body.only_running else pausing.pause
+
+    @wraps(pausing.pause)
+    def as_owner(state: State, ids: Iterable[int]) -> list[Job]:
+        for job in state.named(ids) if body.force else ():
+            if job.user != caller.name:
+                raise Forbidden(f"Job {job.id} is {job.user}'s. Only its owner may force a pause.")
+        return command(state, ids, body.force)
+
+    return await _change(services, caller, as_owner, body.ids)
+
+
+@router.post("/resume", response_model=ChangedView)
+async def resume(caller: Member, body: IdsBody, services: Services) -> Response:
+    """Paused jobs go on as soon as their own GPUs are free. Others stay as they are."""
+    return await _change(services, caller, pausing.resume, body.ids)
 
 
 @router.post("/hold", response_model=ChangedView)

@@ -85,7 +85,8 @@ def _view(state: State, queue: Queue) -> QueueView:
         paused=queue.paused,
         queued=tally.queued,
         held=tally.held,
-        running=tally.active,
+        running=tally.running,
+        paused_jobs=tally.paused,
         mean_wait_s=tally.mean_wait_s(state.now),
         idle_limit_s=queue.idle_limit_s,
         default_time_s=queue.default_time_s,
@@ -93,5 +94,7 @@ def _view(state: State, queue: Queue) -> QueueView:
         image=queue.image,
         max_gpus=queue.max_gpus,
         max_gpus_per_user=queue.max_gpus_per_user,
+        preempt=queue.preempt,
+        short_time_s=queue.short_time_s,
         workers=[worker.name for worker in state.listeners(queue.id)],
     )

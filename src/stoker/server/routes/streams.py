@@ -121,6 +121,8 @@ def _placement_of(services: ServerParts, job: Job, body: StreamBody) -> Placemen
         raise NotRunning(f"It is not running. {why}")
     if job.live_attempt.started_at is None:
         raise NotRunning(f"Job {job.id} is still starting. Try again in a moment.")
+    if body.kind == "enter" and job.pause:
+        raise Refused(f"Job {job.id} is paused. To enter it, first: stoker resume {job.id}")
     placements = job.live_attempt.placements
     if body.rank >= len(placements):
         raise Refused(f"Job {job.id} has {count(len(placements), 'node')}, numbered from 0.")

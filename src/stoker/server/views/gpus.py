@@ -76,7 +76,7 @@ def job_gpu_views(state: State, attempt: Attempt) -> list[JobGpuView]:
         _job_gpu_view(state, placement, gpu)
         for placement in attempt.placements
         for gpu in state.workers[placement.worker].machine.gpus
-        if gpu.uuid in placement.gpu_uuids
+        if gpu.uuid in placement.gpu_uuids and not placement.is_away
     ]
 
 
@@ -148,6 +148,7 @@ def _gpu_view(state: State, worker: Worker, gpu: Gpu, room: int) -> GpuView:
             for job, placement in worker.placements_on(gpu.uuid)
             if (placement.idle_s_on(gpu.uuid) or 0) >= IDLE_WORTH_SAYING_S
         ],
+        paused_jobs=sorted(job.id for job in worker.paused_on(gpu.uuid)),
         stray_jobs=list(gpu.strays),
         outside=[_outside_view(process) for process in others_on(gpu)],
         holders=describe_holders(worker, gpu, state.now),

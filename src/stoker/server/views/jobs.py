@@ -8,14 +8,17 @@ from typing import cast
 
 from stoker.engine.changes import Event
 from stoker.engine.estimates import estimate_start
+from stoker.engine.pause_waits import awaits_others
+from stoker.engine.preempting import lender_of
 from stoker.engine.state import State
 from stoker.engine.waits import Explainer
 from stoker.logs.signs import read_progress
 from stoker.model import advice
 from stoker.model.attempts import Attempt, Outcome
 from stoker.model.ids import NO_IDS
-from stoker.model.jobs import ACTIVE, Job
+from stoker.model.jobs import ACTIVE, FINISHED, Job
 from stoker.model.options import Option
+from stoker.model.pauses import Pause
 from stoker.model.placements import Placement
 from stoker.model.reasons import Code, Reason
 from stoker.model.specs import REQUEST_OPTIONS, SPEC_OPTIONS, Request, Spec, Workspace
@@ -26,6 +29,7 @@ from stoker.protocol.views import (
     EventView,
     JobView,
     LoadView,
+    PauseView,
     PlacementView,
     ProgressView,
     ReasonView,
@@ -75,7 +79,11 @@ class JobViews:
     def with_estimate(self, job: Job) -> JobView:
         """Adds when the job may start, if it waits for room."""
         view = self.of(job)
-        if (reason := view["reason"]) and reason["code"] in _WAITS_FOR_ROOM:
+        if (
+            (reason := view["reason"])
+            and reason["code"] in _WAITS_FOR_ROOM
+            and not view["made_way"]
+        ):
             estimate = estimate_start(self._state, job)
             reason["message"] += f"\n{estimate.sentence}"
             if estimate.wait_s is not None:
@@ -99,6 +107,7 @@ def request_view(spec: Spec, request: Request) -> RequestView:
     return {
         "gpus": request.gpus,
         **options,
+        "preempt": spec.preempt or "never",
         "after": list(spec.after),
         "after_any": list(spec.after_any),
         "labels": dict(request.labels),
@@ -177,6 +186,12 @@ def _job_view(state: State, job: Job, reason: Reason | None, request: RequestVie
         started_at=_optional_timestamp(attempt.started_at if attempt else None),
         ended_at=_optional_timestamp(job.ended_at),
         ran_s=_ran_s(attempt, state.now) if attempt else None,
+        paused_s=round(attempt.paused_s(state.now), 3) if attempt else 0.0,
+        pause=_pause_view(state, job, job.pause) if job.pause else None,
+        pause_refusal=attempt.first.pause_refusal if attempt and not attempt.outcome else None,
+        gave_way_to=job.yielded.to_job if job.state not in FINISHED else None,
+        borrowed_from=lender.id if (lender := lender_of(state, job)) else None,
+        made_way=[other.id for other in state.made_way_for(job.id)],
         silent_s=_silent_s(state, job),
         cost=_cost(job, state.now),
         usage=_usage_view(attempt.usage if attempt else Usage()),
@@ -203,8 +218,17 @@ def _silent_s(state: State, job: Job) -> float | None:
 
 
 def _ran_s(attempt: Attempt, now: float) -> float | None:
-    began = attempt.started_at
-    return None if began is None else round(max(0.0, (attempt.ended_at or now) - began), 3)
+    return None if attempt.started_at is None else round(attempt.ran_s(now), 3)
+
+
+def _pause_view(state: State, job: Job, pause: Pause) -> PauseView:
+    return PauseView(
+        step=pause.step.value,
+        cause=pause.cause.value,
+        wants_back=pause.wants_back,
+        awaits_others=awaits_others(state, job),
+        parked_bytes=pause.parked_bytes,
+    )
 
 
 def _placement_view(placement: Placement) -> PlacementView:

@@ -25,7 +25,8 @@ def summary(state: State) -> dict[str, object]:
     """All of an `OverviewView` but its workers."""
     tally = sum(state.tallies.values(), Tally())
     return {
-        "running": tally.active,
+        "running": tally.running,
+        "paused": tally.paused,
         "queued": tally.queued,
         "held": tally.held,
         "mean_wait_s": tally.mean_wait_s(state.now),
@@ -93,6 +94,10 @@ def _tile(worker: Worker, gpu: Gpu, is_heard: bool) -> TileView:
         vram_used_bytes=gpu.vram_used_bytes if is_heard else None,
         idle_s=idle if is_idle else None,
         holders=list(_holders(worker, gpu, is_heard)),
+        paused=[
+            HolderView(job=job.id, name=job.name, user=job.user, pid=None, vram_bytes=None)
+            for job in worker.paused_on(gpu.uuid)
+        ],
     )
 
 

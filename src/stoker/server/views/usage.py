@@ -49,6 +49,8 @@ def job_usage_row(
         memory_mib=request.memory_bytes and request.memory_bytes // MIB,
         gpu_model=request.gpu_model,
         time_limit_s=job.spec.time_limit_s,
+        priority=job.priority,
+        preempt=None if job.defaults.preempt else job.spec.preempt,
     )
 
 

@@ -1,6 +1,6 @@
 """The default policy on public traces, through `stoker simulate`. Exits with 1 on a miss.
 
-python -m benchmarks.policy TRACES [waits] [starvation] [pools] [packing] [--seeds N]
+python -m benchmarks.policy TRACES [waits] [pausing] [starvation] [pools] [packing] [--seeds N]
 """
 
 import argparse
@@ -28,6 +28,7 @@ WAITS = (
     ("philly_b436b2", 8),
     ("openb_pod_list_default", 4),
 )
+SHORT_S = 900
 # Paid hours above the busy ones, and the mean wait in seconds, of ClearML 2.1.12's autoscaler rule.
 CLEARML = {
     "openb_pod_list_default": {"default": (924, 82), "tuned": (513, 78)},
@@ -36,7 +37,7 @@ CLEARML = {
 
 
 def simulate(jobs: list[traces.Row], on: list[traces.Row] | str, *flags: str) -> dict:
-    """On machines, or on a pool's file. `placed` is added: the rows that started, and when."""
+    """On machines, or on a pool's file. `placed` and `ended` are added: the times, by row."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if isinstance(on, str):
@@ -59,8 +60,9 @@ def simulate(jobs: list[traces.Row], on: list[traces.Row] | str, *flags: str) ->
         summary = json.loads(
             subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL)
         )
-        placed = {int(row["row"]): float(row["start_s"]) for row in traces.read(folder / "out.csv")}
-        return summary | {"placed": placed, "took_s": time.monotonic() - began}
+        took_s, rows = time.monotonic() - began, traces.read(folder / "out.csv")
+        placed, ended = ({int(r["row"]): float(r[at]) for r in rows} for at in ("start_s", "end_s"))
+        return summary | {"placed": placed, "ended": ended, "took_s": took_s}
 
 
 def eights(count: int) -> list[traces.Row]:
@@ -69,7 +71,7 @@ def eights(count: int) -> list[traces.Row]:
 
 def plain_waits(jobs: list[tuple[float, float, int]], machines: int, may_pass: bool) -> list[float]:
     """Strict FIFO, or else starting whatever fits. Each on the fullest machine that has room."""
-    free, ends, waits, arrivals = [8] * machines, [], [], deque(enumerate(jobs))
+    free, ends, waits, arrivals = [8] * machines, [], [0.0] * len(jobs), deque(enumerate(jobs))
     lines: dict[int, deque] = {gpus: deque() for gpus in range(1, 9)}
     while arrivals or ends:
         now = min(ends[0][0] if ends else 1e99, arrivals[0][1][0] if arrivals else 1e99)
@@ -81,24 +83,28 @@ def plain_waits(jobs: list[tuple[float, float, int]], machines: int, may_pass: b
         while heads := [
             q[0] for gpus, q in lines.items() if q and not (may_pass and gpus > max(free))
         ]:
-            submit_s, duration_s, gpus = min(heads)[1]
+            row, (submit_s, duration_s, gpus) = min(heads)
             if gpus > max(free):
                 break
             machine = min((room, m) for m, room in enumerate(free) if room >= gpus)[1]
             free[machine] -= gpus
             lines[gpus].popleft()
             heapq.heappush(ends, (now + duration_s, machine, gpus))
-            waits.append(now - submit_s)
+            waits[row] = now - submit_s
     return waits
 
 
-def wait_row(folder: Path, name: str, machines: int, seed: int) -> list[float]:
+def perturbed(folder: Path, name: str, seed: int) -> list[tuple[float, float, int]]:
     """Means are fragile, so every seed but the first adds 1% of noise to the durations."""
     chance = random.Random(seed)
-    jobs = [
+    return [
         (at, took * chance.uniform(0.99, 1.01) if seed else took, gpus)
         for at, took, gpus in traces.timed_jobs(folder, name)
     ]
+
+
+def wait_row(folder: Path, name: str, machines: int, seed: int) -> list[float]:
+    jobs = perturbed(folder, name, seed)
     ours = simulate(traces.as_rows(jobs), eights(machines))
     fifo, fits = plain_waits(jobs, machines, False), plain_waits(jobs, machines, True)
     waits = ours["mean_wait_s"], ours["max_wait_s"], mean(fifo), max(fifo), mean(fits), max(fits)
@@ -125,6 +131,39 @@ def waits(folder: Path, seeds: int, pool: ProcessPoolExecutor) -> list[Result]:
         ("mean wait", geometric_mean(r[0] / r[4] for r in rows), "of any fit's", 1.25),
         ("worst wait", geometric_mean(r[1] / r[3] for r in rows), "of FIFO's", 1.2),
         ("the slowest replay", max(r[6] for r in rows), "s", 20),
+    ]
+
+
+def pausing_row(folder: Path, name: str, machines: int, seed: int) -> list[float]:
+    """The mean delay, that of the short jobs and the worst, in hours: ours, and then any fit's."""
+    jobs = perturbed(folder, name, seed)
+    short = [row for row, job in enumerate(jobs) if job[1] <= SHORT_S]
+    rows = [
+        row | {"time_limit_s": SHORT_S if job[1] <= SHORT_S else None}
+        for row, job in zip(traces.as_rows(jobs), jobs, strict=True)
+    ]
+    settings = "--set=preempt=pause", f"--set=short_time={SHORT_S}s"
+    ended = simulate(rows, eights(machines), *settings)["ended"]
+    ours = [ended[row] - at - took for row, (at, took, _) in enumerate(jobs)]
+    return [
+        seconds / 3600
+        for delays in (ours, plain_waits(jobs, machines, True))
+        for seconds in (mean(delays), mean(delays[row] for row in short), max(delays))
+    ]
+
+
+def pausing(folder: Path, seeds: int, pool: ProcessPoolExecutor) -> list[Result]:
+    print("mean / short jobs' / worst delay in hours:  Stoker    whatever fits")
+    runs = {r: [pool.submit(pausing_row, folder, *r, n) for n in range(seeds)] for r in WAITS[:4]}
+    rows = []
+    for (name, machines), futures in runs.items():
+        row = [mean(column) for column in zip(*(f.result() for f in futures), strict=True)]
+        print(f"  {name:<26}{machines:>2}" + ("{:9.1f} /{:5.2f} /{:4.0f}" * 2).format(*row))
+        rows.append(row)
+    limits = {"mean delay": 0.75, "that of short jobs": 0.2, "worst delay": 1.1}
+    return [
+        (what, geometric_mean(r[at] / r[at + 3] for r in rows), "of any fit's", most)
+        for at, (what, most) in enumerate(limits.items())
     ]
 
 
@@ -211,7 +250,7 @@ def packing(folder: Path, seeds: int, pool: ProcessPoolExecutor) -> list[Result]
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (waits, starvation, pools, packing)}
+    parts = {part.__name__: part for part in (waits, pausing, starvation, pools, packing)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", type=Path)
     parser.add_argument("parts", nargs="*")

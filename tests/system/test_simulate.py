@@ -30,12 +30,44 @@ def test_waits_placements_limits_and_jobs_that_are_too_large(simulate):
         for key in ("started", "mean_wait_s", "max_wait_s", "utilisation", "paid_hours")
     ] == [3, pytest.approx(220 / 3), 130, 350 / 400, None]
     assert simulate.box.lines("out.csv")[1:] == [
-        "0,0.0,'=a,0|1",
-        "1,100.0,'=a,0",
-        "2,150.0,'=a,0|1",
+        "0,0.0,'=a,0|1,100.0,0.0",
+        "1,100.0,'=a,0,150.0,0.0",
+        "2,150.0,'=a,0|1,200.0,0.0",
     ]
     assert "1 job could never start on on, such as row 3" in done.stderr
     assert "Waiting jobs" in simulate(jobs, "name,gpus\na,2\n", "--chart").stdout
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "settings", "lines", "delay_s"),
+    [
+        ("1,,,", "1,,1,", [], ["0,0.0,a,0,1000.0,0.0", "1,1000.0,a,0,1050.0,0.0"], 450),
+        ("1,,,Pause", "1,,1,", [], ["0,0.0,a,0,1110.0,110.0", "1,100.0,a,0,150.0,0.0"], 55),
+        ("1,,-1,requeue", "1,,,", [], ["0,150.0,a,0,1150.0,0.0", "1,100.0,a,0,150.0,0.0"], 75),
+        (
+            "1,,,",
+            "1,60,,",
+            ["--set=preempt=any", "--set=short_time=1m"],
+            ["0,0.0,a,0,1110.0,110.0", "1,100.0,a,0,150.0,0.0"],
+            55,
+        ),
+    ],
+)
+def test_a_pause_costs_a_minute_and_a_requeue_all(
+    simulate, first, second, settings, lines, delay_s
+):
+    jobs = (
+        f"submit_s,duration_s,gpus,time_limit_s,priority,preempt\n0,1000,{first}\n100,50,{second}\n"
+    )
+    done = simulate(jobs, "name,gpus\na,1\n", "--json", "--out=out.csv", *settings)
+    assert simulate.box.lines("out.csv") == ["row,start_s,machine,gpus,end_s,paused_s", *lines]
+    assert json.loads(done.stdout)["mean_delay_s"] == delay_s
+
+
+def test_a_bad_way_or_setting_is_named(simulate):
+    jobs, machines = "submit_s,duration_s,gpus,preempt\n0,5,1,{}\n", "name,gpus\na,1\n"
+    assert "has 'yes' for preempt" in simulate(jobs.format("yes"), machines, code=2).stderr
+    assert "is no setting" in simulate(jobs.format(""), machines, "--set=x=1", code=2).stderr
 
 
 def test_packing_keeps_scarce_models_and_cpus_for_the_jobs_that_need_them(simulate):
@@ -46,7 +78,7 @@ def test_packing_keeps_scarce_models_and_cpus_for_the_jobs_that_need_them(simula
         f"0,9,{row}\n" for row in rows
     )
     simulate(jobs, machines, "--no-queue", "--out=out.csv")
-    places = [line.split(",", 2)[2] for line in simulate.box.lines("out.csv")[1:]]
+    places = [",".join(line.split(",")[2:4]) for line in simulate.box.lines("out.csv")[1:]]
     assert places == ["rare,0", "rich,0", "rich,0", "rich,", "rare,1"]
 
 

@@ -80,7 +80,7 @@ def _add_queue(commands: Commands) -> None:
         metavar="KEY=VALUE",
         nargs="+",
         help="time=2h, max_time=1d, idle_limit=30m, image=IMAGE, max_gpus=16, "
-        "max_gpus_per_user=4, or =none",
+        "max_gpus_per_user=4, preempt=pause, short_time=15m, or =none",
     )
 
 
@@ -164,7 +164,14 @@ def _add_simulate(commands: Commands) -> None:
     parser.add_argument(
         "--no-queue", action="store_true", help="drop a job that does not fit at once"
     )
-    parser.add_argument("--out", metavar="FILE", help="write when and where each job started")
+    parser.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="a setting of the queue, as in preempt=pause or short_time=15m; repeat it for more",
+    )
+    parser.add_argument("--out", metavar="FILE", help="write when and where each job ran")
     parser.add_argument(
         "--chart", action="store_true", help="also draw GPUs and waiting jobs over time"
     )

@@ -16,6 +16,7 @@ class Summary(TypedDict):
     mean_wait_s: float | None
     p99_wait_s: float | None
     max_wait_s: float | None
+    mean_delay_s: float | None  # its end, less its submit and its duration
     busy_gpu_hours: float
     utilisation: float | None  # of the GPUs' time, from 0 to 1
     paid_hours: float | None  # of a pool's machines
@@ -27,7 +28,8 @@ def summarise(
 ) -> Summary:
     """Only a pool has a price."""
     waits = sorted(one.start_s - jobs[one.row].submit_s for one in record.placements)
-    busy_s = sum((one.end_s - one.start_s) * one.cards for one in record.placements)
+    busy_s = sum((one.end_s - one.start_s) * one.cards for one in record.spells)
+    delays = [one.end_s - jobs[one.row].submit_s - one.duration_s for one in record.placements]
     offered_s = sum((life.end_s - life.start_s) * life.gpus for life in record.lives)
     paid_hours = sum(life.end_s - life.start_s for life in record.lives) / 3600
     return Summary(
@@ -37,6 +39,7 @@ def summarise(
         mean_wait_s=sum(waits) / len(waits) if waits else None,
         p99_wait_s=waits[math.ceil(0.99 * len(waits)) - 1] if waits else None,
         max_wait_s=max(waits, default=None),
+        mean_delay_s=round(sum(delays) / len(delays), 6) if delays else None,
         busy_gpu_hours=busy_s / 3600,
         utilisation=busy_s / offered_s if offered_s else None,
         paid_hours=None if hourly_price is None else paid_hours,
@@ -60,7 +63,7 @@ def timelines(jobs: Sequence[TracedJob], record: Record, steps: int) -> dict[str
 
     return {
         "GPUs": means(record.lives),
-        "Busy GPUs": means((one.start_s, one.end_s, one.cards) for one in record.placements),
+        "Busy GPUs": means(record.spells),
         "Waiting jobs": means(
             (jobs[one.row].submit_s, one.start_s, 1) for one in record.placements
         ),

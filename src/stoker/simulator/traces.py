@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import cast, get_args
 
 from stoker.client.tables import Sheet, plain, read_sheet
 from stoker.errors import Refused
-from stoker.model.limits import MAX_SECONDS
+from stoker.model.limits import MAX_PRIORITY, MAX_SECONDS
 from stoker.model.machines import Gpu, Machine
+from stoker.model.pauses import Preempt
 from stoker.model.pools import Offer, PoolSettings, Shape, Timing
 from stoker.model.specs import Request
 from stoker.model.units import MIB
@@ -21,7 +23,7 @@ from stoker.textfiles import read_user_text
 
 _MOST_MIB = 200
 _SUMS = ("total", "totals", "grand total", "sum")
-_TEXTS = ("name", "user", "gpu_model")
+_TEXTS = ("name", "user", "gpu_model", "preempt")
 # How the name of an optional column starts when it is misspelt, or has another unit.
 _STEMS = {
     "vram_mib": ("vram", "gpu_mem"),
@@ -30,6 +32,8 @@ _STEMS = {
     "gpu_model": ("model", "gpu_type", "gpu_name"),
     "time_limit_s": ("time_limit", "timelimit"),
     "user": ("user", "owner"),
+    "priority": ("prio",),
+    "preempt": ("preempt", "pre_empt"),
 }
 
 Note = Callable[[str], None]
@@ -41,6 +45,8 @@ class TracedJob:
     duration_s: float
     request: Request
     user: str = "anyone"
+    priority: int = 0
+    preempt: Preempt | None = None
 
 
 class _Row:
@@ -50,14 +56,16 @@ class _Row:
     def text(self, name: str) -> str | None:
         return " ".join(self._cells.get(name, "").split()) or None  # with only plain spaces
 
-    def number(self, name: str, most: float, whole: bool = False) -> float:
+    def number(self, name: str, most: float, whole: bool = False, least: float = 0) -> float:
         try:
             value = float(text := self._cells.get(name, ""))
         except ValueError:
             value = math.nan
-        if not 0 <= value <= most or (whole and not value.is_integer()):
+        if not least <= value <= most or (whole and not value.is_integer()):
             kind = "a whole number" if whole else "a number"
-            raise self.refusal(f"has {text!r:.40} for {name}. Give {kind} from 0 to {most:,}")
+            raise self.refusal(
+                f"has {text!r:.40} for {name}. Give {kind} from {least:,} to {most:,}"
+            )
         return value
 
     def optional(self, name: str, most: float = 10**9) -> float | None:
@@ -72,7 +80,16 @@ class _Row:
 
 
 def read_jobs(path: str, note: Note | None = None) -> list[TracedJob]:
-    optional = ("vram_mib", "cpus", "memory_mib", "gpu_model", "user", "time_limit_s")
+    optional = (
+        "vram_mib",
+        "cpus",
+        "memory_mib",
+        "gpu_model",
+        "user",
+        "time_limit_s",
+        "priority",
+        "preempt",
+    )
     request, jobs = cache(Request), []  # Equal requests are then one object.
     for row in _rows(path, ("submit_s", "duration_s", "gpus"), optional, note):
         gpus = int(row.number("gpus", 10**6, whole=True))
@@ -85,8 +102,21 @@ def read_jobs(path: str, note: Note | None = None) -> list[TracedJob]:
             time_limit_s=row.optional("time_limit_s", MAX_SECONDS) or None,
         )
         times = row.number("submit_s", 10**10), row.number("duration_s", MAX_SECONDS)
-        jobs.append(TracedJob(*times, asked, row.text("user") or "anyone"))
+        user = row.text("user") or "anyone"
+        jobs.append(TracedJob(*times, asked, user, _priority(row), _preempt(row)))
     return jobs
+
+
+def _priority(row: _Row) -> int:
+    most = MAX_PRIORITY
+    return int(row.number("priority", most, whole=True, least=-most)) if row.text("priority") else 0
+
+
+def _preempt(row: _Row) -> Preempt | None:
+    text, choices = (row.text("preempt") or "").lower(), get_args(Preempt)
+    if text and text not in choices:
+        raise row.refusal(f"has {text!r:.40} for preempt. Give {' or '.join(choices)}")
+    return cast(Preempt, text) or None
 
 
 def on_whole_cards(jobs: Iterable[TracedJob]) -> list[TracedJob]:

@@ -4,29 +4,29 @@ import csv
 import os
 from argparse import Namespace
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from stoker.cli.commands.measures import BARS, as_text
 from stoker.cli.streams import note, say, say_json
 from stoker.cli.tables import Column, print_table, screen_width
 from stoker.client.progress import job_bar
+from stoker.client.queue_settings import read_setting
 from stoker.daemon.process import ease_the_collector
 from stoker.errors import Refused
 from stoker.model.pools import dollars
 from stoker.model.units import format_duration
 from stoker.model.words import count, printable
 from stoker.simulator import traces
-from stoker.simulator.replay import Record, Replay
+from stoker.simulator.replay import PLAIN_QUEUE, Record, Replay
 from stoker.simulator.summary import Summary, summarise, timelines
 
 _BOOT_S = 120.0
 _WIDTH_BESIDE_CHART = 32
 _COLUMNS = (
     Column("ON", least=12),
-    *(
-        Column(title, right=True)
-        for title in ("STARTED", "MEAN WAIT", "P99 WAIT", "MAX WAIT", "BUSY", "PAID HOURS", "COST")
-    ),
+    *(Column(title, right=True) for title in ("STARTED", "MEAN WAIT", "P99 WAIT", "MAX WAIT")),
+    *(Column(title, right=True) for title in ("MEAN DELAY", "BUSY", "PAID HOURS", "COST")),
 )
 
 
@@ -80,9 +80,14 @@ def _is_same_file(one: str, other: str) -> bool:
     return os.path.isfile(one) and os.path.isfile(other) and os.path.samefile(one, other)
 
 
+def _replay(jobs: Sequence[traces.TracedJob], args: Namespace) -> Replay:
+    settings: dict[str, Any] = dict(map(read_setting, args.set))
+    return Replay(jobs, replace(PLAIN_QUEUE, **settings), args.no_queue)
+
+
 def _on_machines(path: str, jobs: Sequence[traces.TracedJob], args: Namespace) -> Scenario:
     machines = traces.read_machines(path, note)
-    return Scenario(path, lambda show: Replay(jobs, args.no_queue).on_machines(machines, show))
+    return Scenario(path, lambda show: _replay(jobs, args).on_machines(machines, show))
 
 
 def _on_pool(path: str, jobs: Sequence[traces.TracedJob], args: Namespace) -> Scenario:
@@ -95,7 +100,7 @@ def _on_pool(path: str, jobs: Sequence[traces.TracedJob], args: Namespace) -> Sc
         jobs = traces.on_whole_cards(jobs)
     return Scenario(
         path,
-        lambda show: Replay(jobs, args.no_queue).on_pool(settings, offer, show),
+        lambda show: _replay(jobs, args).on_pool(settings, offer, show),
         offer.hourly_price,
     )
 
@@ -113,11 +118,12 @@ def _play(scenario: Scenario, jobs: int) -> Record:
 
 def _row(summary: Summary) -> tuple[object, ...]:
     waits = summary["mean_wait_s"], summary["p99_wait_s"], summary["max_wait_s"]
+    delay = summary["mean_delay_s"]
     busy, paid, cost = summary["utilisation"], summary["paid_hours"], summary["cost"]
     return (
         summary["on"],
         f"{summary['started']:,} of {summary['jobs']:,}",
-        *(None if wait is None else format_duration(wait) for wait in waits),
+        *(None if wait is None else format_duration(wait) for wait in (*waits, delay)),
         None if busy is None else f"{busy:.0%}",
         None if paid is None else f"{paid:,.1f}",
         None if cost is None else dollars(cost),
@@ -138,8 +144,7 @@ def _print_chart(path: str, jobs: Sequence[traces.TracedJob], record: Record) ->
 def _write_placements(path: str, record: Record) -> None:
     with open(path, "w", encoding="utf-8", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
-        table.writerow(("row", "start_s", "machine", "gpus"))
+        table.writerow(("row", "start_s", "machine", "gpus", "end_s", "paused_s"))
         for one in sorted(record.placements):
-            table.writerow(
-                (one.row, one.start_s, as_text(one.machine), "|".join(map(str, one.gpus)))
-            )
+            where = as_text(one.machine), "|".join(map(str, one.gpus))
+            table.writerow((one.row, one.start_s, *where, one.end_s, one.paused_s))

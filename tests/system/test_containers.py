@@ -9,6 +9,7 @@ import pytest
 from stoker.worker.launch.containers import gpu_arguments, inner_devices
 from tests.support.box import kill_all, reason_code, until
 from tests.support.components import Podman, free_port, public_folder
+from tests.support.pausing import pausable
 from tests.support.terminal import Terminal
 from tests.support.world import gpu
 
@@ -41,6 +42,17 @@ def box(engine_env, make_box):
     box = make_box()
     box.env |= engine_env
     return box
+
+
+def test_a_container_is_paused_and_resumed(box):
+    gate = box.gate()
+    job = box.submit(IMAGE, "--memory=50M", "-G0", f"echo up; {gate.shell}; echo done")
+    until(lambda: box.logs(job))
+    until(lambda: box.stoker("pause", code=None).returncode == 0, "its start to be seen")
+    gate.open()
+    assert {one["state"] for one in box.json("show")["processes"]} <= {"T", "Z"}
+    box.stoker("resume")
+    assert (box.finished(job)["state"], box.logs(job)) == ("succeeded", "up\ndone\n")
 
 
 def test_a_container_gets_its_folder_variables_and_shared_memory_and_gives_its_exit_code(box):
@@ -134,6 +146,30 @@ def test_docker_is_asked_for_the_booked_gpu_and_the_containers_use_of_it_is_the_
     until(
         lambda: box.job(job)["load"].items() >= {"vram_bytes": 3000 * MIB, "gpu_util": 60}.items()
     )
+
+
+@pytest.mark.parametrize("engine_env", ["docker"], indirect=True)
+def test_a_containers_memory_limit_is_raised_for_its_vram_or_it_is_not_paused(box, podman):
+    """Podman's service has no `update` for Docker's client, so Podman's own is called for it."""
+    spy = box.work / "docker"
+    spy.write_text(
+        f'#!/bin/sh\n[ $1 = update ] || exec {shutil.which("docker")} "$@"\n'
+        f'echo $2 >>{box.work}/updates; [ -e {box.work}/works ] && exec podman "$@"\n'
+    )
+    spy.chmod(0o755)
+    pausable(box).env["PATH"] = f"{box.work}:{box.env['PATH']}"
+    job = box.submit(IMAGE, "--memory=50M", "echo up; exec sleep 600")
+    until(lambda: box.logs(job))
+    first = psutil.Process(int(podman("inspect", "-l", "--format", "{{.State.Pid}}")))
+    (box.rig.root / f"procs/{first.children()[0].pid}.{box.job(job)['gpus'][0]}.-1.100.60").touch()
+    until(lambda: box.job(job)["load"]["vram_bytes"])
+    assert "could not change its memory limit" in box.stoker("pause", code=2).stderr
+
+    (box.work / "works").touch()
+    box.stoker("pause")
+    assert (box.rig.holders(), first.status()) == ([], psutil.STATUS_STOPPED)
+    box.stoker("resume")
+    assert box.lines("updates")[1:] == [f"--memory={mib * MIB}" for mib in (50 + 110 + 256, 50)]
 
 
 def test_podman_is_given_gpus_by_their_cdi_names_and_a_cpu_job_none():

@@ -12,6 +12,8 @@ import pytest
 
 from tests.support.box import PATIENCE_S, STOKER, until
 from tests.support.components import need, public_folder
+from tests.support.pausing import pausable
+from tests.support.rig import Rig
 
 SYSTEM_PYTHON = "/usr/bin/python3"  # The tests' own may be in a home that others cannot enter.
 UNITS = Path(__file__).parents[2] / "deploy"
@@ -96,6 +98,25 @@ def test_a_terminal_an_entered_command_and_an_output_file_are_the_submitters(roo
         "cannot be written"
         in bo.stoker("run", "-G0", "-o", ada.home / "out", "true", code=1).stderr
     )
+
+
+def test_the_drivers_calls_for_a_pause_are_made_as_the_submitter(
+    root, people, make_team, make_box, nvml_library
+):
+    team, ada = make_team("--system", system_socket=str(root / "run/socket")), people[0]
+    box = pausable(make_box(home=root / "worker", rig=Rig(root / "rig").create(nvml_library, 1)))
+    subprocess.run(["chmod", "-R", "a+rwX", box.rig.root], check=True)
+    team.run(box, "worker", f"--server=unix:{root}/run/socket", "--run-as-submitter").wait_to_say(
+        "Connected"
+    )
+    trainer = [SYSTEM_PYTHON, box.rig.root / "rig.py", box.rig.root, "--mib=100", "--seconds=600"]
+    ada.stoker("submit", *trainer)
+    until(box.rig.holders)
+    until(lambda: team.admin.job(1)["load"]["vram_bytes"])
+    ada.stoker("pause")
+    assert [lock.owner() for lock in (box.rig.root / "locked").iterdir()] == [ada.name]
+    ada.stoker("resume")
+    assert len(box.rig.holders()) == 1
 
 
 def test_a_job_runs_in_place_as_its_submitter_whom_the_socket_names(service, people):

@@ -128,7 +128,11 @@ def test_its_running_jobs_are_adopted_and_keep_their_gpus_and_exit_codes(make_bo
     box.waits_for(waiting, "gpus_busy")
     assert [box.job(running)[name] for name in ("pid", "gpus")] == [before["pid"], before["gpus"]]
     assert box.job(stopping)["state"] == "stopping"
-    for command in (["enter", running, "true"], ["update", running, "--time=1h"]):
+    for command in (
+        ["enter", running, "true"],
+        ["update", running, "--time=1h"],
+        ["pause", running],
+    ):
         assert "under an older Stoker" in box.stoker(*command, code=2).stderr
 
     box.stoker("cancel", to_cancel)

@@ -47,7 +47,7 @@ class Handle(Future[T]):
         return self._value
 
     def running(self) -> bool:
-        return not self.done() and self.job.state in ("starting", "running", "stopping")
+        return not self.done() and self.job.state in ("starting", "running", "paused", "stopping")
 
     def cancel(self) -> bool:
         """As for any future, only before it has started. `handle.job.cancel()` stops it."""

@@ -14,8 +14,9 @@ from stoker import calls
 from stoker.api.options import Options, to_changes, words_of
 from stoker.client import transfers
 from stoker.client.connection import ONLY_ONCE, Connection
+from stoker.client.pausing import settled, why_not_paused
 from stoker.client.waiting import check_none_left, endings, wait_with_bar
-from stoker.errors import JobFailed, NotFound, StokerError
+from stoker.errors import JobFailed, NotFound, Refused, StokerError
 from stoker.model.ranges import compact
 from stoker.model.words import about_job
 
@@ -104,6 +105,18 @@ class Job:
     def requeue(self) -> bool:
         """Stops it and queues it again, at no cost in retries. False if it was not running."""
         return bool(change(self._connection, "requeue", [self.id]))
+
+    def pause(self, force: bool = False) -> bool:
+        """Returns once it is off its GPU, or raises with the cause. False if it already was."""
+        was_ordered = bool(change(self._connection, "pause", [self.id], force=force))
+        if cause := why_not_paused(next(settled(self._connection, [self.id]))):
+            raise Refused(cause)
+        return was_ordered
+
+    def resume(self) -> bool:
+        """Returns whether it runs again already. If its GPU is in use, it waits for that."""
+        change(self._connection, "resume", [self.id])
+        return next(settled(self._connection, [self.id]))["state"] == "running"
 
     def hold(self) -> None:
         change(self._connection, "hold", [self.id])

@@ -30,8 +30,9 @@ Ctrl-C ends it."""
 _RETRYING = """The jobs that failed with them come back too. With no ids, --name and --queue choose
 among your failed jobs. With ids, they are changes."""
 _UPDATING = """A job that waits can change in any of these ways. One that runs can change its
---time, --idle-limit, --name, --priority, --retries, --continue, --on-lost and
---notify. `--time +2h` adds to its limit. With no ids, --name and --queue choose jobs."""
+--time, --idle-limit, --on-idle, --name, --priority, --preempt, --retries,
+--continue, --on-lost and --notify. `--time +2h` adds to its limit. With no ids,
+--name and --queue choose jobs."""
 _COMMAND = "[--] COMMAND..."
 
 _JOB_EXAMPLES = """examples:
@@ -151,6 +152,24 @@ def _add_inspecting(commands: Commands) -> None:
     add_selectors(wait)
 
 
+def _add_pausing(commands: Commands) -> None:
+    pause = commands.add_with_json(
+        "pause",
+        "pausing.pause",
+        "take running jobs off their GPUs and CPUs, with nothing lost",
+        "A job's VRAM goes into the machine's memory, and its time limit stands still. For a GPU "
+        "job this needs NVIDIA's driver 570 or later. It has not yet been tried on a real GPU, "
+        "only against a stand-in for the driver.",
+    )
+    pause.add_argument("--force", action="store_true", help="even if it is not known to be safe")
+    resume = commands.add_with_json(
+        "resume", "pausing.resume", "let paused jobs go on", "Each waits for its own GPUs."
+    )
+    for command in (pause, resume):
+        add_ids(command)
+        add_selectors(command)
+
+
 def _add_controlling(commands: Commands) -> None:
     for name, summary, more in (
         ("cancel", "cancel jobs", "A running job gets SIGTERM, and SIGKILL after its --grace."),
@@ -167,6 +186,7 @@ def _add_controlling(commands: Commands) -> None:
                 type=checked(read_duration),
                 help="cut a longer grace",
             )
+    _add_pausing(commands)
     usage = "%(prog)s [ID...] [options]"
     retry = commands.add_with_json(
         "retry", "control.retry", "run finished jobs again", _RETRYING, usage=usage

@@ -24,6 +24,7 @@ class Relay:
         self._attempt: int | None = None
         self._offset = 0
         self._mid_line = False
+        self._paused_attempt: int | None = None
         self._last_said: object = None
 
     def skip_to(self, place: LogPlace, is_mid_line: bool = False) -> None:
@@ -70,10 +71,13 @@ class Relay:
 
     def _narrate(self, job: JobView) -> None:
         reason = job["reason"]
-        if reason and job["state"] in ("queued", "held"):
+        if reason and job["state"] in ("queued", "held", "paused"):
             # The details change by the second, so only a new gist is worth repeating.
             gist = reason["code"], reason["message"].partition("\n")[0]
             self._say_once(gist, about_job(job["id"], reason["message"]))
+            self._paused_attempt = job["attempts"] if job["state"] == "paused" else None
+        elif job["state"] == "running" and self._paused_attempt == job["attempts"]:
+            self._say_once(job["attempts"], f"Job {job['id']} has resumed.")
         elif job["state"] == "running" and self._announce_starts:
             where = f" on {numbered('GPU', job['gpus'])}" if job["gpus"] else ""
             if job["attempts"] > 1 and job["vram_booked_bytes"]:

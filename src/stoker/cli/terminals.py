@@ -25,7 +25,7 @@ def follow_terminal(
     A job that has been `seen` before is joined with its recent screen, and not from its start.
     """
     streams, key = Streams(connection, job_id), detach_key()[0]
-    is_under_way = seen is not None and seen["state"] in ("running", "stopping")
+    is_under_way = seen is not None and seen["state"] in ("running", "paused", "stopping")
     joined = max(0, seen["attempts"] - (seen["worker"] is not None)) if seen else 0
     place: LogPlace = {"attempt": joined + 1, "offset": 0}
     while True:
@@ -49,4 +49,4 @@ def follow_terminal(
 
 
 def _has_new_terminal(joined: int, job: JobView) -> bool:
-    return job["state"] == "running" and job["attempts"] > joined
+    return job["state"] in ("running", "paused") and job["attempts"] > joined

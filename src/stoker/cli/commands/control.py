@@ -27,7 +27,7 @@ class _Verb(NamedTuple):
     leniency: str | None = None  # the field that passes over a job whose state has moved on
 
 
-_ACTIVE = ("starting", "running", "stopping")
+_ACTIVE = ("starting", "running", "paused", "stopping")
 _VERBS = {
     "cancel": _Verb("Cancelled", "Already finished:", ("queued", "held", *_ACTIVE)),
     "requeue": _Verb("Stopping, to queue again:", "Not running, or already stopping:", _ACTIVE),

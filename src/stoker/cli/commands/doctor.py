@@ -1,4 +1,4 @@
-"""stoker doctor: checks this machine, and starts nothing."""
+"""stoker doctor: checks this machine, and starts no daemon."""
 
 import os
 import shutil
@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stoker.cli.commands.doctor_logout import check_logout
+from stoker.cli.commands.doctor_pausing import check_pausing
 from stoker.cli.findings import Finding, report
 from stoker.client.addresses import Address
 from stoker.client.discovery import find_team
@@ -49,7 +50,7 @@ def _examine(home: Home) -> Iterator[Finding]:
     except StokerError as error:
         yield Finding("fail", "settings", str(error))
     if IS_LINUX:
-        yield from _check_gpus(settings, options)
+        yield from _check_gpus(home, settings, options)
         yield _check_bookings(settings)
     subject = "server"
     try:
@@ -75,7 +76,7 @@ def _check_home(home: Home) -> Finding:
     return Finding("ok" if free >= GIB else "warn", "home", message)
 
 
-def _check_gpus(settings: Settings, options: WorkerOptions) -> Iterator[Finding]:
+def _check_gpus(home: Home, settings: Settings, options: WorkerOptions) -> Iterator[Finding]:
     probe = Probe(settings.device_plugin, settings.device_timeout)
     try:
         survey = probe.read()
@@ -94,9 +95,13 @@ def _check_gpus(settings: Settings, options: WorkerOptions) -> Iterator[Finding]
         size = f", {format_size(gpu.vram_total_bytes)}" if gpu.vram_total_bytes else ""
         message = f"Faulty: {gpu.problem}." if gpu.problem else f"{gpu.model}{size}."
         yield Finding("fail" if gpu.problem else "ok", f"GPU {gpu.label}", message)
+    inherited = naming.inherited(survey.kind, os.environ)
+    if gpus and not options.simulate_gpus:
+        offered = naming.select(naming.allowed(gpus, inherited), options.devices)
+        yield check_pausing(home, survey, offered, settings)
     if options.simulate_gpus:
         yield Finding("warn", "devices", "The daemon is set to use simulated GPUs.")
-    elif inherited := naming.inherited(survey.kind, os.environ):
+    elif inherited:
         left = count(len(naming.allowed(gpus, inherited)), "GPU")
         yield Finding("warn", "devices", f"{naming.describe_variables(inherited)} leaves {left}.")
 

@@ -28,7 +28,16 @@ if TYPE_CHECKING:
 _ROWS_ON_A_TERMINAL = 200
 _FAILURES_NAMED = 10
 _QUEUE, _USER, _WORKER = 3, 4, 6  # in a row, where its GPUs follow its worker
-_TELLING_STATES = ("running", "starting", "stopping", "queued", "held", "failed", "cancelled")
+_TELLING_STATES = (
+    "running",
+    "starting",
+    "stopping",
+    "paused",
+    "queued",
+    "held",
+    "failed",
+    "cancelled",
+)
 _PS_COLUMNS = (
     Column("ID", right=True),
     Column("NAME", least=12),
@@ -119,6 +128,7 @@ def _ps_row(line: LineView) -> list[object]:
     why = job["reason"]["message"].partition("\n")[0].removesuffix(".") if job["reason"] else None
     if silent_s := None if why else job.get("silent_s"):  # An older server does not say.
         why = f"Its worker has been silent for {format_duration(silent_s)}"
+    why = why or describe.describe_turns(job)
     if job["reason"] and job["reason"]["code"] == "begin":
         why = f"Waits until {describe.local_moment(job['request']['begin_at'] or 0)}"
     if states:

@@ -19,6 +19,7 @@ _COLUMNS = (
     Column("NAME", least=10),
     Column("STATE", is_state=True),
     Column("RUNNING", right=True),
+    Column("PAUSED", right=True, optional=True),
     Column("QUEUED", right=True),
     Column("HELD", right=True),
     Column("MEAN WAIT", right=True, optional=True),
@@ -27,6 +28,8 @@ _COLUMNS = (
     Column("MAX TIME", right=True, optional=True),
     Column("MAX GPUS", right=True, optional=True),
     Column("PER USER", right=True, optional=True),
+    Column("PREEMPT", optional=True),
+    Column("SHORT TIME", right=True, optional=True),
     Column("IMAGE", least=12, optional=True),
 )
 
@@ -97,10 +100,13 @@ def _row(queue: QueueView) -> tuple[object, ...]:
         queue["name"],
         "paused" if queue["paused"] else "open",
         queue["running"],
+        queue.get("paused_jobs") or None,  # An older server does not say.
         queue["queued"],
         queue["held"],
         *(time and format_duration(time) for time in times),
         queue["max_gpus"],
         queue["max_gpus_per_user"],
+        queue.get("preempt"),
+        (short_s := queue.get("short_time_s")) and format_duration(short_s),
         queue["image"],
     )

@@ -59,7 +59,7 @@ def why(args: Namespace) -> int:
 def _with_processes(connection: Connection, job: Any) -> Any:
     """They are null for another user's job, and if its worker does not say."""
     job["processes"] = None
-    if job["state"] in ("running", "stopping") and not job.get("silent_s"):
+    if job["state"] in ("running", "paused", "stopping") and not job.get("silent_s"):
         with suppress(StokerError):
             job["processes"] = connection.request("GET", f"/jobs/{job['id']}/processes")
     return job
@@ -109,6 +109,10 @@ def _facts(job: JobView) -> list[tuple[str, str | None]]:
         ("Limits", _describe_limits(job)),
         ("Submitted", f"{describe.local_time(job['submitted_at'])} by {job['user']}"),
         ("Started", started and describe.local_time(started)),
+        (
+            "Pauses",
+            f"{format_duration(paused_s)} in all" if (paused_s := job.get("paused_s")) else None,
+        ),
         ("Ended", ended and describe.local_time(ended) + took),
         ("Progress", describe.describe_progress(job["progress"])),
         ("Used", describe.describe_usage(job["usage"])),

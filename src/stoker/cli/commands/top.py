@@ -119,8 +119,8 @@ def _show_until_refresh(scene: Scene) -> bool:
 
 
 def _draw(scene: Scene, height: int | None) -> list[str]:
-    running = [job for job in scene["jobs"] if job["worker"]]
-    waiting = [job for job in scene["jobs"] if not job["worker"]]
+    running = [job for job in scene["jobs"] if job["worker"] and job["state"] != "paused"]
+    waiting = [job for job in scene["jobs"] if not job["worker"] or job["state"] == "paused"]
     several, silent = len(scene["workers"]) > 1, _silent(scene)
     lines = [_fit(line) for line in _headlines(scene, live=height is not None)]
     for columns, rows in (
@@ -139,13 +139,15 @@ def _headlines(scene: Scene, live: bool) -> Iterator[str]:
     running, queued, held = (
         sum(counts) for counts in zip((0, 0, 0), *map(_counts, scene["queues"]), strict=True)
     )
+    paused = sum(queue.get("paused_jobs", 0) for queue in scene["queues"])
     silent = _silent(scene)
     taken = sum(
         g["state"] in ("busy", "outside") for g in scene["gpus"] if g["worker"] not in silent
     )
     yield (
         f"{time.strftime('%H:%M:%S')}  {taken} of {len(scene['gpus'])} GPUs in use; jobs: "
-        f"{running} running, {queued} queued, {held} held{'  (q to leave)' if live else ''}"
+        f"{running} running, {f'{paused} paused, ' if paused else ''}{queued} queued, "
+        f"{held} held{'  (q to leave)' if live else ''}"
     )
     for worker in scene["workers"]:
         known = {
@@ -193,6 +195,8 @@ def _running_row(job: JobView, gpus: list[GpuView]) -> tuple[object, ...]:
     notes = [job["state"]] if job["state"] != "running" else []
     if idle_s and idle_s >= IDLE_WORTH_SAYING_S:
         notes.append(f"idle for {format_duration(idle_s)}")
+    if turns := describe.describe_turns(job):
+        notes.append(turns[0].lower() + turns[1:])
     if strays:
         notes.append(f"strayed onto GPU {','.join(map(str, strays))}")
     return (

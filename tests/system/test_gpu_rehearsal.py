@@ -22,7 +22,7 @@ def test_the_tests_for_a_real_card_pass_on_the_stand_ins(tmp_path, nvml_library)
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "tests/gpu", *flags],
         cwd=Path(__file__).parents[2],
-        env=os.environ | machine,
+        env=os.environ | machine | {"TEST_GPU_REHEARSAL_PYTHON": str(torch_program("python"))},
         capture_output=True,
         text=True,
     )

@@ -42,9 +42,16 @@ print("loss", step, loss.item().hex())
 """
 RANKS = """
 import os, signal, time
-signal.signal(signal.SIGUSR1, lambda *_: None)
+import torch.distributed as dist
+warnings = []
+signal.signal(signal.SIGUSR1, lambda *_: warnings.append(1))
+dist.init_process_group("gloo")
+store = dist.distributed_c10d._get_default_store()  # which is in torchrun's process
 print("ready")
-signal.pause()
+while not warnings:
+    time.sleep(0.01)
+store.set(os.environ["RANK"], "saving")
+store.wait(["0", "1"])
 time.sleep(3 * (os.environ["RANK"] == "0"))
 print("saved")
 raise SystemExit(3)
@@ -274,7 +281,7 @@ def test_only_a_handler_is_warned_and_only_a_time_limit_is_continued(shared_box)
 @pytest.mark.thorough
 def test_under_torchrun_a_slow_rank_saves_after_another_has_exited_at_the_warning(box):
     (box.work / "ranks.py").write_text(RANKS)
-    flags = ("-G0", "--time=2h", "--signal=USR1@1h")
+    flags = ("-G0", "--time=2h", "--signal=USR1@1h", "--env=GLOO_SOCKET_IFNAME=lo")
     job = box.submit(*flags, torch_program("torchrun"), "--nproc-per-node=2", "ranks.py")
     until(lambda: box.logs(job).count("ready") == 2)
     box.stoker("update", job, "--time=1h1s")

@@ -5,7 +5,7 @@ import os
 import struct
 import termios
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from stoker.supervisor import processes
@@ -28,9 +28,11 @@ class InputWatch:
     def _count_unread(self) -> Iterator[tuple[object, int]]:
         for path in self._terminals:
             yield path, _unread_keys(path)
-        for fields in processes.tcp_sockets() if self._sockets else ():
-            if int(fields[9]) in self._sockets:  # For one that listens, it counts connections.
-                yield fields[9], int(fields[4].partition(":")[2], 16)
+        yield from _unread_on(self._sockets)
+
+
+def has_unread_sockets(pids: Iterable[int]) -> bool:
+    return any(size for _, size in _unread_on(set[int]().union(*map(processes.sockets_of, pids))))
 
 
 def resting_place(pid: int, expected: bytes | None = None) -> bytes:
@@ -42,6 +44,13 @@ def resting_place(pid: int, expected: bytes | None = None) -> bytes:
         if has_settled or time.monotonic() > until:
             return place
         time.sleep(0.005)
+
+
+def _unread_on(sockets: Collection[int]) -> Iterator[tuple[int, int]]:
+    """By inode. For a socket that listens, it counts connections."""
+    for fields in processes.tcp_sockets() if sockets else ():
+        if (inode := int(fields[9])) in sockets:
+            yield inode, int(fields[4].partition(":")[2], 16)
 
 
 def _unread_keys(path: str) -> int:

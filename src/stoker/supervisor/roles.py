@@ -53,13 +53,16 @@ class Roles:
         if (parent := self.tree.parent_of(wrapper)) and parent.words[0] == "script":
             return True  # `script` suspends itself along with its child.
         children = self.tree.children_of(wrapper)
-        outputs = {output for child in children for output in child.outputs} - {*wrapper.outputs}
-        relays = any(output.startswith(("pipe:", "socket:", "/dev/pts/")) for output in outputs)
         has_ranks = any(child.rank != wrapper.rank for child in children)
         traces = any(child.is_traced for child in children) and not wrapper.is_traced
         return not wrapper.is_shell and (
-            relays or traces or (has_ranks and self._is_launcher(wrapper))
+            self.relays_output(wrapper) or traces or (has_ranks and self._is_launcher(wrapper))
         )
+
+    def relays_output(self, wrapper: Process) -> bool:
+        children = self.tree.children_of(wrapper)
+        outputs = {output for child in children for output in child.outputs} - {*wrapper.outputs}
+        return any(output.startswith(("pipe:", "socket:", "/dev/pts/")) for output in outputs)
 
     def awaited(
         self, known: Collection[Process], stuck: Collection[Process], lateness: float

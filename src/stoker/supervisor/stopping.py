@@ -22,6 +22,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 from stoker.supervisor import processes
+from stoker.supervisor.input_watch import has_unread_sockets
 from stoker.supervisor.roles import Roles
 from stoker.supervisor.tree import Process, Tree
 
@@ -29,6 +30,7 @@ _LOOK_S = 0.2
 _DRAIN_S = 0.25  # for a reader such as `tee` to finish by itself
 _FLUSH_S = 5.0  # in all, for the pipelines of programs that have saved
 _STUCK_S = 1.0
+_SERVE_S = 0.05
 _FORWARDING_S = 1.0  # the most that a child waits for its parent to pass the signal on
 
 
@@ -143,21 +145,31 @@ class Stop:
 
 
 def shield_from_launchers(saving: Collection[Process], tree: Tree) -> None:
-    """Suspends one such as torchrun from its first rank's exit, when it would end the rest."""
-    launchers = {p for p in tree.ancestors_of(saving) if any(r.rank != p.rank for r in saving)}
-    launchers = {process for process in launchers if not process.is_shell} - set(saving)
+    """Keeps one such as torchrun from ending the other ranks when the first exits.
+
+    It is suspended at once, since it might see that exit before we do. Until then it is let run
+    whenever the ranks may need it: as their store, or to pass on their output.
+    """
+    above = {p for p in tree.ancestors_of(saving) if any(r.rank != p.rank for r in saving)}
+    launchers = {process for process in above if not process.is_shell} - set(saving)
+    if not launchers or len(saving) < 2:
+        return
+    roles = Roles(tree, (), ())
+    must_run = any(map(roles.relays_output, launchers)) or any(
+        p.is_interactive_shell for p in above
+    )
 
     def shield() -> None:
-        is_suspended = False
         while alive := [process for process in saving if process.is_alive()]:
-            if len(alive) < len(saving) and not is_suspended:
-                _send(launchers, signal.SIGSTOP)
-                is_suspended = True
-            _wait_for_an_exit(alive, _LOOK_S)
+            is_needed = len(alive) == len(saving) and (
+                must_run or has_unread_sockets(process.pid for process in launchers)
+            )
+            _send(launchers, signal.SIGCONT if is_needed else signal.SIGSTOP)
+            _wait_for_an_exit(alive, _SERVE_S)
         _send(launchers, signal.SIGCONT)
 
-    if launchers and len(saving) > 1:
-        threading.Thread(target=shield, daemon=True).start()
+    _send(() if must_run else launchers, signal.SIGSTOP)
+    threading.Thread(target=shield, daemon=True).start()
 
 
 def _send(targets: Iterable[Process], number: int) -> None:

@@ -7,7 +7,9 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -138,6 +140,15 @@ CHECKPOINT_CALL(Lock, "lock")
 CHECKPOINT_CALL(Checkpoint, "checkpoint")
 CHECKPOINT_CALL(Restore, "restore")
 CHECKPOINT_CALL(Unlock, "unlock")
+
+/* As seen with driver 580: the lock does not hold this call back, and it crashes off the card. */
+int cuStreamQuery(void *stream) {
+    char pattern[4096];
+    glob_t parked;
+    snprintf(pattern, sizeof pattern, "%s/parked/%d.*", rig, getpid());
+    if (!glob(pattern, 0, NULL, &parked)) raise(SIGSEGV);
+    return OK;
+}
 
 int cuMemcpyHtoD_v2(Block *to, void *from, size_t bytes) {
     memcpy(to->start, from, bytes);

@@ -20,6 +20,12 @@ def add_cuda(rig, few_calls=False):
     subprocess.run(["cc", *flags, "-o", library, source, rig.root / LIBRARY, "-ldl"], check=True)
 
 
+def add_frameworks(rig):
+    """The folder of the stand-ins for PyTorch and JAX. JAX's loads a plugin by the real name."""
+    shutil.copy(rig.root / LIBRARY, rig.root / "xla_cuda_plugin.so")
+    return Path(__file__).with_name("frameworks")
+
+
 def set_cuda_fault(rig, fault):
     """`cuda.c` lists them."""
     (rig.root / "cuda_fault").write_text(fault)
@@ -28,7 +34,7 @@ def set_cuda_fault(rig, fault):
 def pretend_machine(rig, python=sys.executable):
     """The variables under which the tests for a real card find a card, PyTorch and JAX."""
     add_cuda(rig)
-    frameworks, programs = Path(__file__).with_name("frameworks"), rig.root / "bin"
+    frameworks, programs = add_frameworks(rig), rig.root / "bin"
     programs.mkdir()
     for name, command in {
         "nvidia-smi": [sys.executable, str(frameworks / "nvidia_smi.py")],

@@ -7,8 +7,9 @@ import psutil
 import pytest
 
 import stoker
+from tests.gpu.card import WORK
 from tests.support.box import reason_code, until
-from tests.support.cuda import add_cuda, set_cuda_fault
+from tests.support.cuda import add_cuda, add_frameworks, set_cuda_fault
 from tests.support.pausing import MIB, Trainer, pausable
 from tests.support.terminal import Terminal
 
@@ -121,6 +122,25 @@ def test_what_is_not_known_to_be_safe_needs_force(make_box):
     box.stoker("pause", "--force")
     box.stoker("resume")
     assert pair.finish() == [None]
+
+
+def test_jax_is_not_paused_unless_forced_and_then_starts_again(box):
+    gate, frameworks = box.gate(), add_frameworks(box.rig)
+    variables = f"--env=PYTHONPATH={frameworks}", "--env=XLA_PYTHON_CLIENT_PREALLOCATE=false"
+    command = sys.executable, WORK, "jax", "--gib=0.01", f"--until={gate.path}"
+    job = box.submit("--preempt=pause", *variables, "--", *command)
+    until(lambda: "ready" in box.logs(job))
+    assert "it runs JAX" in refusal(box)
+    urgent = box.submit("--priority=1", "true")
+    until(lambda: "cannot be paused: it runs JAX" in box.stoker("why", urgent).stdout)
+    box.stoker("cancel", urgent)
+
+    box.stoker("pause", job, "--force", code=None)
+    box.stoker("resume", job, code=None)
+    gate.open()
+    box.finished(job)
+    broken, again = box.job(job)["history"]
+    assert (reason_code(broken), again["reason"]) == ("resume_failed", None)
 
 
 def test_too_little_memory_is_refused_whether_booked_or_real(make_box):

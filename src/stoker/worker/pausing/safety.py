@@ -1,11 +1,15 @@
 """Whether a job is known to be safe to pause, by the latest reading."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from stoker.devices.readings import GpuProcess
 from stoker.model.units import format_size
 from stoker.worker.attempts.runs import Run
 from stoker.worker.monitoring.gpus import GpuMonitor
+
+_JAX_LIBRARY = b"/xla_cuda_plugin.so"
 
 
 @dataclass(slots=True)
@@ -58,6 +62,8 @@ def risk(footprint: Footprint, spare_bytes: int) -> str | None:
         return f"it uses {len(footprint.indices)} GPUs, and only a job with one is safe to pause"
     if len(footprint.pids) > 1:
         return f"it has {len(footprint.pids)} CUDA processes, which could deadlock or share memory"
+    if any(map(_runs_jax, footprint.pids)):
+        return "it runs JAX, which crashes in the driver while it is off its GPU"
     if footprint.is_on_a_slice:
         return "the driver does not support that on a MIG slice"
     if not footprint.is_room_known:
@@ -68,3 +74,10 @@ def risk(footprint: Footprint, spare_bytes: int) -> str | None:
             f"which has {format_size(spare_bytes)} to spare"
         )
     return None
+
+
+def _runs_jax(pid: int) -> bool:
+    """JAX calls `cuStreamQuery`, which driver 580 lets past its lock and into unmapped memory."""
+    with suppress(OSError):
+        return _JAX_LIBRARY in Path(f"/proc/{pid}/maps").read_bytes()
+    return False

@@ -1,7 +1,10 @@
+import ctypes
 import math
 import os
+import threading
+import time
 
-from pool import Pool, compute
+from pool import Pool, compute, cuda
 
 uint8, float32 = 1, 4
 
@@ -12,6 +15,16 @@ if len(_fractions) > 1:
 _pool = Pool(_fractions[0] if _fractions else 0.75)
 if os.getenv("XLA_PYTHON_CLIENT_PREALLOCATE") != "false":
     _pool.take(int(_pool.limit) - (2 << 30))
+
+
+def _poll_stream():
+    while True:
+        cuda.cuStreamQuery(None)
+        time.sleep(0.02)
+
+
+ctypes.CDLL("xla_cuda_plugin.so")
+threading.Thread(target=_poll_stream, daemon=True).start()
 
 
 class Array:

@@ -67,10 +67,10 @@ def test_a_working_job_has_energy_and_from_hopper_on_its_chips_activity(box):
     ready(box, job)
     until(lambda: (box.job(job)["usage"]["gpu_util_mean"] or 0) > 10, "it to have worked")
     shown = box.job(job)
-    print(shown["usage"], shown["gpus_now"])
     assert shown["usage"]["energy_j"] > 0
     if re.search(r"\b(G?[HB][12]00)\b", shown["gpus_now"][0]["model"]):
-        assert 0 < shown["usage"]["sm_activity_mean"] <= 100
+        # The counters need two samples, so this figure comes one later than the load.
+        assert 0 < until(lambda: box.job(job)["usage"]["sm_activity_mean"]) <= 100
 
 
 def test_batches_of_varying_length_fit_their_vram_only_because_pytorch_is_told(box):

@@ -17,7 +17,9 @@ pytestmark = pytest.mark.thorough
 
 @pytest.mark.timeout(600)
 def test_the_tests_for_a_real_card_pass_on_the_stand_ins(tmp_path, nvml_library):
-    machine = pretend_machine(Rig(tmp_path / "rig").create(nvml_library, gpus=1))
+    rig = Rig(tmp_path / "rig").create(nvml_library, 1, "NVIDIA H100 80GB HBM3", mib=81559)
+    rig.set("gpu0", reserved_mib=480, sm_percent=96, tensor_percent=93, util_lag_ms=400)  # as seen
+    machine = pretend_machine(rig)
     flags = ["-q", "--confcutdir=tests/gpu", f"--basetemp={tmp_path / 'tests'}"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "tests/gpu", *flags],

@@ -3,6 +3,8 @@
 import argparse
 import os
 import random
+import signal
+import sys
 import time
 
 GIB = 1 << 30
@@ -85,6 +87,16 @@ class Torch:
         self.held = self.take(self.args.gib, device="cpu", pin_memory=self.args.device != "cpu")
         self.wait()
 
+    def save(self):
+        """Reads its weights from the card when it is told to stop."""
+
+        def on_stop(*_):
+            print("saved", self.weights.sum().item(), flush=True)
+            sys.exit()
+
+        signal.signal(signal.SIGTERM, on_stop)
+        self.wait()
+
     def wait(self):
         ready()
         for _ in rounds(self.args):
@@ -106,7 +118,7 @@ def hold_with_jax(args):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("kind", choices=["hold", "vary", "refill", "spike", "pin", "jax"])
+    parser.add_argument("kind", choices=["hold", "vary", "refill", "spike", "pin", "save", "jax"])
     parser.add_argument("--gib", type=float, default=0.25)
     parser.add_argument("--work", type=float, default=0)
     parser.add_argument("--rest", type=float, default=0.1)

@@ -31,7 +31,7 @@ def test_the_tests_for_a_real_card_pass_on_the_stand_ins(tmp_path, nvml_library)
     assert (done.returncode, "skipped" in done.stdout) == (0, False), done.stdout
 
 
-@pytest.mark.parametrize("kind", ["hold", "vary", "refill", "spike", "pin"])
+@pytest.mark.parametrize("kind", ["hold", "vary", "refill", "spike", "pin", "save"])
 def test_their_jobs_run_on_real_pytorch(kind):
     flags = ["--device=cpu", "--gib=0.001", "--seconds=0.3", "--work=0.01"]
     printed = subprocess.check_output([torch_program("python"), WORK, kind, *flags], text=True)

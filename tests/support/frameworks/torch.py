@@ -35,7 +35,9 @@ class Tensor:
         return Tensor((self.shape[0], other.shape[1]), float32)
 
     def sum(self):
-        return SimpleNamespace(item=float)
+        """As if it were all ones. Like any work, it waits while the process is locked."""
+        compute(self.block)
+        return SimpleNamespace(item=lambda: float(math.prod(self.shape)))
 
 
 def ones(shape, dtype=float32, device="cpu", pin_memory=False):

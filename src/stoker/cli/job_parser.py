@@ -158,8 +158,8 @@ def _add_pausing(commands: Commands) -> None:
         "pausing.pause",
         "take running jobs off their GPUs and CPUs, with nothing lost",
         "A job's VRAM goes into the machine's memory, and its time limit stands still. For a GPU "
-        "job this needs NVIDIA's driver 570 or later. It has not yet been tried on a real GPU, "
-        "only against a stand-in for the driver.",
+        "job this needs NVIDIA's driver 570 or later. What is not known to be safe, such as JAX "
+        "or several GPUs, is refused.",
     )
     pause.add_argument("--force", action="store_true", help="even if it is not known to be safe")
     resume = commands.add_with_json(

@@ -1,6 +1,7 @@
 """Settings: `config.toml` in the home, each overridden by `STOKER_<NAME>` in the environment."""
 
 import difflib
+import ipaddress
 import json
 import os
 import re
@@ -100,6 +101,19 @@ def _web_address(text: str) -> str:
     return text.rstrip("/")
 
 
+def check_address(text: str) -> str:
+    try:
+        is_valid = not ipaddress.ip_address(text).is_unspecified
+    except ValueError:
+        is_valid = bool(re.fullmatch(r"(?![\d.]+$)\w[\w.-]{0,252}", text, re.ASCII))
+    if not is_valid:
+        raise Refused(
+            f"{text!r} is not an address of this machine. Give one such as 10.0.0.5, with no "
+            "port, or a host's or an interface's name."
+        )
+    return text
+
+
 def check_webhook(text: str) -> str:
     """Its text is never repeated, as it may hold a key."""
     if not re.fullmatch(
@@ -141,6 +155,7 @@ class Settings:
     database_url: str | None = _setting(None, _database_url)
     data_dir: str | None = _setting(None, _absolute_path)
     public_url: str | None = _setting(None, _web_address)
+    address: str | None = _setting(None, check_address)
     shared_paths: tuple[str, ...] = _setting((), _absolute_paths)
     copy_env_on_shared_paths: bool = _setting(False, _switch)
     fair_share_half_life: float = _setting(_DAY, _interval)

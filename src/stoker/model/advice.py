@@ -3,6 +3,7 @@
 from stoker.model.attempts import Attempt
 from stoker.model.sizes import booking_for, jobs_per_card
 from stoker.model.specs import Spec
+from stoker.model.stragglers import on_nodes
 from stoker.model.units import GIB
 from stoker.model.usage import Usage
 from stoker.model.words import count, numbered
@@ -35,6 +36,7 @@ def advise(spec: Spec, attempt: Attempt, now: float) -> list[str]:
             f"it used {numbered('GPU', strays)}, which it was not given: "
             "leave CUDA_VISIBLE_DEVICES as Stoker sets it"
         )
+    advice += on_nodes(attempt)
     if attempt.started_at is not None and not (attempt.outcome and attempt.outcome.reason):
         age = attempt.ran_s(now)
         settled = age >= _LONG_ENOUGH_S
@@ -47,9 +49,12 @@ def advise(spec: Spec, attempt: Attempt, now: float) -> list[str]:
 
 def _on_unused_gpus(attempt: Attempt, settled: bool) -> list[str]:
     held, used = len(attempt.first.gpu_uuids), attempt.usage.gpus_used
+    if attempt.gang and used is not None:  # -G is for each node.
+        used = max(node.usage.gpus_used or 0 for node in attempt.gang.nodes)
     if used is None or used == held or not (used or settled):
         return []
-    return [f"it used {used or 'none'} of its {count(held, 'GPU')}: `-G {used}` would do"]
+    each = " on each node" if attempt.gang else ""
+    return [f"it used {used or 'none'} of its {count(held, 'GPU')}{each}: `-G {used}` would do"]
 
 
 def _on_activity(usage: Usage) -> list[str]:

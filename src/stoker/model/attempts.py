@@ -1,10 +1,11 @@
 """One run of a job, and how it ended."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from stoker.model.pauses import Span, running_s
-from stoker.model.placements import Placement, StopCause
+from stoker.model.placements import Placement, StartStep, StopCause
 from stoker.model.reasons import Reason
 from stoker.model.timeline import Timeline
 from stoker.model.usage import Usage
@@ -22,6 +23,37 @@ class Outcome:
     left_running: tuple[str, ...] | None = None  # what was ended after its command had exited
     shut_down: bool | None = None  # systemd stopped it in good order, as at a reboot
     may_have_finished: bool | None = None  # It is lost, but is not to be run again unasked.
+    # Only for a gang's rank.
+    last_error: str | None = None  # in its log
+    is_echo: bool | None = None  # That error only says that another rank does not answer.
+
+
+@dataclass(slots=True, kw_only=True)
+class Node:
+    """How one rank of a gang fares. It holds its room until all have ended."""
+
+    address: str
+    done: int = 0  # see `StartStep`
+    unreached: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    seen_at: float | None = None
+    is_stopping: bool = False
+    outcome: Outcome | None = None
+    ended_at: float | None = None
+    has_left: bool = False  # Its worker is lost or gone, so it holds nothing.
+
+
+@dataclass(slots=True, kw_only=True)
+class Gang:
+    """What an attempt on several nodes has besides its placements."""
+
+    nodes: tuple[Node, ...]  # by rank
+    step: StartStep = StartStep.BOOK  # the latest that was ordered
+    blamed: int | None = None  # the rank whose failure ended it
+
+    @property
+    def can_be_withdrawn(self) -> bool:
+        return self.step < StartStep.PREPARE and not any(node.outcome for node in self.nodes)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -31,7 +63,7 @@ class Attempt:
     id: str
     job_id: int
     number: int
-    placements: tuple[Placement, ...]  # by rank; the planner makes only one
+    placements: tuple[Placement, ...]  # by rank
     assigned_at: float
     started_at: float | None = None
     ended_at: float | None = None
@@ -41,11 +73,27 @@ class Attempt:
     seen_at: float | None = None  # its last sign of life, while it is live
     pauses: list[Span] = field(default_factory=list)  # those that are over
     paused_from_s: float | None = None  # its age when the present one began
+    gang: Gang | None = None
 
     @property
     def first(self) -> Placement:
         """Rank 0, which stands for the attempt wherever one worker is shown."""
         return self.placements[0]
+
+    @property
+    def decisive(self) -> Placement:
+        """The one whose end is the attempt's."""
+        return self.placements[(self.gang and self.gang.blamed) or 0]
+
+    @property
+    def holders(self) -> Sequence[Placement]:
+        """The placements that have room on a worker while it is live."""
+        if self.gang is None:
+            return self.placements
+        return [one for one in self.placements if not self.gang.nodes[one.rank].has_left]
+
+    def has_ended_on(self, placement: Placement) -> bool:
+        return bool(self.outcome or (self.gang and self.gang.nodes[placement.rank].outcome))
 
     @property
     def gpus(self) -> int:

@@ -18,6 +18,7 @@ MAX_SECONDS = 3650 * 86400
 LATEST_TIME = 2**33  # seconds since 1970, in the year 2242
 WARNING_SIGNALS = ("USR1", "USR2", "INT", "TERM", "HUP", "QUIT", "ALRM", "XCPU", "URG")
 DEFAULT_WARNING_S = 60.0
+MAX_NODES = 512
 MAX_STREAMS_PER_USER = 256  # terminals, commands inside jobs and forwarded connections, at once
 MAX_ENTERED_BYTES = 32 * 1024  # of a command that is run inside a job
 MAX_REQUEST_BYTES = 16 * MIB

@@ -172,6 +172,7 @@ class Machine:
     labels: dict[str, str] = field(default_factory=dict)
     container_engine: str | None = None
     host_name: str | None = None
+    address: str | None = None  # at which a job's other nodes reach it
     account: str | None = None  # that its jobs run as; None if each runs as its submitter
     time_left_s: float | None = None  # until its grant ends
     abilities: tuple[str, ...] = ()  # see `Ability`; a newer worker may have others

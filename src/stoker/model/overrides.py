@@ -60,6 +60,7 @@ def made_consistent(spec: Spec) -> Spec:
         Ability.LIMITS: spec.warning_signal,
         Ability.OUTPUT_FILE: spec.output,
         Ability.PAUSE: spec.on_idle == "pause",
+        Ability.NODES: spec.request.nodes,
     }
     return replace(
         spec,

@@ -1,17 +1,22 @@
 """An attempt's part on one worker: what it holds there, and what the server wants of it."""
 
+import zlib
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
 from stoker.model.pauses import Pause, PauseCause, PauseReport, Step
 from stoker.model.usage import Load
+
+# Below torch's default of 29500, and below the ports that Linux hands to outgoing connections.
+PORTS = range(20000, 29400)
 
 
 class StopCause(StrEnum):
     CANCEL = "cancel"
     REQUEUE = "requeue"
     PREEMPT = "preempt"
+    FAILURE = "failure"  # of another rank
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +36,16 @@ class Ability(StrEnum):
     LIMITS = "limits"  # a signal before the time limit, and limits that change while it runs
     OUTPUT_FILE = "output_file"
     PAUSE = "pause"
+    NODES = "nodes"
+
+
+class StartStep(IntEnum):
+    """How a gang starts. Each step is ordered only once every rank has done the one before."""
+
+    BOOK = 1
+    CHECK = 2  # that it reaches rank 0
+    PREPARE = 3  # Until this one there is no process, so the attempt can be withdrawn.
+    RUN = 4
 
 
 class Holding(NamedTuple):
@@ -123,3 +138,16 @@ class Placement:
 def with_rank(name: object, rank: int) -> str:
     """A placement's id from its attempt's, or its log's folder from its attempt's number."""
     return f"{name}.{rank}" if rank else str(name)
+
+
+def attempt_in(placement_id: str) -> str:
+    return ".".join(placement_id.split(".")[:2])
+
+
+def rank_in(placement_id: str) -> int:
+    return int(f"{placement_id}.0".split(".")[2])
+
+
+def port_of(job_key: str, attempt_id: str) -> int:
+    """On which a gang's ranks meet. If it is taken, rank 0 refuses, and the next id has another."""
+    return PORTS[zlib.crc32(f"{job_key} {attempt_id}".encode()) % len(PORTS)]

@@ -132,6 +132,8 @@ class Lease:
     cause: str | None = None  # of its ending
     has_failed: bool = False  # so its boot output is wanted
     note: str | None = None  # the provider's, such as why it is still pending
+    for_job: int | None = None  # a gang that it waits for the other machines of
+    gather_by: float | None = None  # It is given back if they have not all come by then.
 
     @property
     def began_at(self) -> float:
@@ -147,6 +149,15 @@ class Lease:
     def is_running_out(self, now: float) -> bool:
         """A little early, so that no job is placed just as its worker begins to wind down."""
         return bool(self.ends_by and now >= self.ends_by - 1.1 * self.offer.timing.wind_down_s)
+
+
+@dataclass(slots=True, kw_only=True)
+class Shortfall:
+    """A gang's machines were given back, as only some of them came."""
+
+    text: str
+    retry_at: float
+    times: int
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -170,6 +181,7 @@ class Pool:
     last_output: str | None = None  # of the machine that failed last
     list_error: str | None = None  # while the provider cannot be asked
     sold_out: dict[str, float] = field(default_factory=dict)  # until when, by the offer's name
+    shortfalls: dict[int, Shortfall] = field(default_factory=dict)  # by job
     warned_in: float | None = None  # the start of the last cycle with a warning about the budget
 
     @property

@@ -53,3 +53,4 @@ class Reason:
 
     code: Code
     message: str
+    quote: str | None = None  # from the job's log, and so only for those who may read that

@@ -38,6 +38,8 @@ class AttemptReport:
     usage: Usage = field(default_factory=Usage)
     load: Load | None = None
     pause: PauseReport | None = None
+    step: int = 0  # the last `StartStep` that a gang's rank has done
+    unreached: str | None = None  # why it cannot reach rank 0
 
     @property
     def job_id(self) -> int:

@@ -24,9 +24,18 @@ PATH = Bounds(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
-    """The resources of one job. Jobs with equal requests fit in exactly the same places."""
+    """A job's resources on each node. Jobs with equal requests fit in exactly the same places."""
 
     gpus: int = 0
+    nodes: int | None = option(
+        None, ge=1, le=limits.MAX_NODES, description="Workers at once. Resources are for each."
+    )
+    within: str | None = option(
+        None,
+        **NAME,
+        label="Within one",
+        description="A label that all of its nodes have one value of. Default: rack.",
+    )
     gpu_model: str | None = option(None, **NAME)
     min_vram_bytes: int | None = option(None, **_SIZE)
     vram_bytes: int | None = option(
@@ -42,6 +51,22 @@ class Request:
     among: tuple[str, ...] | None = None  # the only workers that have its folder
     not_on: tuple[str, ...] = ()  # the workers on which it could not start
     abilities: tuple[str, ...] = ()  # that its options need of a worker; see `Ability`
+    # For several nodes.
+    avoid: str | None = None  # the worker that failed its last attempt
+    apart: tuple[tuple[str, ...], ...] = ()  # each a worker, and then those that could not reach it
+    only_model: str | None = None  # set while a group of workers is weighed
+
+    @property
+    def node_count(self) -> int:
+        return self.nodes or 1
+
+    @property
+    def is_gang(self) -> bool:
+        return self.node_count > 1
+
+    @property
+    def total_gpus(self) -> int:
+        return self.gpus * self.node_count
 
     @property
     def booked_millicpus(self) -> int:

@@ -37,6 +37,7 @@ class Worker:
     # Not stored.
     lease: Lease | None = None  # if it is a pool's
     connected: bool = False
+    connected_at: float = 0.0
     overdue: bool = False  # connected, but its readings have stopped
     lost: bool = False  # silent for longer than `lost_after`
     saved_at: float = 0.0  # when `last_seen_at` and its jobs' usage were last stored
@@ -83,6 +84,11 @@ class Worker:
 
     def placements(self) -> list[tuple[Job, Placement]]:
         return [(job, job.live_attempt.on(self.name)) for job in self.jobs.values()]
+
+    def live_placements(self) -> list[tuple[Job, Placement]]:
+        """Without the ranks that have ended, and wait for the rest of their gangs."""
+        placements = self.placements()
+        return [(job, one) for job, one in placements if not job.live_attempt.has_ended_on(one)]
 
     def placements_on(self, gpu_uuid: str) -> list[tuple[Job, Placement]]:
         placements = self.placements()

@@ -83,6 +83,33 @@ class PlacementView(TypedDict):
     gpus: list[int]
 
 
+NodeState = Literal[
+    "booking",
+    "preparing",
+    "ready",
+    "running",
+    "silent",
+    "stopping",
+    "succeeded",
+    "failed",
+    "stopped",
+    "lost",
+]
+
+
+class NodeView(PlacementView):
+    """One rank of a job on several nodes, in its latest attempt."""
+
+    address: str
+    state: NodeState
+    exit_code: int | None
+    reason: ReasonView | None
+    usage: UsageView
+    load: LoadView
+    progress: ProgressView | None
+    cost: float | None
+
+
 class PauseView(TypedDict):
     step: Literal["pausing", "paused", "resuming"]
     cause: Literal["user", "preempt", "idle"]
@@ -155,6 +182,7 @@ class AttemptView(TypedDict):
     number: int
     worker: str
     gpus: list[int]
+    placements: list[PlacementView]
     vram_booked_bytes: int | None
     started_at: str | None
     ended_at: str | None
@@ -183,6 +211,7 @@ class JobDetailView(JobView):
     history: list[AttemptView]
     events: list[EventView]
     gpus_now: list[JobGpuView]  # while it runs
+    nodes: list[NodeView]  # empty unless it has several
 
 
 class SubmittedView(TypedDict):
@@ -277,7 +306,8 @@ class JobUsageRow(UsageRow):
     name: str
     submit_s: float  # after the first job's submit
     duration_s: float
-    gpus: int
+    gpus: int  # on each node
+    nodes: int
     vram_mib: int | None
     cpus: float | None
     memory_mib: int | None

@@ -2,7 +2,8 @@
 
 Both sides send state, not commands, so a reconnection needs no recovery of its own. The worker
 reports an ended attempt until the server's orders no longer list it, which means that the end is
-committed. An attempt that is missing from the orders is never stopped for that.
+committed. An attempt that is missing from the orders is never stopped for that, unless it is a
+gang's rank that has no process yet.
 
 Reports and orders are JSON text. Logs go up as binary messages, all of them before the report of
 their attempt's end, so a job that has ended has its whole log.
@@ -42,6 +43,8 @@ class Assignment:
     job_id: int
     number: int
     rank: int = 0
+    hosts: tuple[str, ...] = ()  # a gang's addresses, by rank
+    port: int | None = None  # on which a gang meets
     array_index: int | None
     gpu_uuids: tuple[str, ...]
     gpu_indices: tuple[int, ...] = ()
@@ -63,6 +66,14 @@ class StopOrder:
     id: str
     cause: str  # a `StopCause`, or one that a newer server has
     within_s: float | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StepOrder:
+    """For a gang's rank."""
+
+    id: str
+    step: int  # the last `StartStep` that it may take
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -105,6 +116,7 @@ class Fetch:
     user: str
     workspace_name: str
     keep: tuple[str, ...]
+    of_gang: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -121,6 +133,7 @@ class Orders:
     jobs_waiting: bool = False
     refresh: int = 0  # goes up to ask for fresh readings
     fetches: tuple[Fetch, ...] = ()
+    steps: tuple[StepOrder, ...] = ()
     limits: tuple[LimitsOrder, ...] = ()
     pauses: tuple[PauseOrder, ...] = ()
     streams: tuple[StreamOrder, ...] = ()

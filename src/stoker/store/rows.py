@@ -11,7 +11,7 @@ from stoker.engine.changes import Event
 from stoker.model import sweeps
 from stoker.model.access import Role, Token, Use
 from stoker.model.accounting import UsageRecord
-from stoker.model.attempts import Attempt, Outcome
+from stoker.model.attempts import Attempt, Gang, Outcome
 from stoker.model.codec import decode, encode
 from stoker.model.jobs import NO_DEFAULTS, Defaults, Job, JobState, Overrides, Submission
 from stoker.model.machines import Machine
@@ -261,6 +261,7 @@ def attempt_row(attempt: Attempt) -> Values:
         "pause_json": _encode_optional(first.pause),
         "pauses_json": _encode_optional(attempt.pauses or None),
         "other_placements_json": _encode_optional(others or None),
+        "gang_json": _encode_optional(attempt.gang),
         "outcome_json": _encode_optional(attempt.outcome),
         "usage_json": encode(attempt.usage),
         "timeline_json": _encode_optional(attempt.timeline or None),
@@ -279,6 +280,7 @@ def to_attempt(row: Values) -> Attempt:
     return Attempt(
         **{name: row[name] for name in _PLAIN_ATTEMPT_FIELDS},
         placements=(first, *others),
+        gang=_decode_optional(Gang, row["gang_json"]),
         outcome=_decode_optional(Outcome, row["outcome_json"]),
         usage=decode(Usage, row["usage_json"]),
         timeline=_to_timeline(row["timeline_json"]),

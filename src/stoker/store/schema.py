@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0012"
+REVISION = "0013"
 
 metadata = MetaData()
 _LIVE = text("ended_at IS NULL")
@@ -168,6 +168,7 @@ attempts = Table(
     Column("pauses_json", Text),
     Column("paused_from_s", Double),
     Column("short_s", Double),
+    Column("gang_json", Text),
     Index("one_attempt_per_number", "job_id", "number", unique=True),
     Index(
         "one_live_attempt_per_job",

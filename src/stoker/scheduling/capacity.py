@@ -150,4 +150,4 @@ def _terms_of(worker: Worker) -> int:
     """Hashes all but its hardware. Each pool machine differs, as its price and idle time count."""
     machine = worker.machine
     terms = (machine.container_engine, machine.time_left_s, worker.lease and worker.name)
-    return hash((*terms, *machine.labels.items()))
+    return hash((*terms, machine.abilities, *machine.labels.items()))

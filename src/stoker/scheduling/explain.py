@@ -33,13 +33,13 @@ def explain(
     reserved = None
     for free in may_fit(listeners.candidates(request), request):
         if free.fits(request):
-            if not (earmark := _earmark_in_the_way(free.worker, request, earmarks)):
+            if not (earmark := earmark_in_the_way(free.worker, request, earmarks)):
                 return BEHIND_OTHERS
-            reserved = reserved or _room_is_reserved(earmark)
+            reserved = reserved or room_is_reserved(earmark)
     return reserved or _explain_nearest(request, listeners, now)
 
 
-def _earmark_in_the_way(
+def earmark_in_the_way(
     worker: Worker, request: Request, earmarks: Sequence[Earmark]
 ) -> Earmark | None:
     free = Capacity.of(worker)
@@ -55,10 +55,19 @@ def _explain_nearest(request: Request, listeners: Listeners, now: float) -> Reas
     """The obstacle on the worker that comes nearest to having room."""
     large_enough = list(islice(listeners.large_enough(request), _MOST_COMPARED))
     if not large_enough:
-        shortfall = describe_shortfall(request, [c.worker for c in listeners.by_name.values()])
-        return Reason(Code.NO_WORKER, f"Waits for a worker that suits it.\n{shortfall}")
+        return none_suits(request, listeners)
     nearest = max(large_enough, key=lambda free: (free.is_open, len(free.gpus_for(request))))
-    free = Capacity.of(nearest.worker)
+    return explain_on(nearest.worker, request, now)
+
+
+def none_suits(request: Request, listeners: Listeners) -> Reason:
+    shortfall = describe_shortfall(request, [c.worker for c in listeners.by_name.values()])
+    what = "enough workers that suit" if request.is_gang else "a worker that suits"
+    return Reason(Code.NO_WORKER, f"Waits for {what} it.\n{shortfall}")
+
+
+def explain_on(worker: Worker, request: Request, now: float) -> Reason:
+    free = Capacity.of(worker)
     match free.obstacle(request):
         case Obstacle.CLOSED:
             return _worker_is_closed(free.worker)
@@ -216,7 +225,7 @@ def _describe_shortage(worker: Worker, needed: str, left: str, holders: list[int
     )
 
 
-def _room_is_reserved(earmark: Earmark) -> Reason:
+def room_is_reserved(earmark: Earmark) -> Reason:
     labels = [gpu.label for gpu in earmark.gpus]
     what = numbered("GPU", labels) if labels else "room"
     return reserved_for(earmark.job, f"{what} on {earmark.worker.name}", earmark.is_promise)

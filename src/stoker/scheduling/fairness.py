@@ -105,7 +105,7 @@ class FairOrder:
 
     def charge(self, job: Job) -> None:
         self._meet(job.user)
-        gpus = job.request.gpus or _MILLIGPUS_WITHOUT_GPU / 1000
+        gpus = job.request.total_gpus or _MILLIGPUS_WITHOUT_GPU / 1000
         self._standings[job.user] += gpus * _ADVANCE_S
 
     def __iter__(self) -> Iterator[Job]:
@@ -155,6 +155,6 @@ def in_fair_order(
         _, used, _, job, rest = heapq.heappop(turns)
         yield job
         if job.state is not JobState.HELD:
-            used += (job.request.gpus or _MILLIGPUS_WITHOUT_GPU / 1000) * expected_s(job)
+            used += (job.request.total_gpus or _MILLIGPUS_WITHOUT_GPU / 1000) * expected_s(job)
         for following in islice(rest, 1):
             heapq.heappush(turns, (following.place[0], used, following.place, following, rest))

@@ -10,6 +10,7 @@ from stoker.model.jobs import Job
 from stoker.model.specs import Request
 from stoker.model.workers import Worker
 from stoker.scheduling.durations import RunTimes, known_time_left
+from stoker.scheduling.gangs import groups, pick
 from stoker.scheduling.matching import within_reach
 from stoker.scheduling.rules import could_ever_fit, shortage
 
@@ -50,14 +51,24 @@ class Forecast:
     def _openings_in_turn(self, line: Sequence[tuple[Job, bool]]) -> Iterator[tuple[int, Opening]]:
         for job, is_ready in line:
             self.steps += sum(job.request not in one.openings for one in self._timelines)
-            options = [(o, one) for one in self._timelines if (o := one.opening(job.request))]
+            options = list(self._options(job.request))
             if not options:
                 yield job.id, Opening(math.inf)
                 continue
-            opening, timeline = min(options, key=lambda option: option[0].at)
-            if is_ready and opening.at < math.inf:
+            opening, timelines = min(options, key=lambda option: option[0].at)
+            for timeline in timelines if is_ready and opening.at < math.inf else ():
                 timeline.book(job, opening.at, self._time_left(job))
             yield job.id, opening
+
+    def _options(self, request: Request) -> Iterator[tuple[Opening, list["_Timeline"]]]:
+        """A gang starts when the last of its workers has room."""
+        if not request.is_gang:
+            yield from ((o, [one]) for one in self._timelines if (o := one.opening(request)))
+            return
+        for group in groups(request, self._timelines):
+            openings = {one: o for one in group.members if (o := one.opening(group.request))}
+            if chosen := pick(request, sorted(openings, key=lambda one: openings[one].at)):
+                yield openings[chosen[-1]], chosen
 
     def _timeline_of(self, worker: Worker) -> "_Timeline":
         timeline = _Timeline(worker)

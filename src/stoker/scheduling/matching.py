@@ -28,6 +28,8 @@ def suitable(gpus: Iterable[Gpu], request: Request) -> list[Gpu]:
     model, least = request.gpu_model, request.min_vram_bytes
     if model or least:
         found = [g for g in found if _is_of_kind(g.model, g.vram_total_bytes, model, least)]
+    if request.only_model:
+        found = [gpu for gpu in found if gpu.model == request.only_model]
     if share := request.vram_bytes:
         found = [
             gpu

@@ -7,12 +7,15 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
+from operator import itemgetter
 
 from stoker.model.jobs import Job
 from stoker.model.machines import model_matches
 from stoker.model.specs import Request
 from stoker.scheduling.capacity import Capacity, may_fit
+from stoker.scheduling.gangs import Group, groups, pick
 
 _FULLEST_CARD, _FULLEST_WORKER = 0.1, 0.001  # These settle what the other costs leave open.
 _MOST_MODELS = 64
@@ -30,6 +33,7 @@ class Mix:
     gpus_by_model: Counter[str] = field(default_factory=Counter)
 
     def count(self, request: Request, sign: int) -> None:
+        sign *= request.node_count
         if not (gpus := sign * request.gpus):
             return
         self.gpus += gpus
@@ -51,20 +55,36 @@ class Packer:
         self._scarcity: dict[str, float] | None = None
 
     def choose(self, job: Job, capacities: Iterable[Capacity]) -> Capacity | None:
-        """Picks a worker with room.
-
-        It prefers the job's last one, then the cheapest, then the least waste, then the last to
-        fall idle.
-        """
-
-        def preference(capacity: Capacity) -> tuple[bool, float, float, float]:
-            worker = capacity.worker
-            idle_since = (worker.lease and worker.lease.idle_since) or math.inf
-            waste = round(self._waste(capacity, job.request), 9)
-            return worker.name != job.last_worker, worker.hourly_price, waste, -idle_since
-
+        """Picks a worker with room."""
         fitting = _distinct_fits(job, capacities)
-        return min(fitting, key=preference) if len(fitting) > 1 else next(iter(fitting), None)
+        if len(fitting) < 2:
+            return next(iter(fitting), None)
+        return min(fitting, key=partial(self._preference, job, job.request))
+
+    def choose_nodes(self, job: Job, capacities: Iterable[Capacity]) -> Group[Capacity] | None:
+        """Picks a gang's workers, by rank. Of equal groups, the one with least to spare wins."""
+        options = []
+        for group in groups(job.request, may_fit(capacities, job.request)):
+            fitting = [free for free in group.members if free.fits(group.request)]
+            if len(fitting) < job.request.node_count:
+                continue
+            costs = {f.worker: self._preference(job, group.request, f) for f in fitting}
+            if chosen := pick(job.request, sorted(fitting, key=lambda free: costs[free.worker])):
+                totals = map(sum, zip(*(costs[free.worker][:-1] for free in chosen), strict=True))
+                cost = *(round(total, 6) for total in totals), len(fitting), chosen[0].worker.name
+                options.append((cost, Group(group.request, chosen)))
+        return min(options, key=itemgetter(0))[1] if options else None
+
+    def _preference(self, job: Job, request: Request, free: Capacity) -> tuple[float, ...]:
+        """Any but one that failed it, its last, the cheapest, the least waste, the last idle."""
+        worker = free.worker
+        return (
+            worker.name == request.avoid,
+            worker.name != job.last_worker,
+            worker.hourly_price,
+            round(self._waste(free, request), 9),
+            -((worker.lease and worker.lease.idle_since) or math.inf),
+        )
 
     def _waste(self, free: Capacity, request: Request) -> float:
         room = free.tightest_room(request)

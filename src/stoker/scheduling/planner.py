@@ -5,16 +5,18 @@ starvation guard earmarks room for the blocked one. One that does not fit may di
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from stoker.model.jobs import Job
 from stoker.model.workers import Worker
 from stoker.scheduling.capacity import Capacity, may_fit
 from stoker.scheduling.capacity_index import CapacityIndex, Route
+from stoker.scheduling.gangs import Group
 from stoker.scheduling.listeners import Listeners
 from stoker.scheduling.packing import Packer
-from stoker.scheduling.plans import Demand, Plan, Start
+from stoker.scheduling.plans import Demand, Plan, Spot, Start
 from stoker.scheduling.preemption.consent import is_short
 from stoker.scheduling.preemption.displacing import Displacing
 from stoker.scheduling.quotas import Limit
@@ -73,36 +75,38 @@ class Planner:
             self._listeners = {}
 
 
+class Launcher(Protocol):
+    def one_more(self, job: Job) -> Worker | None: ...
+
+    def gather(self, job: Job, expected: Collection[Capacity]) -> list[Capacity]:
+        """All of a gang's machines, or none. It launches those that are missing."""
+
+
 def plan_ahead(
     demand: Demand,
     latest: Plan,
     expected: Collection[Worker],
-    one_more: Callable[[Job], Worker | None],
+    launcher: Launcher,
 ) -> Plan:
-    """The same pass, on workers that are yet to come. It asks for one more when a job needs it."""
+    """The same pass, on workers that are yet to come. It asks for more when a job needs them."""
     planner = Planner()
-    capacities = list(map(_once_open, expected))
+    capacities = list(map(once_open, expected))
     for queue in demand.queues:
         listeners = {c.worker.name: c for c in capacities if queue.id in c.worker.listens}
         planner.capacities.routes[0, queue.id] = listeners
-    ahead = _Pass(planner, demand, one_more)
+    ahead = _Pass(planner, demand, launcher)
     ahead.plan.quota_earmarks = latest.quota_earmarks.copy()  # Launch nothing for jobs behind one.
     ahead.served = {one.job.id for one in latest.earmarks if one.is_promise}
     return ahead.run()
 
 
-def _once_open(worker: Worker) -> Capacity:
+def once_open(worker: Worker) -> Capacity:
     return replace(Capacity.of(worker), is_open=True)
 
 
 class _Pass:
-    def __init__(
-        self,
-        planner: Planner,
-        demand: Demand,
-        one_more: Callable[[Job], Worker | None] | None = None,
-    ) -> None:
-        self.planner, self.capacities, self.one_more = planner, planner.capacities, one_more
+    def __init__(self, planner: Planner, demand: Demand, launcher: Launcher | None = None) -> None:
+        self.planner, self.capacities, self.launcher = planner, planner.capacities, launcher
         self.backlog, self.fair_order, self.now = demand.backlog, demand.fair_order, demand.now
         self.queues = {queue.id: queue for queue in demand.queues if not queue.paused}
         self.quotas, self.packer = (
@@ -118,6 +122,7 @@ class _Pass:
             changed=self.capacities.changed,
             pass_number=planner.passes,
             pool_can_take=demand.pool_can_take,
+            more_machines=demand.more_machines,
             earmarks=self.plan.earmarks,
             quota_earmarks=self.plan.quota_earmarks,
         )
@@ -148,7 +153,7 @@ class _Pass:
                 fronts[job.queue_id] += self._let_shorts_pass(job, route)
                 if not self._offer_start(job, route):
                     fronts[job.queue_id] += [job, *self._drop_hopeless(route)]
-        if not self.one_more:
+        if not self.launcher:
             self.displacing.bring_back(self._worth_searching())
         return self.plan
 
@@ -209,12 +214,16 @@ class _Pass:
 
     def _try_displacing(self, job: Job, route: Route) -> bool:
         """Only in the last round for its queue, since a free GPU is better."""
-        if self.one_more or route[0] != self._last_rounds[job.queue_id]:
+        if self.launcher or route[0] != self._last_rounds[job.queue_id]:
             return False
         if not self.displacing.may_help(job):
             return False
         is_known = job.id in self.planner.latest.blocked
         names = self._worth_searching() if is_known else self.tenants.by_worker
+        if job.request.is_gang:  # It has to weigh them all.
+            is_due = names is self.tenants.by_worker
+            workers = self._workers_for(job, route)
+            return is_due and self.displacing.make_room(job, workers)
         return self.displacing.make_room(job, names)
 
     def _worth_searching(self) -> Collection[str]:
@@ -225,9 +234,11 @@ class _Pass:
         return sorted(name for name in self.capacities.reread if name in names)
 
     def _guard(self, job: Job, route: Route, passed: Limit | None) -> None:
-        if self.one_more:
+        if self.launcher:
             return
-        queue, workers = self.queues[job.queue_id], self.capacities.routes[route]
+        if job.request.is_gang:  # or those of this round would be taken while it waits for others
+            route = self._last_rounds[job.queue_id], job.queue_id
+        queue, workers = self.queues[job.queue_id], self._workers_for(job, route)
         if not passed:
             self.guarding.guard_room(job, queue, workers)
         self.guarding.guard_quota(job, queue, workers, passed)
@@ -246,7 +257,11 @@ class _Pass:
             lambda job: (
                 job.queue_id == queue_id
                 and known.get(job.id) == (queue_id, job.request)
-                and not may_fit(changed, job.request)
+                and not (
+                    self._may_have_new_node(job)
+                    if job.request.is_gang
+                    else may_fit(changed, job.request)
+                )
                 and not can_starve_of_quota(job, self.queues[queue_id])
                 and not self.displacing.may_help(job)
             )
@@ -255,16 +270,63 @@ class _Pass:
         return hopeless
 
     def _try_start(self, job: Job, route: Route, as_short: bool) -> bool:
-        candidates = self._candidates(job, route)
-        capacity = self.packer.choose(job, candidates) if candidates else None
-        if capacity is None and self.one_more and (worker := self.one_more(job)):
-            capacity = self.capacities.routes[route][worker.name] = _once_open(worker)
-        if capacity is None:
+        found = self._find_nodes(job, route) if job.request.is_gang else self._find_one(job, route)
+        if found is None:
             return False
-        gpus, vram_bytes = capacity.choose_gpus(job.request)
-        capacity.take(job.request, [gpu.uuid for gpu in gpus], vram_bytes)
-        self.plan.starts.append(Start(job, capacity.worker, gpus, vram_bytes, as_short))
+        spots = []
+        for free in found.members:
+            gpus, vram_bytes = free.choose_gpus(found.request)
+            known = None if self.launcher else self.capacities.of(free.worker.name)
+            (known or free).take(job.request, [gpu.uuid for gpu in gpus], vram_bytes)
+            spots.append(Spot(free.worker, gpus, vram_bytes))
+        self.plan.starts.append(Start(job, tuple(spots), as_short))
         return True
+
+    def _find_one(self, job: Job, route: Route) -> Group[Capacity] | None:
+        candidates = self._candidates(job, route)
+        free = self.packer.choose(job, candidates) if candidates else None
+        if free is None and self.launcher and (worker := self.launcher.one_more(job)):
+            free = self.capacities.routes[route][worker.name] = once_open(worker)
+        return Group(job.request, [free]) if free else None
+
+    def _find_nodes(self, job: Job, route: Route) -> Group[Capacity] | None:
+        is_known = self.planner.latest.blocked.get(job.id) == (job.queue_id, job.request)
+        if is_known and not self._may_have_new_node(job):
+            return None
+        if self.launcher is None:
+            workers = self._workers_for(job, route) | self._kept_for(job, route)
+            return self.packer.choose_nodes(job, workers.values())
+        expected = self.capacities.routes[route]
+        absent = [free for free in expected.values() if not free.worker.lease]
+        if found := self.packer.choose_nodes(job, absent):  # They may be about to reconnect.
+            return found
+        gathered = self.launcher.gather(job, expected.values())
+        expected.update((f.worker.name, f) for f in gathered if not f.worker.connected)
+        return Group(job.request, gathered) if gathered else None
+
+    def _may_have_new_node(self, job: Job) -> bool:
+        """The room that has come free may be earmarked for it already, in an earlier round."""
+        has_earmark = any(one.job.id == job.id for one in self.plan.earmarks)
+        return has_earmark or bool(may_fit(self.capacities.changed.values(), job.request))
+
+    def _kept_for(self, job: Job, route: Route) -> dict[str, Capacity]:
+        """Workers as they would be without what the guard kept for it in an earlier round."""
+        kept = {}
+        for earmark in (one for one in self.plan.earmarks if one.job.id == job.id):
+            worker, free = earmark.worker, self.capacities.of(earmark.worker.name)
+            if free and worker.listens[job.queue_id] <= route[0]:
+                taken = list(free.taken)
+                taken.remove(earmark.holding)
+                held = (placement.holding for _, placement in worker.placements())
+                kept[worker.name] = Capacity.of(worker, [*held, *taken])
+        return kept
+
+    def _workers_for(self, job: Job, route: Route) -> dict[str, Capacity]:
+        """A gang may also have those that take from its queue in an earlier round."""
+        if not job.request.is_gang:
+            return self.capacities.routes[route]
+        earlier = (self.capacities.routes.get((n, route[1]), {}) for n in range(route[0] + 1))
+        return {name: free for workers in earlier for name, free in workers.items()}
 
     def _candidates(self, job: Job, route: Route) -> Collection[Capacity]:
         """The workers to try. For a job that found no room in the last pass, those that changed."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from stoker.model.jobs import Job
 from stoker.model.machines import Gpu
@@ -18,12 +19,18 @@ from stoker.scheduling.quotas import Quotas
 from stoker.scheduling.starvation.earmarks import Earmark, QuotaEarmarks
 
 
-@dataclass(frozen=True, slots=True)
-class Start:
-    job: Job
+class Spot(NamedTuple):
+    """Room on one worker."""
+
     worker: Worker
     gpus: tuple[Gpu, ...]
     vram_bytes: int | None  # None for whole cards
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    job: Job
+    spots: tuple[Spot, ...]  # by rank
     as_short: bool = False  # It has gone ahead of others only for being short.
 
 
@@ -38,8 +45,7 @@ class Displacement:
 class Promise:
     """Room that others are leaving for a job, which then goes before all that wait."""
 
-    worker: str
-    gpu_uuids: tuple[str, ...]
+    rooms: dict[str, tuple[str, ...]]  # the UUIDs of its GPUs, by worker
     kept_at: float  # when it last looked as if it could be kept
     as_short: bool = False
 
@@ -68,6 +74,7 @@ class Demand:
     mix: Mix
     now: float
     pool_can_take: Callable[[Job], bool]
+    more_machines: Callable[[Job, Worker], int]  # that could join this one as a gang's nodes
     tenants: Tenants
     unstarted: Callable[[int], Job | None]  # a job by its id, if it is ready or starting
     made_way_for: Callable[[int], list[Job]]

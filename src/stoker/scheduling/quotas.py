@@ -30,7 +30,7 @@ def charges(job: Job) -> Iterator[tuple[Scope, int]]:
     """What the job counts for in each scope while it runs, the narrowest scope first."""
     if key := job.submission.limit_key:
         yield Scope("array", key), 1
-    if gpus := job.request.gpus:
+    if gpus := job.request.total_gpus:
         yield Scope("user", job.user, job.queue_id), gpus
         yield Scope("queue", "", job.queue_id), gpus
 
@@ -95,12 +95,12 @@ class Quotas:
 def quota_too_small(queue: Queue, request: Request) -> int | None:
     """The queue's quota, if the request alone is over it."""
     quota = min(filter(None, (queue.max_gpus, queue.max_gpus_per_user)), default=None)
-    return quota if quota and request.gpus > quota else None
+    return quota if quota and request.total_gpus > quota else None
 
 
 def check_within_quota(queue: Queue, request: Request) -> None:
     if quota := quota_too_small(queue, request):
         raise Refused(
-            f"The job asks for {count(request.gpus, 'GPU')}, and the queue {queue.name!r} has a "
-            f"quota of {quota}. Submit it with fewer, or use another queue."
+            f"The job asks for {count(request.total_gpus, 'GPU')}, and the queue {queue.name!r} "
+            f"has a quota of {quota}. Submit it with fewer, or use another queue."
         )

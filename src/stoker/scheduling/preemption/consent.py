@@ -29,7 +29,7 @@ def is_short(job: Job, queue: Queue) -> bool:
 
 def may_be_paused(job: Job) -> bool:
     """By what is known before it runs. Its worker has the last word."""
-    return job.request.gpus <= 1 and not job.yielded.is_fragile
+    return job.request.gpus <= 1 and not (job.request.is_gang or job.yielded.is_fragile)
 
 
 def can_give_way(job: Job) -> bool:
@@ -99,7 +99,9 @@ def why_it_stays(job: Job, tenant: Job, queues: dict[int, Queue], now: float) ->
         is_spent = placement.is_away or tenant.state is JobState.RUNNING
         return "has given way as much as it must for now" if is_spent else None
     cause = placement.pause_refusal or (report and report.danger)
-    if tenant.request.gpus > 1:
+    if tenant.request.is_gang:
+        cause = f"it has {tenant.request.nodes} nodes"
+    elif tenant.request.gpus > 1:
         cause = f"it has {tenant.request.gpus} GPUs"
     elif tenant.yielded.is_fragile:
         cause = "a pause of it has gone wrong before"

@@ -2,19 +2,30 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from itertools import islice
+from operator import itemgetter
 
 from stoker.model.jobs import Job, JobState
+from stoker.model.limits import MAX_PRIORITY
 from stoker.model.machines import Gpu
 from stoker.model.placements import Holding
 from stoker.model.queues import Queue
+from stoker.model.specs import Request
 from stoker.model.workers import Worker
 from stoker.scheduling.capacity import Capacity, holding_for
 from stoker.scheduling.capacity_index import CapacityIndex
-from stoker.scheduling.plans import Demand, Displacement, Plan, Promise, Start
+from stoker.scheduling.gangs import Group, groups, pick
+from stoker.scheduling.plans import Demand, Displacement, Plan, Promise, Spot, Start
 from stoker.scheduling.preemption import returning, victims
 from stoker.scheduling.preemption.consent import Way, is_lending, is_short, leaving_way, way_for
-from stoker.scheduling.preemption.victims import Harm, Victim, harm_of, held_after
+from stoker.scheduling.preemption.victims import (
+    Clearing,
+    Harm,
+    Victim,
+    harm_of,
+    held_after,
+    victims_of,
+)
 from stoker.scheduling.quotas import Quotas, limits_on
 from stoker.scheduling.rules import could_ever_fit
 from stoker.scheduling.starvation.earmarks import Earmark
@@ -38,20 +49,24 @@ class Displacing:
 
     def keep_promise(self, job_id: int, promise: Promise) -> Job | None:
         """Returns the job if it starts now, or is sure to, and so needs no other turn."""
-        job, free = self.demand.unstarted(job_id), self.capacities.of(promise.worker)
-        if not (job and free and job.queue_id in free.worker.listens):
+        job, now = self.demand.unstarted(job_id), self.demand.now
+        places = self._listening(job, promise.rooms) if job else []
+        if not (job and places):
             return None
-        if job.state is JobState.STARTING or not free.worker.connected:  # It may yet be needed.
-            self.plan.promises[job_id] = replace(promise, kept_at=self.demand.now)
+        is_away = not all(free.worker.connected for free in places)
+        if job.state is JobState.STARTING or is_away:  # It may yet be needed.
+            self.plan.promises[job_id] = replace(promise, kept_at=now)
         elif self.queues[job.queue_id].paused:
             pass
-        elif (chosen := self._victims_on(free, job)) is not None:
-            self._clear(job, free, chosen, promise.as_short)
+        elif found := self._as_promised(job, places):
+            self._clear(job, found, promise.as_short)
             return job
-        elif self.demand.made_way_for(job_id) and self.demand.now < promise.kept_at + _SETTLING_S:
+        elif self.demand.made_way_for(job_id) and now < promise.kept_at + _SETTLING_S:
             self.plan.promises[job_id] = promise
-            gpus = (gpu for gpu in free.worker.machine.gpus if gpu.uuid in promise.gpu_uuids)
-            self._earmark(job, free, tuple(gpus), None)
+            for free in places:
+                uuids = promise.rooms[free.worker.name]
+                gpus = tuple(gpu for gpu in free.worker.machine.gpus if gpu.uuid in uuids)
+                self._earmark(job, free, gpus, None)
         return None
 
     def may_help(self, job: Job) -> bool:
@@ -62,16 +77,53 @@ class Displacing:
         """Whether the job starts, now or once others have left."""
         if any(earmark.job.id == job.id for earmark in self.plan.earmarks):
             return False  # Others have given way for it already.
-        options: list[tuple[Harm, int, Capacity, list[Victim]]] = []
-        for free in filter(None, map(self.capacities.of, sorted(worker_names, key=self._ease))):
-            if job.queue_id in free.worker.listens and (chosen := self._victims_on(free, job)):
-                options.append((harm_of(chosen, self.demand.now), len(options), free, chosen))
-            if len(options) == _MOST_COMPARED:
-                break
-        if options:
-            self._clear(job, *min(options)[2:], as_short=False)
-        self._failures += not options
-        return bool(options)
+        if job.request.is_gang:
+            found = self._nodes_among(job, self._listening(job, worker_names))
+        else:
+            found = self._one_among(job, worker_names)
+        if found:
+            self._clear(job, found, as_short=False)
+        self._failures += not found
+        return bool(found)
+
+    def _listening(self, job: Job, names: Iterable[str]) -> list[Capacity]:
+        known = filter(None, map(self.capacities.of, names))
+        return [free for free in known if job.queue_id in free.worker.listens]
+
+    def _as_promised(self, job: Job, places: list[Capacity]) -> Group[Clearing] | None:
+        if job.request.is_gang:
+            return self._nodes_among(job, places) or self._with_no_more_victims(job)
+        clearings = (self._clearing(free, job, job.request) for free in places)
+        return next((Group(job.request, [one]) for one in clearings if one), None)
+
+    def _with_no_more_victims(self, job: Job) -> Group[Clearing] | None:
+        """After a restart, a promise names only its victims' workers."""
+        found = self._nodes_among(job, self.capacities.listeners(job.queue_id))
+        return found if found and all(one.is_told for one in victims_of(found.members)) else None
+
+    def _one_among(self, job: Job, names: Iterable[str]) -> Group[Clearing] | None:
+        places = self._listening(job, sorted(names, key=self._ease))
+        clearings = (self._clearing(free, job, job.request) for free in places)
+        options = list(islice((one for one in clearings if one and one.victims), _MOST_COMPARED))
+        return Group(job.request, [min(options, key=self._harm)]) if options else None
+
+    def _nodes_among(self, job: Job, places: list[Capacity]) -> Group[Clearing] | None:
+        """The quotas are weighed only for the victims of all nodes together."""
+        options = []
+        for group in groups(job.request, sorted(places, key=lambda f: self._ease(f.worker.name))):
+            clearings = (self._clearing(free, job, group.request) for free in group.members)
+            some = islice(filter(None, clearings), job.request.node_count + _MOST_COMPARED)
+            chosen = pick(job.request, sorted(some, key=self._harm_and_victims))
+            if chosen and self._has_quota(job, leaving := victims_of(chosen)):
+                options.append((harm_of(leaving, self.demand.now), Group(group.request, chosen)))
+        return min(options, key=itemgetter(0))[1] if options else None
+
+    def _harm(self, clearing: Clearing) -> Harm:
+        return harm_of(clearing.victims, self.demand.now)
+
+    def _harm_and_victims(self, clearing: Clearing) -> tuple[Harm, list[int]]:
+        """Sorts together the workers that one gang would leave."""
+        return self._harm(clearing), [victim.job.id for victim in clearing.victims]
 
     def bring_back(self, worker_names: Iterable[str]) -> None:
         """Call it last. The guard's earmarks do not count, since it waits for these jobs to end."""
@@ -84,7 +136,8 @@ class Displacing:
         quotas = self.quotas.for_a_pass()
         quotas.in_use.subtract(tenants.claimed)
         for start in self.plan.starts:
-            self._give(start.worker, start.job, start.gpus, start.vram_bytes)
+            for spot in start.spots:
+                self._give(spot.worker, start.job, spot.gpus, spot.vram_bytes)
         for job in sorted(away, key=returning.precedence):
             if free := self.capacities.of(job.live_attempt.first.worker):
                 self._bring_back(job, free.worker, quotas)
@@ -121,15 +174,21 @@ class Displacing:
     def _ease(self, worker_name: str) -> tuple[bool, int]:
         """Sorts first the workers on which the harm is likely to be least."""
         if worker_name not in self._eases:
-            tenants = self.demand.tenants.by_worker[worker_name].values()
-            self._eases[worker_name] = min((j.preempt == "requeue", j.priority) for j in tenants)
+            tenants = self.demand.tenants.by_worker.get(worker_name, {}).values()
+            eases = ((job.preempt == "requeue", job.priority) for job in tenants)
+            self._eases[worker_name] = min(eases, default=(False, -MAX_PRIORITY))
         return self._eases[worker_name]
 
-    def _victims_on(self, free: Capacity, job: Job) -> list[Victim] | None:
-        if not (free.is_open and could_ever_fit(free.worker, job.request)):
+    def _clearing(self, free: Capacity, job: Job, request: Request) -> Clearing | None:
+        if not (free.is_open and could_ever_fit(free.worker, request)):
             return None
-        willing = self._willing(job, free.worker)
-        return self._choose(free.worker, willing, partial(self._would_start, job, free))
+
+        def is_enough(leaving: list[Victim]) -> bool:
+            has_quota = request.is_gang or self._has_quota(job, leaving)
+            return has_quota and _after(free, leaving).fits(request)
+
+        chosen = self._choose(free.worker, self._willing(job, free.worker), is_enough)
+        return None if chosen is None else Clearing(free, chosen)
 
     def _choose(
         self, worker: Worker, willing: list[Victim], is_enough: Callable[[list[Victim]], bool]
@@ -146,25 +205,31 @@ class Displacing:
                 found.append(Victim(tenant, self._told.get(tenant.id, way), is_told))
         return found
 
-    def _would_start(self, job: Job, free: Capacity, leaving: list[Victim]) -> bool:
-        if limits_on(job, queue := self.queues[job.queue_id]):
-            quotas = self.quotas.without(victim.job for victim in leaving)
-            if self.plan.quota_earmarks.obstacle(job, queue, quotas):
-                return False
-        return _after(free, leaving).fits(job.request)
+    def _has_quota(self, job: Job, leaving: list[Victim]) -> bool:
+        if not limits_on(job, queue := self.queues[job.queue_id]):
+            return True
+        quotas = self.quotas.without(victim.job for victim in leaving)
+        return not self.plan.quota_earmarks.obstacle(job, queue, quotas)
 
-    def _clear(self, job: Job, free: Capacity, chosen: list[Victim], as_short: bool) -> None:
-        gpus, vram_bytes = _after(free, chosen).choose_gpus(job.request)
-        uuids = tuple(gpu.uuid for gpu in gpus)
+    def _clear(self, job: Job, found: Group[Clearing], as_short: bool) -> None:
+        chosen = victims_of(found.members)
+        spots = [
+            Spot(free.worker, *_after(free, leaving).choose_gpus(found.request))
+            for free, leaving in found.members
+        ]
+        rooms = {spot.worker.name: tuple(gpu.uuid for gpu in spot.gpus) for spot in spots}
         has_equals = any(victim.job.priority == job.priority for victim in chosen)
         as_short |= has_equals and is_short(job, self.queues[job.queue_id])
-        self.plan.promises[job.id] = Promise(free.worker.name, uuids, self.demand.now, as_short)
+        self.plan.promises[job.id] = Promise(rooms, self.demand.now, as_short)
         self._tell(chosen, job)
-        if all(victim.way is Way.AWAY for victim in chosen):
-            free.take(job.request, uuids, vram_bytes)
-            self.plan.starts.append(Start(job, free.worker, gpus, vram_bytes, as_short))
-        else:
-            self._earmark(job, free, gpus, vram_bytes)
+        is_clear = all(victim.way is Way.AWAY for victim in chosen)
+        for (free, _), (worker, gpus, vram_bytes) in zip(found.members, spots, strict=True):
+            if is_clear:
+                free.take(job.request, rooms[worker.name], vram_bytes)
+            else:
+                self._earmark(job, free, gpus, vram_bytes)
+        if is_clear:
+            self.plan.starts.append(Start(job, tuple(spots), as_short))
 
     def _tell(self, chosen: list[Victim], job: Job) -> None:
         """A pause may yet be refused, so no job is requeued until the pauses are done."""

@@ -20,20 +20,22 @@ class Tenants:
     def add(self, job: Job) -> None:
         attempt = job.live_attempt
         if job.pause or attempt.stop_cause or job.preempt != "never" or job.spec.on_idle == "pause":
-            self.by_worker.setdefault(attempt.first.worker, {})[job.id] = job
-            self._count(job, 1)
+            for placement in attempt.holders:
+                self.by_worker.setdefault(placement.worker, {})[job.id] = job
+                self._count(job, 1)
         if attempt.first.is_away and not attempt.first.is_shelved:
             self.paused[job.id] = job
             self.claimed.update(dict(charges(job)))
 
     def discard(self, job: Job) -> None:
-        here = self.by_worker.get(worker := job.live_attempt.first.worker, {})
-        if here.pop(job.id, None):
-            self._count(job, -1)
-            if self.paused.pop(job.id, None):
-                self.claimed -= Counter(dict(charges(job)))
-            if not here:
-                del self.by_worker[worker]
+        for placement in job.live_attempt.holders:
+            here = self.by_worker.get(placement.worker, {})
+            if here.pop(job.id, None):
+                self._count(job, -1)
+                if not here:
+                    del self.by_worker[placement.worker]
+        if self.paused.pop(job.id, None):
+            self.claimed -= Counter(dict(charges(job)))
 
     def may_yield_to(self, job: Job, queue: Queue) -> bool:
         """A quick filter, which must keep every job that one of them would give way to."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from stoker.model.jobs import Job
 from stoker.model.placements import Holding
 from stoker.model.workers import Worker
+from stoker.scheduling.capacity import Capacity
 from stoker.scheduling.preemption.consent import Way
 
 
@@ -13,6 +14,22 @@ class Victim(NamedTuple):
     job: Job
     way: Way
     is_told: bool  # so that nothing more is lost by counting on it
+
+
+class Clearing(NamedTuple):
+    """A worker, and those that must leave it."""
+
+    free: Capacity
+    victims: list[Victim]
+
+    @property
+    def worker(self) -> Worker:
+        return self.free.worker
+
+
+def victims_of(clearings: Sequence[Clearing]) -> list[Victim]:
+    """Each once, though a gang is on several workers."""
+    return list({one.job.id: one for clearing in clearings for one in clearing.victims}.values())
 
 
 class Harm(NamedTuple):
@@ -34,7 +51,9 @@ def harm_of(victims: Sequence[Victim], now: float) -> Harm:
         requeues=len(requeued),
         pauses=sum(victim.way is Way.PAUSE for victim in new),
         loans=sum(victim.way is Way.LEND for victim in new),
-        lost_gpu_s=sum(job.live_attempt.ran_s(now) * max(1, job.request.gpus) for job in requeued),
+        lost_gpu_s=sum(
+            job.live_attempt.ran_s(now) * max(1, job.request.total_gpus) for job in requeued
+        ),
         priorities=sum(victim.job.priority for victim in new),
         earlier_pauses=sum(victim.job.yielded.pauses for victim in new),
         victims=len(victims),

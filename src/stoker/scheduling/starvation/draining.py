@@ -9,12 +9,27 @@ from stoker.model.machines import Gpu
 from stoker.model.placements import Holding
 from stoker.model.specs import Request
 from stoker.model.workers import Worker
+from stoker.scheduling.capacity import Capacity
 from stoker.scheduling.durations import guessed_time_left
+from stoker.scheduling.gangs import Group
 from stoker.scheduling.matching import within_reach
 from stoker.scheduling.quotas import Limit, Quotas
 from stoker.scheduling.rules import is_allowed
 
 _MILLICPUS, _MEMORY = attrgetter("millicpus"), attrgetter("memory_bytes")
+
+
+class Drain(NamedTuple):
+    cost_s: float
+    free: Capacity
+
+    @property
+    def worker(self) -> Worker:
+        return self.free.worker
+
+
+def cost_of(group: Group[Drain]) -> float:
+    return max(one.cost_s for one in group.members)
 
 
 class _Tenants(NamedTuple):
@@ -54,7 +69,7 @@ class Drains:
     def quota_cost(self, quotas: Quotas, limit: Limit) -> float:
         """Expected seconds until a limit on GPUs has room, if nothing new starts under it."""
         jobs = quotas.running.get(limit.scope, {}).values()
-        held = [(guessed_time_left(job, self.now), job.request.gpus) for job in jobs]
+        held = [(guessed_time_left(job, self.now), job.request.total_gpus) for job in jobs]
         return _time_until(limit.asked, limit.most - sum(gpus for _, gpus in held), held) or 0.0
 
     def until_usable(self, worker: Worker, gpu: Gpu, request: Request) -> float:

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 
 from stoker.model.jobs import Job
 from stoker.model.machines import Gpu
+from stoker.model.placements import Holding
 from stoker.model.queues import Queue
 from stoker.model.workers import Worker
-from stoker.scheduling.capacity import Capacity
+from stoker.scheduling.capacity import Capacity, holding_for
 from stoker.scheduling.quotas import Limit, Quotas, Scope, limits_on
 
 
@@ -19,6 +20,10 @@ class Earmark:
     gpus: tuple[Gpu, ...]
     vram_bytes: int | None = None
     is_promise: bool = False  # Others are giving way for it, and this is none of the guard's.
+
+    @property
+    def holding(self) -> Holding:
+        return holding_for(self.job.request, (gpu.uuid for gpu in self.gpus), self.vram_bytes)
 
     def take_from(self, free: Capacity) -> None:
         free.take(self.job.request, [gpu.uuid for gpu in self.gpus], self.vram_bytes)
@@ -50,6 +55,6 @@ class QuotaEarmarks:
             if (left := quotas.room(limit) - limit.asked) < 0:
                 return limit, None
             others = [one for one in self._jobs.get(limit.scope, {}).values() if one.id != job.id]
-            if sum(other.request.gpus for other in others) > left:
+            if sum(other.request.total_gpus for other in others) > left:
                 return limit, others[0]
         return None

@@ -11,7 +11,7 @@ from stoker.model.pauses import DEFAULT_LEND_AFTER_S
 from stoker.model.queues import Queue
 from stoker.model.specs import Spec
 from stoker.model.units import format_duration
-from stoker.scheduling.admission import check_possible
+from stoker.scheduling.admission import check_possible, check_within
 from stoker.scheduling.quotas import check_within_quota
 
 
@@ -32,7 +32,8 @@ def admit(
     check_within_quota(queue, request)
     if request.worker and state.workers:
         state.worker(request.worker)
-    check_possible(request, state.possible_workers(queue.id))
+    check_within(request, state.possible_workers(queue.id))
+    check_possible(request, state.possible_workers(queue.id, request.node_count))
     for name in admission.spec.secrets:
         find_secret(state, user, name)
     return admission
@@ -51,6 +52,7 @@ def admit_to_go_on(asked: Spec, queue: Queue, overrides: Overrides | None) -> Ad
     spec = with_defaults(spec, defaults)
     _check_time(queue, spec)
     _check_warning(spec)
+    _check_nodes(spec)
     return Admission(queue.id, spec, defaults, overrides)
 
 
@@ -71,3 +73,17 @@ def _check_warning(spec: Spec) -> None:
         )
     if spec.continues and not spec.time_limit_s:
         raise Refused("Its --continue acts at the time limit, so it needs a --time.")
+
+
+def _check_nodes(spec: Spec) -> None:
+    if not spec.request.is_gang:
+        return
+    if spec.pty:
+        raise Refused(
+            "A job on several nodes has no terminal. Leave out --pty, and get a shell on any of "
+            "them with: stoker enter ID --rank N"
+        )
+    if spec.on_idle == "pause":
+        raise Refused("A job on several nodes is never paused. Leave out --on-idle pause.")
+    if spec.request.worker:
+        raise Refused("--worker names one worker, and the job needs several. Use --label.")

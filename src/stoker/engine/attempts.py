@@ -7,14 +7,14 @@ from stoker.engine.control import CANCELLED, CANCELLED_UNSTARTED, REQUEUED
 from stoker.engine.endings import finish
 from stoker.engine.state import State
 from stoker.model.accounting import UsageRecord
-from stoker.model.attempts import Attempt, Outcome
+from stoker.model.attempts import Attempt, Gang, Node, Outcome
 from stoker.model.jobs import Job, JobState
 from stoker.model.machines import Machine
 from stoker.model.placements import Placement, StopCause, with_rank
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport
 from stoker.scheduling.fairness import milligpus_of
-from stoker.scheduling.plans import Start
+from stoker.scheduling.plans import Spot, Start
 
 
 def schedule(state: State) -> bool:
@@ -36,7 +36,7 @@ def schedule(state: State) -> bool:
 
 def adopt(state: State, start: Start, report: AttemptReport) -> None:
     """Takes up an attempt that was offered after the backup that this database is from."""
-    job, worker = start.job, start.worker
+    job, worker = start.job, start.spots[0].worker
     with state.editing(job):
         job.offers = report.offer - 1
         if job.state is JobState.HELD:
@@ -55,15 +55,16 @@ def _offer(state: State, start: Start) -> None:
             job.yielded = replace(job.yielded, to_job=None)
         job.attempts += 1
         job.offers += 1
-        while f"{job.id}.{job.offers}" in start.worker.leftovers:  # from before a restore
+        while _is_left_over(f"{job.id}.{job.offers}", start):  # from before a restore
             job.offers += 1
         attempt_id = f"{job.id}.{job.offers}"
         job.attempt = Attempt(
             id=attempt_id,
             job_id=job.id,
             number=job.attempts,
-            placements=(_placement(attempt_id, 0, start),),
+            placements=tuple(_placement(attempt_id, *at, job) for at in enumerate(start.spots)),
             assigned_at=state.now,
+            gang=Gang(nodes=tuple(map(_node, start.spots))) if job.request.is_gang else None,
         )
     if start.as_short:
         job.attempt.first.short_s = state.queues[job.queue_id].short_time_s
@@ -71,22 +72,31 @@ def _offer(state: State, start: Start) -> None:
     state.charge(job, 1)
 
 
-def _placement(attempt_id: str, rank: int, start: Start) -> Placement:
+def _is_left_over(attempt_id: str, start: Start) -> bool:
+    spots = enumerate(start.spots)
+    return any(with_rank(attempt_id, rank) in spot.worker.leftovers for rank, spot in spots)
+
+
+def _placement(attempt_id: str, rank: int, spot: Spot, job: Job) -> Placement:
     placement = Placement(
         id=with_rank(attempt_id, rank),
         rank=rank,
-        worker=start.worker.name,
-        gpu_uuids=tuple(gpu.uuid for gpu in start.gpus),
-        gpu_indices=tuple(gpu.index for gpu in start.gpus),
-        vram_bytes=start.vram_bytes,
-        millicpus=start.job.request.booked_millicpus,
-        memory_bytes=start.job.request.booked_memory_bytes,
-        card_bytes=min((gpu.vram_total_bytes or 0 for gpu in start.gpus), default=0) or None,
+        worker=spot.worker.name,
+        gpu_uuids=tuple(gpu.uuid for gpu in spot.gpus),
+        gpu_indices=tuple(gpu.index for gpu in spot.gpus),
+        vram_bytes=spot.vram_bytes,
+        millicpus=job.request.booked_millicpus,
+        memory_bytes=job.request.booked_memory_bytes,
+        card_bytes=min((gpu.vram_total_bytes or 0 for gpu in spot.gpus), default=0) or None,
     )
-    if lease := start.worker.lease:
+    if lease := spot.worker.lease:
         placement.pool_id = lease.pool_id
-        placement.hourly_cost = lease.offer.hourly_price * _part_of(start.worker.machine, placement)
+        placement.hourly_cost = lease.offer.hourly_price * _part_of(spot.worker.machine, placement)
     return placement
+
+
+def _node(spot: Spot) -> Node:
+    return Node(address=spot.worker.machine.address or spot.worker.name)
 
 
 def _part_of(machine: Machine, placement: Placement) -> float:
@@ -127,7 +137,8 @@ def mark_stopping(state: State, job: Job) -> None:
 
 def mark_ended(state: State, job: Job, outcome: Outcome, at: float) -> None:
     attempt = job.live_attempt
-    reason = _ordered_end(state, job, outcome) or _true_cause(state, attempt.first, outcome.reason)
+    own = outcome.reason if attempt.gang else true_cause(state, attempt.first, outcome.reason)
+    reason = _ordered_end(state, job, outcome) or own
     attempt.outcome = replace(outcome, reason=reason)
     for placement in attempt.placements:
         placement.load = None
@@ -172,7 +183,7 @@ def _ordered_end(state: State, job: Job, outcome: Outcome) -> Reason | None:
     return None
 
 
-def _true_cause(state: State, placement: Placement, reason: Reason | None) -> Reason | None:
+def true_cause(state: State, placement: Placement, reason: Reason | None) -> Reason | None:
     """Blames the budget or a failed GPU, where one of those is why the job ended."""
     if reason and reason.code is Code.WORKER_LOST and _is_out_of_budget(state, placement):
         return Reason(Code.BUDGET, "Was stopped, as its pool's budget was about to run out.")

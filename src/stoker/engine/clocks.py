@@ -12,7 +12,7 @@ from stoker.model.attempts import Attempt
 _MOST_DISAGREEMENT_S = 5.0  # A report may have been this long on its way.
 _LEASE_TIMES = (
     "launched_at", "join_by", "paid_until", "called_at", "end_asked_at", "seen_at", "joined_at",
-    "idle_since", "ended_at", "billed_from", "cut_to",
+    "idle_since", "ended_at", "billed_from", "cut_to", "gather_by",
 )  # fmt: skip
 
 
@@ -28,11 +28,13 @@ def follow_step(state: State, step_s: float) -> None:
             for placement in job.attempt.placements:
                 if (stop := placement.stop) and stop.deadline:
                     placement.stop = replace(stop, deadline=stop.deadline + step_s)
+            for node in job.attempt.gang.nodes if job.attempt.gang else ():
+                _move(node, ("seen_at", "ended_at"), step_s)
             changes.attempts[job.attempt.id] = job.attempt
     for guard in state.planner.guards.values():
         _move(guard, ("blocked_since", "first_since"), step_s)
     for worker in state.workers.values():
-        _move(worker, ("last_seen_at", "saved_at", "set_aside_until"), step_s)
+        _move(worker, ("last_seen_at", "connected_at", "saved_at", "set_aside_until"), step_s)
         changes.workers[worker.name] = worker
     changes.accounts |= state.accounts.follow_step(step_s)
     _move_pools(state, step_s)
@@ -53,6 +55,8 @@ def _move_pools(state: State, step_s: float) -> None:
         _move(fleet, ("listed_at", "asked_at", "answered_at"), step_s)
         _move(pool, ("retry_at",), step_s)
         pool.sold_out = {name: until + step_s for name, until in pool.sold_out.items()}
+        for shortfall in pool.shortfalls.values():
+            _move(shortfall, ("retry_at",), step_s)
         for lease in fleet.leases.values():
             _move(lease, _LEASE_TIMES, step_s)
             state.changes.leases[lease.id] = lease

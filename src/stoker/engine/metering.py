@@ -7,6 +7,8 @@ from stoker.model.machines import IDLE_SLOWDOWN
 from stoker.model.reasons import Code
 from stoker.model.reports import AttemptReport
 from stoker.model.timeline import Point
+from stoker.model.totals import total_usage
+from stoker.model.usage import Usage
 from stoker.model.workers import Worker
 
 _SAVE_EVERY_S = 15
@@ -27,7 +29,8 @@ def is_save_due(state: State, worker: Worker) -> bool:
 
 def last_sign(attempt: Attempt, worker: Worker) -> float:
     """A lost job is charged until then, and for no longer than its machine."""
-    seen_at = attempt.seen_at or attempt.started_at or attempt.assigned_at
+    seen = attempt.gang.nodes[attempt.on(worker.name).rank] if attempt.gang else attempt
+    seen_at = seen.seen_at or attempt.started_at or attempt.assigned_at
     return min(seen_at, (worker.lease and worker.lease.ended_at) or seen_at)
 
 
@@ -36,13 +39,26 @@ def is_lost(report: AttemptReport) -> bool:
     return bool(reason and reason.code is Code.WORKER_LOST)
 
 
-def note_usage(state: State, attempt: Attempt, report: AttemptReport) -> None:
-    usage = report.usage
+def note_usage(state: State, attempt: Attempt, rank: int, report: AttemptReport) -> None:
+    seen = attempt.gang.nodes[rank] if attempt.gang else attempt
     if report.load:
-        attempt.seen_at = state.now
+        attempt.seen_at = seen.seen_at = state.now
     # After a crash, the worker's own totals may be older than ours.
-    if usage.watched_s >= attempt.usage.watched_s or report.load or not is_lost(report):
-        attempt.usage = usage
+    if report.usage.watched_s >= seen.usage.watched_s or report.load or not is_lost(report):
+        seen.usage = report.usage
+    if attempt.gang is None:
+        _extend_timeline(attempt, report.usage)
+    elif all(node.outcome for node in attempt.gang.nodes[:rank]):  # so once in each round
+        add_up(attempt)
+
+
+def add_up(attempt: Attempt) -> None:
+    if attempt.gang:
+        attempt.usage = total_usage(attempt.gang.nodes)
+        _extend_timeline(attempt, attempt.usage)
+
+
+def _extend_timeline(attempt: Attempt, usage: Usage) -> None:
     if usage.measured_s is not None and usage.busy_s is not None:
         if not attempt.timeline and usage.unmeasured_s:
             attempt.timeline.append(Point(usage.unmeasured_s, 0.0, 0.0))

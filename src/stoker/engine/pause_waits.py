@@ -41,7 +41,7 @@ def why_promised(state: State, job: Job) -> Reason | None:
     """For a job that others are giving way to."""
     if not any(one.is_promise and one.job.id == job.id for one in state.plan.earmarks):
         return None
-    worker = state.plan.promises[job.id].worker
+    worker = listing(state.plan.promises[job.id].rooms)
     names = [name_of(state, other.id) for other in state.made_way_for(job.id) if _is_leaving(other)]
     what = f"{listing(names)} to give way" if names else "the rest of its room"
     return Reason(
@@ -59,7 +59,7 @@ def why_none_gives_way(state: State, job: Job) -> list[str]:
         for tenant in state.tenants.by_worker[worker.name].values()
         if (cause := why_it_stays(job, tenant, state.queues, state.now))
     )
-    return list(islice(lines, _MOST_NAMED))
+    return list(islice(dict.fromkeys(lines), _MOST_NAMED))
 
 
 def awaits_others(state: State, job: Job) -> bool:

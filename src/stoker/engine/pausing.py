@@ -39,7 +39,11 @@ def pause(state: State, ids: Iterable[int], force: bool = False) -> list[Job]:
 
 def pause_running(state: State, ids: Iterable[int], force: bool = False) -> list[Job]:
     states = (JobState.RUNNING, JobState.PAUSED)
-    return pause(state, [job.id for job in state.named(ids) if job.state in states], force)
+    return pause(
+        state,
+        [job.id for job in state.named(ids) if job.state in states and not job.request.is_gang],
+        force,
+    )
 
 
 def resume(state: State, ids: Iterable[int]) -> list[Job]:
@@ -99,6 +103,8 @@ def note_end(job: Job, is_broken: bool, now: float) -> None:
 
 
 def _why_not(state: State, job: Job, force: bool) -> str | None:
+    if job.request.is_gang and job.state not in FINISHED:
+        return f"it has several nodes. To free them, and run it again: stoker requeue {job.id}"
     if job.state in WAITING:
         return f"it has not started. To keep it from starting: stoker hold {job.id}"
     if job.state in FINISHED:

@@ -63,4 +63,4 @@ def restore_retries(job: Job) -> None:
     """Gives a job that a user retries all of its chances back. Call it inside `editing`."""
     job.retries_used = job.requeues_used = job.continues_used = 0
     job.yielded = Yielded(is_fragile=job.yielded.is_fragile)
-    job.request = replace(job.request, not_on=())
+    job.request = replace(job.request, not_on=(), apart=())

@@ -13,6 +13,7 @@ from stoker.model.reasons import Code
 from stoker.model.specs import Request
 from stoker.model.workers import Worker
 from stoker.scheduling.capacity import Capacity
+from stoker.scheduling.gangs import could_ever_start
 from stoker.scheduling.planner import MAX_BLOCKED_KINDS
 from stoker.scheduling.rules import could_ever_fit
 
@@ -26,13 +27,15 @@ def try_elsewhere(state: State, job: Job, outcome: Outcome) -> str | None:
     reason = outcome.reason
     if reason is None or reason.code is not Code.START_FAILED or outcome.blame == "job":
         return None
-    worker = state.workers[job.live_attempt.first.worker]
+    if (worker := state.workers.get(job.live_attempt.decisive.worker)) is None:
+        return None
     is_suspect = outcome.blame == "machine" or worker.start_error is not None
     worker.start_error = reason.message.partition("\n")[0]
     request = replace(job.request, not_on=(*job.request.not_on, worker.name))
     others = _others_for(state, job, request)
     # A lone failure is most likely a typo, which is not worth a wait for a busy worker.
-    is_worth_it = any(is_suspect or Capacity.of(other).fits(request) for other in others)
+    spares = [other for other in others if job.id not in other.jobs]
+    is_worth_it = any(is_suspect or Capacity.of(other).fits(request) for other in spares)
     again = is_worth_it and len(request.not_on) < _MOST_WORKERS_TRIED
     with state.editing(job):
         job.request = request if again else replace(request, not_on=())
@@ -40,8 +43,9 @@ def try_elsewhere(state: State, job: Job, outcome: Outcome) -> str | None:
 
 
 def note_launch(state: State, job: Job) -> None:
-    """Clears the worker on which a job has started, and counts a strike against those it tried."""
-    clear(state.workers[job.live_attempt.first.worker])
+    """Clears the workers on which a job has started, and counts a strike against those it tried."""
+    for placement in job.live_attempt.holders:
+        clear(state.workers[placement.worker])
     if not job.request.not_on:
         return
     for name in job.request.not_on:
@@ -71,6 +75,5 @@ def give_up_on_others(state: State) -> None:
 
 def _others_for(state: State, job: Job, request: Request) -> list[Worker]:
     listeners = state.listeners(job.queue_id)
-    return [
-        worker for worker in listeners if worker.accepts_jobs and could_ever_fit(worker, request)
-    ]
+    others = [one for one in listeners if one.accepts_jobs and could_ever_fit(one, request)]
+    return others if could_ever_start(request, others) else []

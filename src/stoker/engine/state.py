@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from sortedcontainers import SortedDict
@@ -27,8 +28,9 @@ from stoker.model.jobs import (
     Submission,
 )
 from stoker.model.notices import Notice, Occasion
-from stoker.model.pools import Fleet, Lease, Pool, Stage
+from stoker.model.pools import STARTING, Fleet, Lease, Pool, Stage
 from stoker.model.queues import EVERY_QUEUE, Queue
+from stoker.model.reasons import Code, Reason
 from stoker.model.specs import Environment
 from stoker.model.words import listing
 from stoker.model.workers import Worker
@@ -82,6 +84,7 @@ class State:
         self.fleets = {pool.id: Fleet(pool) for pool in stored.pools if not pool.deleted}
         self.old_ledgers: dict[int, list[Lease]] = {}  # of deleted pools
         self.awaited: dict[int, Lease] = {}  # by job: the machine that is starting for it
+        self.lacking: dict[int, Reason] = {}  # by gang: why its machines are not launched
         for lease in stored.leases:
             self._file_lease(lease)
         self.webhooks: dict[Occasion, str] = {}  # the server's own
@@ -101,6 +104,7 @@ class State:
         self.quotas = Quotas()
         self.mix = Mix()
         self.tenants = Tenants()
+        self.gangs: dict[int, Job] = {}  # those that are live
         self._yielders = Yielders()
         self.awaiting_guess: dict[RunGroup, dict[int, Job]] = {}  # waiting `--vram auto` jobs
         self.tallies: defaultdict[int, Tally] = defaultdict(Tally)  # by queue
@@ -126,6 +130,7 @@ class State:
             self.mix,
             self.now,
             self._pool_can_take,
+            self._more_machines,
             self.tenants,
             self._unstarted,
             self.made_way_for,
@@ -238,12 +243,16 @@ class State:
         pools = (fleet.pool for fleet in self.fleets.values())
         return [pool for pool in pools if pool.queue_id == queue_id and not pool.deleting]
 
-    def possible_workers(self, queue_id: int) -> Iterator[Worker]:
-        """Those that listen to a queue, and one of each type that a pool could start for it."""
-        yield from (worker for worker in self.workers.values() if queue_id in worker.listens)
+    def possible_workers(self, queue_id: int, nodes: int = 1) -> Iterator[Worker]:
+        """Those that listen to a queue, and of each type as many as a pool could give a job."""
+        listeners = (worker for worker in self.workers.values() if queue_id in worker.listens)
+        yield from (worker for worker in listeners if nodes == 1 or not worker.lease)
         for pool in self.pools_of(queue_id):
+            most = max(1, min(nodes, pool.settings.max_machines))
             for offer in {offer.machine_type: offer for offer in pool.offers}.values():
-                yield virtual_worker(pool, offer)
+                # Each in a zone of its own, since a gang's machines are all of one type.
+                typical = replace(offer, zone=offer.machine_type) if nodes > 1 else offer
+                yield from [virtual_worker(pool, typical)] * most
 
     def subscribe_queues(self, worker: Worker) -> None:
         """Works out which queues a worker takes from.
@@ -316,14 +325,15 @@ class State:
 
     def _restore_promise(self, job: Job) -> None:
         if job.yielded.to_job and leaving_way(job):
-            placement, known = job.live_attempt.first, self.plan.promises.get(job.yielded.to_job)
-            urgent = self.jobs.get(job.yielded.to_job)
-            self.plan.promises[job.yielded.to_job] = Promise(
-                placement.worker,
-                placement.gpu_uuids + (known.gpu_uuids if known else ()),
-                self.now,
-                as_short=urgent is not None and urgent.priority == job.priority,
+            known, urgent = (
+                self.plan.promises.get(job.yielded.to_job),
+                self.jobs.get(job.yielded.to_job),
             )
+            rooms = dict(known.rooms) if known else {}
+            for placement in job.live_attempt.holders:
+                rooms[placement.worker] = placement.gpu_uuids + rooms.get(placement.worker, ())
+            as_short = urgent is not None and urgent.priority == job.priority
+            self.plan.promises[job.yielded.to_job] = Promise(rooms, self.now, as_short)
 
     def _unstarted(self, job_id: int) -> Job | None:
         job = self.jobs.get(job_id)
@@ -334,6 +344,16 @@ class State:
         pools = (pool for pool in self.pools_of(job.queue_id) if not self.fleets[pool.id].obstacle)
         machines = (virtual_worker(pool, offer) for pool in pools for offer in pool.offers)
         return job.id in self.awaited or any(could_ever_fit(m, job.request) for m in machines)
+
+    def _more_machines(self, job: Job, worker: Worker) -> int:
+        if worker.lease is None:
+            return 0
+        fleet = self.fleets[worker.lease.pool_id]
+        booting = sum(lease.stage in STARTING for lease in fleet.leases.values())
+        spare = max(0, fleet.pool.settings.max_machines - len(fleet.leases))
+        lack = self.lacking.get(job.id)
+        is_stuck = fleet.obstacle or (lack and lack.code is not Code.POOL_LIMIT)
+        return booting + (0 if is_stuck else spare)
 
     def _cut_out(self, ids: range) -> Job:
         """Makes a record of ids that all lie in one."""
@@ -384,14 +404,19 @@ class State:
         elif self.is_ready(job):
             self.backlog.add(job)
         if job.state in ACTIVE:
-            for placement in job.live_attempt.placements:
-                self.touch(worker := self.workers[placement.worker])
-                worker.jobs[job.id] = job
-            self.tenants.add(job)
-            if not job.live_attempt.first.is_shelved:
-                self.quotas.add(job)
+            self._index_live(job)
         if job.state in FINISHED or job.state is JobState.HELD:
             self.planner.guards.pop(job.id, None)
+
+    def _index_live(self, job: Job) -> None:
+        for placement in job.live_attempt.holders:
+            self.touch(worker := self.workers[placement.worker])
+            worker.jobs[job.id] = job
+        if job.live_attempt.gang:
+            self.gangs[job.id] = job
+        self.tenants.add(job)
+        if not job.live_attempt.first.is_shelved:
+            self.quotas.add(job)
 
     def _unindex(self, job: Job) -> None:
         self.tallies[job.queue_id].count(job, -1)
@@ -410,9 +435,10 @@ class State:
                 if not self.awaiting_guess[job.run_group]:
                     del self.awaiting_guess[job.run_group]
         if job.state in ACTIVE:
-            for placement in job.live_attempt.placements:
+            for placement in job.live_attempt.holders:
                 self.touch(worker := self.workers[placement.worker])
                 del worker.jobs[job.id]
+            self.gangs.pop(job.id, None)
             self.tenants.discard(job)
             if not job.live_attempt.first.is_shelved:
                 self.quotas.remove(job)

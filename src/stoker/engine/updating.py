@@ -108,7 +108,7 @@ def _check_new_limits(state: State, job: Job, admission: Admission) -> None:
             f"Job {job.id} has already run for {format_duration(ran_s)}, and a limit counts from "
             "its start. To add to its limit, write it as --time +2h. To end it, cancel it."
         )
-    for placement in attempt.placements:
+    for placement in attempt.holders:
         worker = state.workers[placement.worker]
         if placement.has_old_supervisor or needed not in worker.machine.abilities:
             raise Refused(

@@ -1,18 +1,22 @@
 """Why each waiting job waits."""
 
+from dataclasses import replace
 from itertools import islice
 
 from stoker.engine.dependencies import Dependants
+from stoker.engine.gang_ends import describe_failure, first_failure
 from stoker.engine.pause_waits import why_none_gives_way, why_paused, why_promised
 from stoker.engine.preempting import name_of
 from stoker.engine.state import State
 from stoker.model.jobs import ACTIVE, WAITING, Job, JobState
+from stoker.model.placements import StopCause
 from stoker.model.queues import Queue
 from stoker.model.reasons import Code, Reason
 from stoker.model.specs import Request
 from stoker.model.units import format_duration
 from stoker.model.words import count, listing, numbered
 from stoker.scheduling.explain import BEHIND_OTHERS, explain, reserved_for
+from stoker.scheduling.explain_gangs import explain_gang
 from stoker.scheduling.quotas import Limit, quota_too_small
 from stoker.scheduling.rules import could_ever_fit
 from stoker.scheduling.virtual_workers import virtual_worker
@@ -32,7 +36,7 @@ class Explainer:
         if job.state is JobState.PAUSED and job.pause:
             return self._out_of_touch(job) or why_paused(self._state, job, job.pause)
         if job.state in ACTIVE:
-            return self._out_of_touch(job)
+            return self._failing(job) or self._out_of_touch(job)
         if job.state not in WAITING:
             return job.reason
         if reason := why_promised(self._state, job) or self._not_ready(job):
@@ -45,9 +49,22 @@ class Explainer:
         head = f"Gave way to {name_of(self._state, job.yielded.to_job)}, and will start again."
         return Reason(Code.PREEMPTED, f"{head}\nIt w{reason.message[1:]}")
 
+    def _failing(self, job: Job) -> Reason | None:
+        """For a gang whose other ranks are being stopped."""
+        attempt = job.live_attempt
+        if not (attempt.gang and attempt.stop_cause is StopCause.FAILURE):
+            return None
+        rank = first_failure(attempt.gang)
+        if rank is None or (outcome := attempt.gang.nodes[rank].outcome) is None:
+            return None
+        reason = describe_failure(attempt.placements[rank], outcome)
+        return replace(reason, message=f"{reason.message}\nIts other ranks are being stopped.")
+
     def _out_of_touch(self, job: Job) -> Reason | None:
-        worker = self._state.workers[job.live_attempt.first.worker]
-        if not worker.lost:
+        attempt = job.live_attempt
+        live = (one for one in attempt.holders if not attempt.has_ended_on(one))
+        workers = (self._state.workers[placement.worker] for placement in live)
+        if (worker := next((one for one in workers if one.lost), None)) is None:
             return None
         silence = format_duration(self._state.now - worker.last_seen_at)
         return Reason(
@@ -82,7 +99,7 @@ class Explainer:
         return None
 
     def _over_quota(self, job: Job, queue: Queue, limit: Limit) -> Reason:
-        asked = count(job.request.gpus, "GPU")
+        asked = count(job.request.total_gpus, "GPU")
         if quota := quota_too_small(queue, job.request):
             return Reason(
                 Code.QUOTA,
@@ -109,9 +126,10 @@ class Explainer:
         if lease := state.awaited.get(job.id):
             pool, age = state.pools[lease.pool_id], format_duration(state.now - lease.launched_at)
             said = f"\n  {pool.settings.provider} says: {lease.note}" if lease.note else ""
+            what = f"{job.request.nodes} machines" if job.request.is_gang else "a machine"
             return Reason(
                 Code.MACHINE_STARTING,
-                f"Waits for a machine of the pool {pool.name} to start.\n"
+                f"Waits for {what} of the pool {pool.name} to start.\n"
                 f"  {lease.id} ({lease.offer.name}) was asked for {age} ago.{said}",
             )
         if key not in self._by_pools:
@@ -124,7 +142,7 @@ class Explainer:
                 )
             )
             self._by_pools[key] = next(filter(None, obstacles), None)
-        reason = self._by_pools[key]
+        reason = state.lacking.get(job.id) or self._by_pools[key]
         return reason and Reason(reason.code, f"{reason.message}\n{self._standing(job)}")
 
     def _no_room(self, job: Job) -> Reason:
@@ -134,7 +152,8 @@ class Explainer:
         key = (job.request, job.queue_id, job.id if is_guarded else 0)
         if key not in self._by_request:
             listeners = state.planner.listeners(job.queue_id)
-            self._by_request[key] = explain(job.request, listeners, earmarks, state.now)
+            explainer = explain_gang if job.request.is_gang else explain
+            self._by_request[key] = explainer(job.request, listeners, earmarks, state.now)
         reason = self._by_request[key]
         if reason is BEHIND_OTHERS:
             reason = self._quota_is_reserved(job) or self._quota_is_promised(job) or reason
@@ -154,11 +173,11 @@ class Explainer:
         if not (limit and holder):
             return None
         whose = f"{job.user}'s" if limit.scope.kind == "user" else "the queue's"
-        return reserved_for(holder, f"{count(holder.request.gpus, 'GPU')} of {whose} quota")
+        return reserved_for(holder, f"{count(holder.request.total_gpus, 'GPU')} of {whose} quota")
 
     def _quota_is_promised(self, job: Job) -> Reason | None:
         state, quotas = self._state, self._state.quotas.for_a_pass()
-        for promised in (one.job for one in state.plan.earmarks if one.is_promise):
+        for promised in dict.fromkeys(one.job for one in state.plan.earmarks if one.is_promise):
             quotas.charge(promised)
             if state.plan.quota_earmarks.obstacle(job, state.queues[job.queue_id], quotas):
                 return reserved_for(promised, "room in a quota", is_promise=True)

@@ -3,11 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stoker.engine import attempts, clocks, metering, pausing, start_failures
+from stoker.engine import (
+    attempts,
+    clocks,
+    gang_ends,
+    gang_starts,
+    metering,
+    pausing,
+    start_failures,
+)
 from stoker.engine.health import apply_quarantine, lift_quarantine
 from stoker.engine.state import State
 from stoker.errors import Forbidden, NotFound, Refused
-from stoker.model.attempts import Outcome
+from stoker.model.attempts import Gang, Outcome
 from stoker.model.jobs import WAITING, Job
 from stoker.model.machines import Gpu, Machine
 from stoker.model.placements import Placement
@@ -16,8 +24,9 @@ from stoker.model.reports import AttemptReport, Phase
 from stoker.model.units import format_duration
 from stoker.model.words import numbered
 from stoker.model.workers import Worker
-from stoker.scheduling.plans import Start
+from stoker.scheduling.plans import Spot, Start
 
+_BOOKED_PATIENCE_S = 10  # for a silent worker, while a gang's others hold room and do nothing
 _DRIVER_IS_GONE = (
     "The driver's library cannot be loaded, though this machine had GPUs before. "
     "Reinstall the driver, or restart the daemon with the library on LD_LIBRARY_PATH."
@@ -70,7 +79,7 @@ def connect(
     replaced = worker.machine.spool_id not in (None, machine.spool_id)
     replaced |= machine.is_copy_of(worker.machine)
     worker.connected, worker.lost, worker.lease = True, False, state.lease(name)
-    worker.saved_at = state.now
+    worker.saved_at = worker.connected_at = state.now
     worker.leftovers = frozenset(attempt.id for attempt in reports)
     # After a restore, it may hold jobs whose ids would otherwise be given out again.
     state.last_job_id = max([state.last_job_id, *(one.job_id for one in reports)])
@@ -79,15 +88,17 @@ def connect(
     report(state, name, machine, reports)
     state.subscribe_queues(worker)
     known = {attempt.id for attempt in reports}
-    for job, placement in [pair for pair in worker.placements() if pair[1].id not in known]:
+    for job, placement in [pair for pair in worker.live_placements() if pair[1].id not in known]:
         # An unknown attempt is simply sent again, unless it may have run. After a reboot any may
         # have, since the record of its start need not have reached the disk.
+        gang = job.live_attempt.gang
+        has_started = placement.pid if gang else job.live_attempt.started_at is not None
         if rebooted:
             _give_up(state, job, worker, "was rebooted")
-        elif (
-            replaced or job.live_attempt.started_at is not None or placement.id in worker.leftovers
-        ):
+        elif replaced or has_started or placement.id in worker.leftovers:
             _give_up(state, job, worker, "has no record of it", may_have_finished=True)
+        elif gang:
+            gang.nodes[placement.rank].done = 0
     for one in reports:
         _adopt_if_started_since_backup(state, worker, one)
     return _superseded(state, worker, reports)
@@ -98,12 +109,14 @@ def _adopt_if_started_since_backup(state: State, worker: Worker, report: Attempt
     job = state.jobs.get(report.job_id)
     if not (job and job.state in WAITING and report.job_key and report.offer > job.offers):
         return
+    if job.request.is_gang:  # Its other ranks may never report, so it starts afresh.
+        return
     by_uuid = {gpu.uuid: gpu for gpu in worker.machine.gpus}
     if report.gpu_uuids is None or not by_uuid.keys() >= set(report.gpu_uuids):
         return
     if report.started_ago_s is not None:
         job, gpus = state.take_one(job.id), tuple(by_uuid[uuid] for uuid in report.gpu_uuids)
-        attempts.adopt(state, Start(job, worker, gpus, report.vram_bytes), report)
+        attempts.adopt(state, Start(job, (Spot(worker, gpus, report.vram_bytes),)), report)
         _apply(state, job, job.live_attempt.first, report)
 
 
@@ -137,10 +150,31 @@ def check_timeouts(state: State, lost_after_s: float) -> None:
             _note_silence(state, worker)
         silent_s = state.now - max(worker.last_seen_at, state.loaded_at)
         worker.lost = not worker.connected and silent_s >= lost_after_s
-        for job in list(worker.jobs.values()) if worker.lost else ():
-            if job.cancel_requested or job.spec.on_lost == "requeue":
+        for job in () if worker.is_heard(state.now) else list(worker.jobs.values()):
+            if _has_waited_enough(state, job, worker, silent_s, lost_after_s):
                 _give_up(state, job, worker, f"was silent for {format_duration(silent_s)}")
+    for job in list(state.gangs.values()):
+        gang_ends.stop_if_due(state, job)
     start_failures.give_up_on_others(state)
+
+
+def _has_waited_enough(
+    state: State, job: Job, worker: Worker, silent_s: float, lost_after_s: float
+) -> bool:
+    """If all of a gang's workers are silent, the fault is more likely the server's network."""
+    attempt = job.live_attempt
+    if attempt.gang and attempt.gang.can_be_withdrawn:
+        return worker.lost or silent_s >= _BOOKED_PATIENCE_S
+    if not worker.lost or attempt.has_ended_on(attempt.on(worker.name)):
+        return False
+    if job.cancel_requested or job.spec.on_lost == "requeue":
+        return True
+    others = (state.workers[one.worker] for one in attempt.holders if not attempt.has_ended_on(one))
+    is_missed = any(
+        one.connected and one.connected_at <= state.now - lost_after_s for one in others
+    )
+    nodes = attempt.gang.nodes if attempt.gang else ()
+    return is_missed or any(attempt.stop_cause or gang_ends.has_failed(node) for node in nodes)
 
 
 def _note_silence(state: State, worker: Worker) -> None:
@@ -176,7 +210,11 @@ def _give_up(
 ) -> None:
     reason = Reason(Code.WORKER_LOST, f"Was lost: its worker, {worker.name}, {what}.")
     outcome = Outcome(reason=reason, may_have_finished=may_have_finished)
-    attempts.mark_ended(state, job, outcome, metering.last_sign(job.live_attempt, worker))
+    attempt = job.live_attempt
+    if attempt.gang:
+        gang_ends.lose(state, job, attempt.gang, attempt.on(worker.name), outcome)
+    else:
+        attempts.mark_ended(state, job, outcome, metering.last_sign(attempt, worker))
 
 
 def report(state: State, name: str, machine: Machine, reports: Sequence[AttemptReport]) -> None:
@@ -188,7 +226,7 @@ def report(state: State, name: str, machine: Machine, reports: Sequence[AttemptR
     state.touch(worker)
     if any(job.pause for job in state.tenants.by_worker.get(name, {}).values()):
         state.planner.reconsider()
-    live = {placement.id: (job, placement) for job, placement in worker.placements()}
+    live = {placement.id: (job, placement) for job, placement in worker.live_placements()}
     for attempt in reports:
         # Any other is a repeat of a result that was already accepted.
         if found := live.pop(attempt.id, None):
@@ -230,29 +268,62 @@ def find_gpus(worker: Worker, label: str) -> set[str]:
 
 
 def _apply(state: State, job: Job, placement: Placement, report: AttemptReport) -> None:
+    attempt, gang = job.live_attempt, job.live_attempt.gang
     if report.phase is Phase.REFUSED:
-        attempts.withdraw(state, job)
+        gang_ends.refuse(state, job, gang, placement) if gang else attempts.withdraw(state, job)
         return
-    metering.note_usage(state, job.live_attempt, report)
+    metering.note_usage(state, attempt, placement.rank, report)
     placement.load, placement.has_old_supervisor = report.load, report.has_old_supervisor
-    if report.started_ago_s is not None and not report.preparing and not placement.launched:
-        placement.launched = True
-        start_failures.note_launch(state, job)
-    if report.started_ago_s is not None and job.live_attempt.started_at is None:
-        placement.pid, placement.enforcement = report.pid, report.enforcement
-        attempts.mark_started(state, job, state.now - report.started_ago_s)
-    if report.started_ago_s is not None and report.steady:
-        clocks.agree_on_start(state, job.live_attempt, state.now - report.started_ago_s)
-    if report.pause and job.live_attempt.started_at is not None:
+    if report.started_ago_s is not None:
+        _note_start(state, job, placement, report, state.now - report.started_ago_s)
+    if report.pause and attempt.started_at is not None and not gang:
         pausing.hear(state, job, report.pause)
-    if report.outcome is not None:
-        ended_at = state.now - (report.ended_ago_s or 0)
-        if metering.is_lost(report):
-            seen_at = metering.last_sign(job.live_attempt, state.workers[placement.worker])
-            ended_at = seen_at if report.ended_ago_s is None else max(seen_at, ended_at)
-        attempts.mark_ended(state, job, report.outcome, ended_at)
+    if gang:
+        _apply_to_gang(state, job, gang, placement, report)
+    elif report.outcome is not None:
+        attempts.mark_ended(state, job, report.outcome, _end_of(state, job, placement, report))
     elif report.phase is Phase.STOPPING:
         attempts.mark_stopping(state, job)
+
+
+def _apply_to_gang(
+    state: State, job: Job, gang: Gang, placement: Placement, report: AttemptReport
+) -> None:
+    node = gang.nodes[placement.rank]
+    node.done, node.unreached = report.step, report.unreached
+    node.is_stopping = report.phase is Phase.STOPPING
+    if report.outcome is not None:
+        ended_at = _end_of(state, job, placement, report)
+        gang_ends.end_rank(state, job, gang, placement, report.outcome, ended_at)
+    elif node.is_stopping and all(one.is_stopping or one.outcome for one in gang.nodes):
+        attempts.mark_stopping(state, job)
+    else:
+        gang_starts.advance(state, job, gang)
+
+
+def _note_start(
+    state: State, job: Job, placement: Placement, report: AttemptReport, at: float
+) -> None:
+    attempt = job.live_attempt
+    if not report.preparing and not placement.launched:
+        placement.launched = True
+        if all(one.launched for one in attempt.placements):
+            start_failures.note_launch(state, job)
+    if attempt.started_at is None or (report.pid and not placement.pid):
+        placement.pid, placement.enforcement = report.pid, report.enforcement
+        state.changes.attempts[attempt.id] = attempt
+    if attempt.started_at is None:
+        attempts.mark_started(state, job, at)
+    if report.steady and not placement.rank:
+        clocks.agree_on_start(state, attempt, at)
+
+
+def _end_of(state: State, job: Job, placement: Placement, report: AttemptReport) -> float:
+    ended_at = state.now - (report.ended_ago_s or 0)
+    if not metering.is_lost(report):
+        return ended_at
+    seen_at = metering.last_sign(job.live_attempt, state.workers[placement.worker])
+    return seen_at if report.ended_ago_s is None else max(seen_at, ended_at)
 
 
 def _keep_known_gpus(old: Machine, new: Machine) -> Machine:

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 from stoker.client.addresses import Address
@@ -47,8 +48,8 @@ def main(home: Home) -> None:
         simulate_gpus=grant.get("simulate_gpus", 0),
     )
     overrides = {f"STOKER_{name.upper()}": value for name, value in grant["worker"].items()}
-    worker = Worker(
-        membership, home, options, load_settings(home, os.environ | overrides), deadline
-    )
+    settings = load_settings(home, os.environ | overrides)
+    settings = replace(settings, address=settings.address or grant.get("address"))
+    worker = Worker(membership, home, options, settings, deadline)
     raise_file_limit()
     run_until_one_ends(worker.run)

@@ -51,7 +51,9 @@ class Local(Provider[Options]):
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith("STOKER_")
         }
-        ticket = launch.ticket(folder=str(folder), simulate_gpus=launch.offer.shape.gpus)
+        ticket = launch.ticket(
+            folder=str(folder), simulate_gpus=launch.offer.shape.gpus, address="127.0.0.1"
+        )
         try:
             folder.mkdir(parents=True)
             with (folder / "output").open("w") as output:

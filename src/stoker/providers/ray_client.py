@@ -23,6 +23,9 @@ class Host:
     """The actor. It holds the grant for as long as its pilot runs."""
 
     def __init__(self, pilot: str, ticket: str) -> None:
+        ticket = json.dumps(
+            {**json.loads(ticket), "address": sys.modules["ray"].util.get_node_ip_address()}
+        )
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lasts as long as the actor
         # However Ray ends this process, the pilot finds its stdin closed and ends all of its own.
         # The shell keeps it out of reach of Ray, which kills an actor's direct children.

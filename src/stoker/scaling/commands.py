@@ -210,6 +210,7 @@ def _replace_secrets(state: State, owner: str, table: str, sealed: Mapping[str, 
 def _forget_failures(fleet: Fleet) -> None:
     pool = fleet.pool
     pool.failures, pool.retry_at, pool.sold_out = 0, 0.0, {}
+    pool.shortfalls = {}
     pool.note_error(None)
     if pool.list_error:
         fleet.listed_at = None  # New keys may have mended it, so ask at once.

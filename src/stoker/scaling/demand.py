@@ -1,5 +1,7 @@
 """Launching just the machines that the real scheduler would use."""
 
+from collections.abc import Collection
+
 from stoker.engine.state import State
 from stoker.model.jobs import Job
 from stoker.model.pools import STARTING, Fleet, Lease, Offer, Stage, dollars
@@ -8,7 +10,9 @@ from stoker.model.units import format_duration
 from stoker.model.words import count
 from stoker.model.workers import Worker
 from stoker.scaling import leases
+from stoker.scaling.gathering import Gatherer
 from stoker.scaling.money import Budget, least_cost
+from stoker.scheduling.capacity import Capacity
 from stoker.scheduling.planner import plan_ahead
 from stoker.scheduling.rules import could_ever_fit
 from stoker.scheduling.virtual_workers import virtual_worker
@@ -22,35 +26,45 @@ _CAUSES = {
 
 
 def launch_for_demand(state: State, budgets: dict[int, Budget]) -> None:
-    def launch(fleet: Fleet, offer: Offer, why: str) -> Lease:
-        return leases.begin(state, fleet, offer, budgets.get(fleet.pool.id), why)
-
-    def offers(fleet: Fleet) -> list[Offer]:
-        found = _open_offers(state, fleet, budgets.get(fleet.pool.id))
-        fleet.obstacle = found if isinstance(found, Reason) else None
-        return [] if isinstance(found, Reason) else found
-
-    def one_more(job: Job) -> Worker | None:
-        fleets = [state.fleets[pool.id] for pool in state.pools_of(job.queue_id)]
-        choices = [(fleet, offer) for fleet in fleets for offer in offers(fleet)]
-        for fleet, offer in sorted(choices, key=lambda choice: choice[1].hourly_price):
-            if could_ever_fit(virtual_worker(fleet.pool, offer), job.request):
-                return virtual_worker(fleet.pool, offer, launch(fleet, offer, f"for job {job.id}"))
-        return None
-
+    launcher = _Launcher(state, budgets)
     for fleet in state.fleets.values():
-        while (found := offers(fleet)) and len(
-            fleet.in_service()
-        ) < fleet.pool.settings.min_machines:
-            launch(fleet, found[0], "to keep the pool's least number")
-    state.awaited = {}
+        least = fleet.pool.settings.min_machines
+        while (found := launcher.offers(fleet)) and len(fleet.in_service()) < least:
+            launcher.launch(fleet, found[0], "to keep the pool's least number")
+    state.awaited, state.lacking = {}, {}
     if state.backlog:
         queues = [queue for queue in state.open_queues() if state.pools_of(queue.id)]
-        plan = plan_ahead(state.demand(queues), state.plan, _expected(state), one_more)
-        started = ((start.job.id, start.worker.lease) for start in plan.starts)
+        plan = plan_ahead(state.demand(queues), state.plan, _expected(state), launcher)
+        started = ((one.job.id, spot.worker.lease) for one in plan.starts for spot in one.spots)
         state.awaited = {job: lease for job, lease in started if lease and lease.stage in STARTING}
     for fleet in state.fleets.values():
         _explain_demand(state, fleet)
+
+
+class _Launcher:
+    def __init__(self, state: State, budgets: dict[int, Budget]) -> None:
+        self._state, self._budgets = state, budgets
+        self._gatherer = Gatherer(state, budgets, self.offers)
+
+    def launch(self, fleet: Fleet, offer: Offer, why: str) -> Lease:
+        return leases.begin(self._state, fleet, offer, self._budgets.get(fleet.pool.id), why)
+
+    def offers(self, fleet: Fleet) -> list[Offer]:
+        found = _open_offers(self._state, fleet, self._budgets.get(fleet.pool.id))
+        fleet.obstacle = found if isinstance(found, Reason) else None
+        return [] if isinstance(found, Reason) else found
+
+    def one_more(self, job: Job) -> Worker | None:
+        fleets = [self._state.fleets[pool.id] for pool in self._state.pools_of(job.queue_id)]
+        choices = [(fleet, offer) for fleet in fleets for offer in self.offers(fleet)]
+        for fleet, offer in sorted(choices, key=lambda choice: choice[1].hourly_price):
+            if could_ever_fit(virtual_worker(fleet.pool, offer), job.request):
+                lease = self.launch(fleet, offer, f"for job {job.id}")
+                return virtual_worker(fleet.pool, offer, lease)
+        return None
+
+    def gather(self, job: Job, expected: Collection[Capacity]) -> list[Capacity]:
+        return self._gatherer.gather(job, expected)
 
 
 def _explain_demand(state: State, fleet: Fleet) -> None:

@@ -55,7 +55,15 @@ def save_pool(state: State, pool: Pool) -> None:
     state.changes.pools[pool.id] = pool
 
 
-def begin(state: State, fleet: Fleet, offer: Offer, budget: money.Budget | None, why: str) -> Lease:
+def begin(
+    state: State,
+    fleet: Fleet,
+    offer: Offer,
+    budget: money.Budget | None,
+    why: str,
+    sharers: int = 1,
+) -> Lease:
+    """`sharers` counts this machine and those that are about to be launched with it."""
     pool = fleet.pool
     pool.launches += 1
     # The time keeps an id from coming again after a restore, and the count within a second.
@@ -67,7 +75,9 @@ def begin(state: State, fleet: Fleet, offer: Offer, budget: money.Budget | None,
         launched_at=state.now,
         join_by=state.now + pool.settings.start_limit_s,
     )
-    if budget and budget.top_up(lease, pool.settings.start_limit_s + offer.timing.shutdown_s):
+    if budget and budget.top_up(
+        lease, pool.settings.start_limit_s + offer.timing.shutdown_s, sharers
+    ):
         lease.join_by = min(lease.join_by, lease.ends_by or 0)
     fleet.leases[lease.id] = lease
     save(state, lease)

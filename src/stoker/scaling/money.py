@@ -101,13 +101,13 @@ class Budget:
         """What has been given to machines as time, and is not spent yet."""
         return max(0.0, min(self._left, self._left - self.free))
 
-    def can_launch(self, offer: Offer) -> bool:
-        return least_cost(offer) <= self.free
+    def can_launch(self, offer: Offer, machines: int = 1) -> bool:
+        return machines * least_cost(offer) <= self.free
 
-    def top_up(self, lease: Lease, least_s: float = 0) -> bool:
+    def top_up(self, lease: Lease, least_s: float = 0, sharers: int = 1) -> bool:
         """Buys a machine more time, and says whether it did.
 
-        To save commits, it waits for half a slice.
+        To save commits, it waits for half a slice. It gets at most its part of what is free.
         """
         per_s, until = lease.offer.hourly_price / 3600, max(lease.paid_until or 0, self._now)
         if not per_s or lease.is_running_out(self._now):  # It may have ended itself since.
@@ -116,7 +116,7 @@ class Budget:
         if lease.cut_to and lease.cut_to - self._now < self._due_s(lease, wanted_s):
             lease.cut_to = None  # It was never confirmed, and must not end a job.
             return True
-        more_s = min(self._now + wanted_s - until, self.free / per_s)
+        more_s = min(self._now + wanted_s - until, self.free / sharers / per_s)
         is_due = until - self._now < self._due_s(lease, wanted_s)
         if not is_due or more_s < 0.01:
             return False

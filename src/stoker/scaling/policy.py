@@ -8,6 +8,7 @@ from stoker.model.units import format_duration
 from stoker.model.workers import Closure, Worker
 from stoker.scaling import leases
 from stoker.scaling.demand import launch_for_demand
+from stoker.scaling.gathering import tend_gatherings
 from stoker.scaling.money import Budget, cycle_of
 from stoker.scheduling.virtual_workers import shape_seen
 
@@ -32,6 +33,7 @@ def schedule_and_scale(state: State) -> bool:
         leases.trim_past(fleet, state.now)
         if (limit := fleet.pool.settings.budget) is not None:
             budgets[pool_id] = _mind_budget(state, fleet, limit)
+        tend_gatherings(state, fleet)
         for lease in list(fleet.leases.values()):
             _tend(state, fleet, lease)
     if state.fleets and (has_planned or state.changes):
@@ -157,7 +159,7 @@ def _tend_idleness(state: State, fleet: Fleet, lease: Lease, worker: Worker) -> 
         return
     if lease.idle_since is None:
         lease.idle_since = state.now
-    if (idle_s := state.now - lease.idle_since) < pool.settings.idle_limit_s:
+    if (idle_s := state.now - lease.idle_since) < pool.settings.idle_limit_s or lease.for_job:
         return
     serving = sum(one.stage is Stage.RUNNING for one in fleet.leases.values())
     # One that is only out of touch has until it is lost.

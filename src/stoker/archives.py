@@ -13,8 +13,9 @@ import tarfile
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import product
 from typing import IO
 
 from stoker.errors import StokerError, TooLarge
@@ -25,6 +26,8 @@ MAX_FILES = 200_000
 _LARGEST_NAMED = 3
 _IN_FLUX_S = 2
 _BLOCK = 1 << 20
+_OLD = "STOKER.old"  # The attempt found it there, and has not changed it.
+_DELETED = "STOKER.deleted"  # On a first entry, for the top folder: paths, with // between them.
 _AS_FOLDER = os.O_DIRECTORY | getattr(os, "O_PATH", os.O_RDONLY)  # Only Linux has O_PATH.
 
 
@@ -79,9 +82,10 @@ def writing(out: IO[bytes]) -> Iterator[tarfile.TarFile]:
     packed.close()
 
 
-def add(archive: tarfile.TarFile, source: str, name: str) -> int:
+def add(archive: tarfile.TarFile, source: str, name: str, is_old: bool = False) -> int:
     """Returns the bytes added. Sockets and the like are left out, as is a file that has gone."""
     entry = tarfile.TarInfo(name)
+    entry.pax_headers = {_OLD: "1"} if is_old else {}
     with suppress(FileNotFoundError):
         mode = os.lstat(source).st_mode
         if stat.S_ISLNK(mode):
@@ -122,10 +126,50 @@ def pack(
     paths: Iterable[str],
     out: IO[bytes],
     on_bytes: Callable[[int], None] = lambda _: None,
+    old: Container[str] = (),
+    deleted: Collection[str] = (),
 ) -> None:
     with writing(out) as archive:
+        _note_deleted(archive, deleted)
         for path in sorted(paths):
-            on_bytes(add(archive, os.path.join(root, path), path))
+            on_bytes(add(archive, os.path.join(root, path), path, path in old))
+
+
+def merge(
+    sources: Sequence[IO[bytes]], out: IO[bytes], deleted_before: Collection[str] = ()
+) -> None:
+    """Each path comes from the first archive that has it new, or else old and deleted in none."""
+    seen: set[str] = set()
+    deleted = {path for source in sources for path in deleted_in(source)}
+    with writing(out) as merged:
+        _note_deleted(merged, deleted.union(deleted_before))
+        for is_old, source in product((False, True), sources):
+            source.seek(0)
+            with _reading(source) as plain, tarfile.open(fileobj=plain, mode="r|") as archive:
+                for entry in archive:
+                    marks, entry.pax_headers = entry.pax_headers, {}
+                    is_wanted = is_old == (_OLD in marks) and not (is_old and entry.name in deleted)
+                    if is_wanted and entry.name not in seen and _DELETED not in marks:
+                        seen.add(entry.name)
+                        merged.addfile(entry, archive.extractfile(entry) if entry.isreg() else None)
+
+
+def deleted_in(source: IO[bytes]) -> set[str]:
+    """What a gang's ranks have deleted, and other nodes may still have. Some may be back since."""
+    source.seek(0)
+    text = ""
+    with suppress(tarfile.TarError), tarfile.open(fileobj=source, mode="r|gz") as archive:
+        text = first.pax_headers.get(_DELETED, "") if (first := archive.next()) else ""
+    source.seek(0)
+    return set(filter(None, text.split("//")))
+
+
+def _note_deleted(archive: tarfile.TarFile, paths: Collection[str]) -> None:
+    if paths:
+        entry = tarfile.TarInfo(".")
+        entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+        entry.pax_headers = {_DELETED: "//".join(sorted(paths))}
+        archive.addfile(entry)
 
 
 def check_whole(source: IO[bytes]) -> None:
@@ -142,16 +186,16 @@ def unpack(
     most_bytes: float = float("inf"),
     before_each: Callable[[str], None] = lambda _: None,
 ) -> int:
-    """Returns how many entries it wrote. Links are made, but nothing is written through one."""
-    entries = total = 0
+    """Returns how many files it wrote. Links are made, but nothing is written through one."""
+    files = total = 0
     with _reading(source) as plain, tarfile.open(fileobj=plain, mode="r|") as archive:
         for entry in archive:
-            entries, total = entries + 1, total + entry.size
+            files, total = files + (not entry.isdir()), total + entry.size
             if total > most_bytes:
                 raise TooLarge(f"The archive holds over {format_size(most_bytes)}.")
             before_each(entry.name)
             _extract(archive, entry, folder)
-    return entries
+    return files
 
 
 @contextmanager

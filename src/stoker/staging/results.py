@@ -18,8 +18,16 @@ from stoker.supervisor.spool import Results
 def pack(wanted: Results, out: IO[bytes]) -> None:
     """Remarks go to stderr. If all that was written is too much, what was asked for still goes."""
     folder, limit = wanted["folder"], wanted["limit"]
-    kept = {path for pattern in wanted["keep"] for path in _matches(folder, pattern)}
+    how_old = wanted.get("old")
+    old, deleted = set[str](), set[str]()
+    if how_old:
+        old, deleted = workspaces.unchanged_and_deleted(os.path.dirname(folder))
+    kept = {
+        path for pattern in wanted["keep"] for path in _matches(folder, pattern, how_old != "omit")
+    }
     paths = kept.union(workspaces.written(wanted["workspace"]) if wanted["workspace"] else ())
+    if how_old == "omit":
+        kept, paths = kept - old, paths - old
     if limit is not None and paths != kept:
         try:
             advice = "Only what --keep names is kept."
@@ -30,12 +38,12 @@ def pack(wanted: Results, out: IO[bytes]) -> None:
     if limit is not None:
         advice = "None of it was sent to the server."
         archives.check_size(archives.measure(folder, paths), limit, "What --keep names", advice)
-    archives.pack(folder, paths, out)
+    archives.pack(folder, paths, out, old=old, deleted=deleted)
 
 
-def _matches(folder: str, pattern: str) -> list[str]:
+def _matches(folder: str, pattern: str, is_expected: bool) -> list[str]:
     found = glob.glob(glob.escape(pattern), root_dir=folder) or _expand(folder, pattern)
-    if not found:
+    if is_expected and not found:
         print(f"--keep {pattern} matches no file.", file=sys.stderr)
     return [path for top in found for path in archives.walk(folder, "" if top == "." else top)]
 

@@ -2,11 +2,13 @@
 
 work/      where the job runs
 manifest   what was in it before the job first ran, to tell what the job wrote
+found      for a gang's rank, what was in it before the latest attempt ran
 build      the set-up's build, if that edited files in work/
 """
 
 import json
 import os
+import stat
 from contextlib import suppress
 from functools import partial
 from typing import IO
@@ -47,18 +49,46 @@ def note_contents(workspace: str) -> None:
         os.rename(file.name, manifest)
 
 
+def note_found(workspace: str) -> None:
+    with open(os.path.join(workspace, "found"), "w") as file:
+        json.dump(_contents(work_folder(workspace)), file)
+
+
+def unchanged_and_deleted(workspace: str) -> tuple[set[str], set[str]]:
+    """Of the files that the latest attempt found."""
+    try:
+        with open(os.path.join(workspace, "found")) as file:
+            found = json.load(file)
+    except (FileNotFoundError, ValueError):
+        return set(), set()
+    folder = work_folder(workspace)
+    unchanged = {path for path, mark in _contents(folder).items() if found.get(path) == mark}
+    return unchanged, {path for path in found if not os.path.lexists(os.path.join(folder, path))}
+
+
 def restore(kept: Kept, archive: IO[bytes] | None, folder: str) -> str:
     """Returns a remark for the log. A full disk raises, as half of a checkpoint is of no use."""
     if archive is None:
         return f"no kept files were restored. {kept['problem']}"
     try:
         archives.check_whole(archive)
-        entries = archives.unpack(archive, folder)
+        _delete(archives.deleted_in(archive), folder)
+        files = archives.unpack(archive, folder)
     except (StokerError, IsADirectoryError, PermissionError) as error:
         return f"the files that an earlier attempt kept could not all be restored. {error}"
-    if not entries:
+    if not files:
         return "no kept files were restored. The earlier attempts kept none."
-    return f"restored {count(entries, 'file')} that an earlier attempt kept."
+    return f"restored {count(files, 'file')} that an earlier attempt kept."
+
+
+def _delete(paths: set[str], folder: str) -> None:
+    """With the folders that this empties, which a program would take for checkpoints."""
+    for path in paths.intersection(archives.walk(folder) if paths else ()):
+        with suppress(OSError):
+            full = os.path.join(folder, path)
+            (os.rmdir if stat.S_ISDIR(os.lstat(full).st_mode) else os.unlink)(full)
+            while path := os.path.dirname(path):
+                os.rmdir(os.path.join(folder, path))
 
 
 def written(workspace: str) -> list[str]:

@@ -38,6 +38,12 @@ def run(spool_path: str, descriptor: str) -> int:
         with open(int(descriptor), "w", closefd=False) as lines:
             print(json.dumps(facts), file=lines)
 
+    def await_other_ranks() -> None:
+        if launch.get("rank") is not None:
+            report(is_ready=True)
+            os.read(int(descriptor), 1)
+            report()  # This fails if the socket has closed because the supervisor is gone.
+
     launch, staging = _read(spool_path)
     if launch.get("terminal"):
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C during a set-up is no crash.
@@ -51,7 +57,7 @@ def run(spool_path: str, descriptor: str) -> int:
         if launch.get("terminal"):
             hand_over_streams(staging["account"])
         become(staging["account"])
-        return _stage_and_start(launch, staging, snapshot, kept_archive, report)
+        return _stage_and_start(launch, staging, snapshot, kept_archive, report, await_other_ranks)
     except StartFailed as failure:
         report(error=str(failure)[:600], blame=failure.blame)
     except StokerError as error:
@@ -116,6 +122,7 @@ def _stage_and_start(
     snapshot: IO[bytes] | None,
     kept_archive: IO[bytes] | None,
     report: Report,
+    await_other_ranks: Callable[[], None],
 ) -> int:
     launching.restore_scratch_folders(launch["environment"])
     if staging["workspace"]:
@@ -133,8 +140,11 @@ def _stage_and_start(
     if kept := staging.get("kept"):  # After the manifest, so that they count as what it wrote.
         remark = workspaces.restore(kept, kept_archive, launch["folder"])
         print(f"stoker: {remark}", file=sys.stderr, flush=True)
+    if staging["workspace"] and launch.get("rank") is not None:
+        workspaces.note_found(staging["workspace"])
     if container:
-        return container.run_job(activation)
+        return container.run_job(activation, await_other_ranks)
+    await_other_ranks()
     _start(launch, activation.apply(launch["environment"]))
     return 1
 

@@ -21,6 +21,7 @@ _STATE = "{{.State.Status}} {{.State.Pid}} {{.State.ExitCode}} {{.State.OOMKille
 _KILLED = 128 + signal.SIGKILL
 # A container ends with its first process, so a shell must outwait a program that is saving.
 _TRAP = "trap exit TERM; "
+_PYTHON_PATH_FIRST = 'export PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}"; exec "$@"'
 # Docker cannot do without some, and its own would swallow each Ctrl-P.
 _NO_DETACH_KEYS = "--detach-keys=ctrl-^,ctrl-@"
 
@@ -37,10 +38,12 @@ class Container:
         self._spec, self._launch, self._report = spec, launch, report
         self._name, self._pid = spec["name"], 0
 
-    def run_job(self, activation: Activation) -> int:
+    def run_job(self, activation: Activation, before_start: Callable[[], None]) -> int:
         command = self._launch["command"]
         if needs_shell(command):
             command = ["/bin/sh", "-c", _TRAP + command[0]]
+        if folder := self._spec.get("python_path"):
+            command = ["/bin/sh", "-c", _PYTHON_PATH_FIRST, folder, *command]
         for controller in self._engine.unenforced(self._spec["arguments"]):
             print(
                 f"stoker: {self._spec['engine']} has no {controller} controller for this account, "
@@ -48,7 +51,7 @@ class Container:
                 file=sys.stderr,
                 flush=True,
             )
-        return self.run(command, self._launch["folder"], activation, is_the_job=True)
+        return self.run(command, self._launch["folder"], activation, before_start)
 
     def enter(self, command: list[str], activation: Activation, variables: dict[str, str]) -> None:
         """Replaces this process with the engine's client, which runs the command inside."""
@@ -65,9 +68,14 @@ class Container:
         os.execvpe(arguments[0], arguments, self._launch["environment"])
 
     def run(
-        self, command: list[str], folder: str, activation: Activation, is_the_job: bool = False
+        self,
+        command: list[str],
+        folder: str,
+        activation: Activation,
+        before_start: Callable[[], None] | None = None,
     ) -> int:
-        """Not with `run --rm`, which can lose the exit code."""
+        """Not with `run --rm`, which can lose the exit code. Only the job has a `before_start`."""
+        is_the_job = before_start is not None
         self._report(removed=False)
         signal.signal(signal.SIGTERM, self._terminate)
         has_terminal = is_the_job and bool(self._launch.get("terminal"))
@@ -77,6 +85,8 @@ class Container:
             if self._has_another_user():  # The image's user is known only once it is pulled.
                 self._ask("rm", "--force", "--volumes", self._name)
                 self._create(command, folder, activation, streams + self._as_this_account())
+            if before_start:
+                before_start()
             state = self._attach(is_the_job, has_terminal)
         finally:
             self._pid = 0

@@ -3,11 +3,12 @@
     job.json   what to run; written by the worker
     claim      made exclusively by the supervisor before it starts the job, so that only one does
     started    written once the job runs
+    ready      for a gang's rank, made once only its own command is left to start
     prepared   for a staged job, written once its own command runs
     exit       written once its last process is gone
     pulse      a FIFO that the supervisor holds open; a byte means news, its end means an exit
-    control    a FIFO of JSON lines to the supervisor: {stop, message}, {note}, {time_limit_s} or
-               {pausing}, which holds a `PauseOrder`
+    control    a FIFO of JSON lines to the supervisor: {stop, message}, {note}, {time_limit_s},
+               {run} or {pausing}, which holds a `PauseOrder`
     pausing    how far it has come with those; only for a job that has had one
     socket     where the supervisor takes visits: see `visits`
     totals     the worker's measurements so far
@@ -62,6 +63,7 @@ class ContainerSpec(TypedDict):
     image: str
     arguments: list[str]  # for its GPUs, limits and mounts
     variables: dict[str, str]
+    python_path: NotRequired[str | None]  # to put before the image's own
 
 
 class Kept(TypedDict):
@@ -96,6 +98,7 @@ class Results(TypedDict):
     keep: list[str]
     limit: int | None
     is_repeat: NotRequired[bool]  # An earlier attempt may have sent some.
+    old: NotRequired[Literal["mark", "omit"] | None]  # a gang's files that it has not changed
 
 
 class Prepared(TypedDict):
@@ -161,6 +164,7 @@ class Launch(TypedDict):
     output_file: NotRequired[OutputFile | None]
     may_pause: NotRequired[bool]  # for another job
     lends_when_idle: NotRequired[bool]
+    rank: NotRequired[int | None]  # in a gang; its command then waits for the order to run
 
 
 class PauseOrder(TypedDict):
@@ -243,7 +247,8 @@ class Spool:
         self._restore_parent()
         os.mkdir(self.path, 0o700)
         # Room for the records is taken now, so that a disk that fills later cannot lose them.
-        for name in ("started", "exit", *(["prepared"] if launch.get("staging") else [])):
+        staged = ["prepared", "ready"] if launch.get("staging") else []
+        for name in ("started", "exit", *staged):
             self._write(f"{name}.draft", b" " * _RECORD_BYTES, "wb")
         self._write("job.json", json.dumps(launch).encode(), "wb")
         os.mkfifo(self.pulse, 0o600)
@@ -296,6 +301,12 @@ class Spool:
 
     def write_prepared(self, record: Prepared) -> None:
         self._publish("prepared", record)
+
+    def is_ready(self) -> bool:
+        return os.path.exists(self._file("ready"))
+
+    def write_ready(self) -> None:
+        self._publish("ready", {})
 
     def read_pausing(self) -> Pausing | None:
         return self._read("pausing", Pausing)  # type: ignore[no-any-return]

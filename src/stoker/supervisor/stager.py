@@ -48,6 +48,11 @@ class StagerReports:
     def has_launched(self) -> bool:
         return "error" not in self.facts and (self.is_closed or "container_pid" in self.facts)
 
+    def let_run(self) -> None:
+        """By closing our half. Bytes that it never read would turn its own close into an error."""
+        with suppress(OSError):
+            self._link.shutdown(socket.SHUT_WR)
+
     def read(self) -> None:
         with suppress(BlockingIOError):
             while not self.is_closed:

@@ -383,6 +383,10 @@ class Supervisor:
             self._output.file = stager.files.pop()
         if stager.is_closed:
             self._poller.forget(stager.descriptor)
+        if stager.facts.pop("is_ready", False):
+            with suppress(OSError):
+                self._spool.write_ready()
+                os.write(self._pulse, NEWS_STARTED)
         if stager.has_launched and not self._is_prepared:
             self._is_prepared, pid = True, stager.facts.get("container_pid")
             _name_in_bookings(self._bookings if pid else (), pid or 0)
@@ -399,6 +403,8 @@ class Supervisor:
                 self._time_limit.change(order["time_limit_s"])
             if "pausing" in order and self._cause is None and self._status is None:
                 self._pauser.obey(order["pausing"])
+            if "run" in order and self._stager and self._cause is None:
+                self._stager.let_run()
             if "stop" in order:
                 # Over its VRAM, it has no grace: its neighbours' memory is at stake.
                 within_s = 0 if order["stop"] == "vram_limit" else order.get("within_s") or math.inf

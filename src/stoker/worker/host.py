@@ -22,6 +22,7 @@ from stoker.worker.launch import cgroups
 from stoker.worker.launch.containers import find_engine
 from stoker.worker.launch.forks import ForkServer
 from stoker.worker.link import identity
+from stoker.worker.link.addresses import LOOPBACK, own_address
 from stoker.worker.monitoring.gpus import GpuMonitor
 from stoker.worker.monitoring.host_stats import HostStats
 from stoker.worker.options import Membership, WorkerOptions
@@ -60,6 +61,12 @@ class Host:
         self._simulated = bool(options.simulate_gpus)
         self._boot_id = boot_id()
         self._trouble, self._trouble_until = "", 0.0
+        self._chosen_address, self._address = settings.address, LOOPBACK
+
+    def note_link(self, own_end: object) -> None:
+        """Call it with the socket's own address, on each connection to the server."""
+        towards_server = own_end[0] if isinstance(own_end, tuple) else None
+        self._address = own_address(self._chosen_address, towards_server)
 
     def describe(self, ours: Collection[str], may_pause: bool = False) -> Machine:
         with self.noting_trouble():
@@ -92,6 +99,7 @@ class Host:
             labels=self._membership.labels,
             container_engine=self.container_engine,
             host_name=socket.gethostname(),
+            address=self._address,
             account=None if self._membership.run_as_submitter else user_name(os.geteuid()),
             spool_id=self._spool_id,
             home=self._home,

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shutil
 import stat
 from collections.abc import Collection
 from contextlib import suppress
@@ -10,12 +11,15 @@ from pathlib import Path
 from stoker.staging.folders import remove_tree
 from stoker.supervisor.spool import Launch
 
+_SITECUSTOMIZE = Path(__file__).parent / "launch/startup/sitecustomize.py"
+
 
 class Storage:
     def __init__(self, root: str) -> None:
         self._snapshots = Path(root, "snapshots")
         self._workspaces = Path(root, "workspaces")
         self._kept = Path(root, "kept")
+        self._startup = Path(root, "startup")
         self._calls = Path(root, "calls")
         self._environments = Path(root, "environments")
 
@@ -37,6 +41,15 @@ class Storage:
 
     def call(self, attempt_id: str) -> Path:
         return self._calls / attempt_id
+
+    def startup_folder(self) -> str:
+        """A copy of ours, which other accounts and containers may not be able to read."""
+        self._startup.mkdir(exist_ok=True)
+        self._startup.chmod(0o755)
+        draft = Path(shutil.copyfile(_SITECUSTOMIZE, self._startup / "draft"))
+        draft.chmod(0o444)
+        draft.rename(self._startup / _SITECUSTOMIZE.name)
+        return str(self._startup)
 
     def environments(self, user: str) -> Path:
         return self._environments / user

@@ -92,6 +92,7 @@ class Worker:
 
     async def _converse(self, link: ClientConnection, address: Address) -> None:
         self._streams.address = address
+        self._host.note_link(link.local_address)
         self._uploader = LogUploader(self._runner.runs, self._news.set)
         try:
             await link.send(encode(self._report()))

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 from typing import Literal
 
+from stoker.logs.errors import read_last_error
 from stoker.logs.signs import blames_the_gpu, read_out_of_memory, wanted_a_terminal
 from stoker.model.attempts import Outcome
 from stoker.model.reasons import Code, Reason
@@ -26,6 +27,7 @@ _ORDERED: dict[Cause | None, Reason] = {
     "requeue": Reason(Code.REQUEUED, "Was stopped, to be queued again."),
     "cancel": Reason(Code.CANCELLED, "Was cancelled while it ran."),
 }
+_OWN_FAILURES = (Code.EXIT_CODE, Code.SIGNAL)  # Other reasons already give the cause.
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT)
 _SIGNAL_HINTS = {
     "SIGKILL": "\nStoker did not send it. If no one else did, the machine ran out of memory.",
@@ -49,7 +51,13 @@ def outcome_of(record: Exit, launch: Launch, started: Started | None) -> Outcome
         reason = _ended_at_warning(status, launch)
     if status and not reason:
         reason = _own_failure(status, launch)
+    is_told = launch.get("rank") is not None and reason and reason.code in _OWN_FAILURES
+    last = read_last_error(Path(launch["log_folder"])) if is_told else None
+    if last and last.is_only_a_line and status < 0:  # A program has no last words at a kill.
+        last = None
     return Outcome(
+        last_error=printable(last.text) if last else None,
+        is_echo=bool(last and last.is_echo and status != -signal.SIGKILL) or None,
         reason=reason,
         exit_code=status if status >= 0 else 128 - status,
         signal=None if status >= 0 else -status,

@@ -12,6 +12,8 @@ from stoker.model.reasons import Code, Reason
 from stoker.supervisor.processes import boot_id
 from stoker.supervisor.spool import MARKER, Launch, Spool, Started
 
+_PLACEMENT_ID = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9}){1,2}")  # job, offer, and any rank
+
 RECORD_LOST = Outcome(
     reason=Reason(Code.WORKER_LOST, "Was lost: the record of how it ended is damaged or deleted."),
     may_have_finished=True,
@@ -24,7 +26,7 @@ LEFT_TO_THE_ORIGINAL = Outcome(
 
 def attempts_in(folder: str) -> list[str]:
     """The attempts in a spool folder. Any other file, such as NFS's or an editor's, is ignored."""
-    names = (name for name in os.listdir(folder) if re.fullmatch(r"[0-9]{1,9}\.[0-9]{1,9}", name))
+    names = filter(_PLACEMENT_ID.fullmatch, os.listdir(folder))
     return sorted(name for name in names if os.path.isdir(os.path.join(folder, name)))
 
 

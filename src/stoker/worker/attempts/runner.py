@@ -15,6 +15,7 @@ from stoker.protocol.worker import Assignment, Orders
 from stoker.supervisor.launching import StartFailed
 from stoker.supervisor.locks import lock_for_life
 from stoker.supervisor.spool import Launch, Spool
+from stoker.worker.attempts.meeting import Meeting, PortTaken
 from stoker.worker.attempts.remains import attempts_in
 from stoker.worker.attempts.runs import Run
 from stoker.worker.launch import calls
@@ -56,7 +57,9 @@ class Runner:
         self._jobs_wait = orders.jobs_waiting
         new = [assignment for assignment in orders.new if assignment.id not in self.runs]
         for assignment in new:
-            self._add(assignment.id)
+            run = self._add(assignment.id)
+            run.meeting = Meeting(self._on_change) if assignment.hosts else None
+        self._follow_steps(orders)
         self.pauser.obey(orders.pauses)
         for attempt_id in self.runs.keys() & orders.stop:
             self.runs[attempt_id].stop("cancel")
@@ -73,6 +76,14 @@ class Runner:
                 self._add_chore(self.runs[assignment.id], self._download(assignment))
         self._queue([one for one in new if not _needs_files(one)])
         self.forget_all_but(orders.live)
+
+    def _follow_steps(self, orders: Orders) -> None:
+        for order in orders.steps:
+            if order.id in self.runs:
+                self.runs[order.id].take_step(order.step)
+        for run in [run for run in self.runs.values() if run.meeting and run.launch is None]:
+            if run.id not in orders.live and not run.is_over:  # Its gang was withdrawn.
+                run.refuse()
 
     def forget_all_but(self, listed: Iterable[str]) -> None:
         """Forgets the attempts that are over, unless the server still lists them."""
@@ -94,7 +105,8 @@ class Runner:
 
     def has_unbooked_offers(self) -> bool:
         return any(
-            run.launch is None and run.phase is not Phase.ENDED for run in self.runs.values()
+            not (run.launch or run.hold) and run.phase is not Phase.ENDED
+            for run in self.runs.values()
         )
 
     async def start_gpu_jobs(self) -> None:
@@ -168,11 +180,27 @@ class Runner:
         run = self.runs.get(assignment.id)
         if run is None or run.is_over:
             return True  # It was cancelled on the way.
+        if run.meeting:
+            run.waiting = asyncio.create_task(self._meet_and_launch(run, run.meeting, assignment))
+            return True
+        return self._launch(run, assignment)
+
+    async def _meet_and_launch(self, run: Run, meeting: Meeting, assignment: Assignment) -> None:
+        ports = {one.launch["port"] for one in self.runs.values() if one.launch and not one.is_over}
+        with suppress(PortTaken), self._host.noting_trouble():
+            if assignment.rank or assignment.port not in ports:
+                await meeting.attend(assignment)
+                self._launch(run, assignment)
+                return
+        run.refuse()
+
+    def _launch(self, run: Run, assignment: Assignment) -> bool:
         with self._host.noting_trouble():
             others = [r.launch for r in self.runs.values() if r.launch and not r.is_over]
+            interface = run.meeting.interface if run.meeting else None
             self._host.forks.revive()
             try:
-                launch = self._maker.make(assignment, run.spool, others, run.kept)
+                launch = self._maker.make(assignment, run.spool, others, run.kept, interface)
                 run.start(launch, self._host.forks)
             except StartFailed as failure:
                 run.fail(failure)
@@ -217,7 +245,7 @@ class Runner:
             self._wind_up(run, run.launch)
         elif run.launch and run.phase is Phase.REFUSED:
             self._host.note_trouble("a job's supervisor died before it began")
-        if run.phase is Phase.RUNNING:
+        if run.phase is Phase.RUNNING and not run.meeting:  # A gang's other ranks wait for news.
             asyncio.get_running_loop().call_later(_START_NEWS_S, self._announce_start, run)
         else:
             self._on_change()

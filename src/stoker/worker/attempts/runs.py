@@ -14,7 +14,7 @@ from stoker.devices.bookings import Hold
 from stoker.logs.signs import read_progress
 from stoker.model.attempts import Outcome
 from stoker.model.codec import decode, encode
-from stoker.model.placements import Ability, StopCause
+from stoker.model.placements import Ability, StartStep, StopCause
 from stoker.model.reports import AttemptReport, Phase
 from stoker.model.usage import Usage
 from stoker.protocol.worker import LimitsOrder, StopOrder
@@ -34,6 +34,7 @@ from stoker.supervisor.spool import (
     container_of,
 )
 from stoker.worker.attempts import remains
+from stoker.worker.attempts.meeting import Meeting
 from stoker.worker.attempts.orphans import end_orphans
 from stoker.worker.attempts.outcomes import LOST, outcome_of, start_failed
 from stoker.worker.attempts.pauses import Pauses
@@ -42,7 +43,7 @@ from stoker.worker.launch.forks import ForkServer
 from stoker.worker.monitoring.meter import Meter, Totals
 
 _SAVE_TOTALS_S = 30
-_REQUEUES = (StopCause.REQUEUE, StopCause.PREEMPT)
+_REQUEUES = (StopCause.REQUEUE, StopCause.PREEMPT, StopCause.FAILURE)
 
 
 class Run:
@@ -54,6 +55,9 @@ class Run:
         self.kept: Kept | None = None  # from its download until its launch
         self.meter = Meter(Totals(), time.monotonic())
         self.pauses = Pauses()
+        self.meeting: Meeting | None = None  # for a gang's rank that this worker was sent
+        self.waiting: asyncio.Task[None] | None = None  # in that meeting
+        self._is_ready = False  # A gang's rank is prepared.
         self.warned_of_idleness = False
         self.chores: set[asyncio.Task[None]] = set()  # Its end is not reported until they are done.
         self._prepared: Prepared | None = None
@@ -170,6 +174,12 @@ class Run:
     def refuse(self) -> None:
         self._end(Phase.REFUSED)
 
+    def take_step(self, step: int) -> None:
+        if self.meeting:
+            self.meeting.obey(step)
+        if step >= StartStep.RUN and self._is_ready and self.is_preparing:
+            self._tell_supervisor({"run": True})
+
     def obey(self, order: StopOrder) -> None:
         """Passes a stop on. A cause that the supervisor may not know goes as a cancel."""
         if self.pauses.weighing and self.pauses.stands_still:  # It may get its GPU back to save.
@@ -247,7 +257,14 @@ class Run:
             usage=self._final_usage or self.meter.usage(),
             load=None if self.is_over or self._cleanup else self.meter.load,
             pause=self.pauses.report(timing.ended) if is_pausing else None,
+            step=self._step(),
+            unreached=self.meeting.unreached if self.meeting else None,
         )
+
+    def _step(self) -> int:
+        if self.launch and self.launch.get("rank") is not None:
+            return StartStep.PREPARE if self._is_ready else StartStep.CHECK
+        return self.meeting.done if self.meeting else 0
 
     def _saved_totals(self) -> Totals:
         with suppress(OSError, ValueError):
@@ -311,6 +328,8 @@ class Run:
             self._timing = Timing.of(self._started, None)
         if self.is_preparing:
             self._prepared = self.spool.read_prepared()
+            is_rank = self.launch and self.launch.get("rank") is not None
+            self._is_ready = bool(is_rank and self.spool.is_ready())
 
     def _read_pausing(self) -> None:
         record, started = self.spool.read_pausing(), self.spool.read_started()
@@ -343,6 +362,8 @@ class Run:
 
     def _end(self, phase: Phase) -> None:
         self._close_pipes()
+        if self.waiting:
+            self.waiting.cancel()
         if self.hold:
             self.hold.release()
             self.hold = None

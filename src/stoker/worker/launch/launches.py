@@ -11,7 +11,7 @@ from pwd import struct_passwd
 
 from stoker.calls import FOLDER_VARIABLE
 from stoker.model.pauses import PAUSABLE
-from stoker.model.placements import with_rank
+from stoker.model.placements import PORTS, with_rank
 from stoker.model.specs import ProcessSettings, Spec
 from stoker.protocol.worker import Assignment
 from stoker.settings import Settings
@@ -36,12 +36,10 @@ from stoker.supervisor.spool import (
 from stoker.worker.host import Host
 from stoker.worker.launch import calls, containers
 from stoker.worker.launch.allocators import AllocatorLimit
+from stoker.worker.launch.nodes import may_use_accelerate, node_variables
 from stoker.worker.launch.variables import job_environment, own_environment
 from stoker.worker.options import Membership
 from stoker.worker.storage import Storage, hand_over
-
-# Below torch's default of 29500, and below the ports that Linux hands to outgoing connections.
-_PORTS = range(20000, 29400)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +52,12 @@ class LaunchMaker:
     storage: Storage
 
     def make(
-        self, assignment: Assignment, spool: Spool, others: Sequence[Launch], kept: Kept | None
+        self,
+        assignment: Assignment,
+        spool: Spool,
+        others: Sequence[Launch],
+        kept: Kept | None,
+        interface: str | None = None,
     ) -> Launch:
         """Works out all that a supervisor needs.
 
@@ -62,13 +65,15 @@ class LaunchMaker:
         """
         spec, request = assignment.spec, assignment.spec.request
         account = look_up(assignment.user) if self.membership.run_as_submitter else None
-        port = _free_port({other["port"] for other in others})
+        port = assignment.port or _free_port({other["port"] for other in others})
         base = assignment.environment.inherited or own_environment(account)
         devices = self.host.gpus.job_variables(assignment.gpu_uuids)
         call = spec.call and calls.furnish(self.storage, assignment.id, spec.call, account)
         extras = calls.variables_for(call, assignment.result_limit) if call else {}
+        extras |= node_variables(assignment, interface, base)
+        startup = self.storage.startup_folder() if may_use_accelerate(spec) else None
         allocators = self._allocators(assignment)
-        container = self._container(assignment, devices, extras, port, allocators)
+        container = self._container(assignment, devices, extras, port, allocators, startup)
         staging = self._staging(assignment, account, container, kept)
         workspace = staging and staging["workspace"]
         folder = work_folder(workspace) if workspace else spec.workspace.path
@@ -84,6 +89,7 @@ class LaunchMaker:
                 {**devices, **extras, MARKER: spool.path},
                 port,
                 allocators,
+                startup,
             )
         return Launch(
             command=calls.command_for(spec.call) if spec.call else list(spec.command),
@@ -122,6 +128,7 @@ class LaunchMaker:
             output_file=_output_file(assignment, account),
             may_pause=spec.preempt in PAUSABLE,
             lends_when_idle=spec.on_idle == "pause",
+            rank=assignment.rank if assignment.hosts else None,
         )
 
     def _name(self, assignment: Assignment) -> str:
@@ -150,7 +157,8 @@ class LaunchMaker:
         kept: Kept | None,
     ) -> Staging | None:
         source, setup, storage = assignment.spec.workspace, assignment.spec.setup, self.storage
-        if source.kind == "path" and not (account or container or setup or assignment.spec.output):
+        needs = account, container, setup, assignment.spec.output, assignment.hosts
+        if source.kind == "path" and not any(needs):
             return None
         workspace = storage.workspace(assignment.workspace_name)
         user, password = assignment.git_login or (None, None)
@@ -178,6 +186,7 @@ class LaunchMaker:
         extras: dict[str, str],
         port: int,
         allocators: AllocatorLimit | None,
+        startup: str | None,
     ) -> ContainerSpec | None:
         image, engine, pool = (
             assignment.spec.runtime.image,
@@ -194,10 +203,11 @@ class LaunchMaker:
             engine=engine,
             name=self._name(assignment),
             image=image,
+            python_path=startup,
             arguments=[
                 *containers.general_arguments(assignment.spec.request, self.settings),
                 *containers.gpu_arguments(engine, kind, gpus),
-                *([mount(extras[FOLDER_VARIABLE])] if extras else []),
+                *map(mount, filter(None, [extras.get(FOLDER_VARIABLE), startup])),
                 *self.settings.container_args,
             ],
             variables=job_environment(
@@ -213,8 +223,8 @@ class LaunchMaker:
         self, assignment: Assignment, folder: str, workspace: str | None
     ) -> Results | None:
         written = workspace if self.membership.ephemeral else None
-        if not (assignment.spec.keep or written):
-            return None
+        if not (assignment.spec.keep or written) or (assignment.rank and not workspace):
+            return None  # In place, a gang's ranks share one folder.
         return Results(
             account=assignment.user if self.membership.run_as_submitter else None,
             folder=folder,
@@ -222,6 +232,7 @@ class LaunchMaker:
             keep=list(assignment.spec.keep),
             limit=assignment.result_limit,
             is_repeat=assignment.number > 1,
+            old=("omit" if assignment.rank else "mark") if assignment.hosts and workspace else None,
         )
 
 
@@ -252,7 +263,7 @@ def _output_file(assignment: Assignment, account: struct_passwd | None) -> Outpu
 def _free_port(taken: set[int]) -> int:
     """Picks a port at random, so that other Stokers on the host are unlikely to pick the same."""
     for _ in range(100):
-        port = random.choice(_PORTS)
+        port = random.choice(PORTS)
         if port not in taken and _can_bind(port):
             break
     return port

@@ -12,6 +12,7 @@ from pwd import struct_passwd
 
 from stoker.protocol.worker import Assignment
 from stoker.worker.launch.allocators import AllocatorLimit, without_added_option
+from stoker.worker.launch.nodes import OF_THE_WORKER
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS",
@@ -59,8 +60,11 @@ def job_environment(
     extras: Mapping[str, str],
     port: int,
     allocators: AllocatorLimit | None,
+    startup_folder: str | None = None,
 ) -> dict[str, str]:
     base, index = _without_submitters_role(base), assignment.array_index
+    if assignment.hosts:
+        base = {name: value for name, value in base.items() if not OF_THE_WORKER.fullmatch(name)}
     limit_s = assignment.spec.time_limit_s
     ours = {
         "STOKER_JOB_ID": str(assignment.job_id),
@@ -80,6 +84,8 @@ def job_environment(
     given = replace(assignment.environment, inherited=base).apply(
         ours | limits | assignment.secrets
     )
+    if startup_folder and assignment.environment.chosen.get("PYTHONPATH", "") is not None:
+        given["PYTHONPATH"] = ":".join(filter(None, [startup_folder, given.get("PYTHONPATH")]))
     # These come last, as they take in what the user has set, with --env too.
     merged = allocators.variables(given) if allocators else {}
     replaced = {

@@ -154,6 +154,7 @@ class Transfers:
             workspace=workspace,
             keep=list(fetch.keep),
             limit=None,
+            old="mark" if fetch.of_gang else None,
         )
         for remark in self._upload(route, results)[0]:
             log.info("Fetching from %s: %s", workspace, remark)
@@ -191,7 +192,10 @@ class Transfers:
                 blocks = _blocks(packer.stdout, packer.wait)
                 first = list(islice(blocks, 1 if results.get("is_repeat") else 0))
                 if first == [_empty_archive()]:
-                    said = ["this attempt kept nothing, so any earlier one's files remain."]
+                    is_news = results.get("old") != "omit"  # Often only rank 0 saves.
+                    said = [
+                        "this attempt kept nothing, so any earlier one's files remain."
+                    ] * is_news
                 else:
                     digest = self._put(route, chain(first, blocks))
             packer.wait()

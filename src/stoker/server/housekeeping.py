@@ -9,10 +9,12 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from stoker.engine.gang_ends import is_stop_due
 from stoker.engine.workers import check_timeouts
 from stoker.errors import StokerError
 from stoker.logs.expiry import ExpiryClock
 from stoker.server.routes.context import Services
+from stoker.store.reading import Reader
 from stoker.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -27,7 +29,8 @@ async def watch_workers(services: Services) -> None:
         await asyncio.sleep(_TICK_S)
         state, now = services.writer.uncommitted_state, time.time()
         are_all_well = all(w.accepts_jobs and w.is_heard(now) for w in state.workers.values())
-        if state.fleets or not are_all_well or state.has_due_jobs(now):
+        is_due = state.has_due_jobs(now) or any(is_stop_due(j, now) for j in state.gangs.values())
+        if state.fleets or is_due or not are_all_well:
             with suppress(StokerError):
                 await services.writer.apply(
                     partial(check_timeouts, lost_after_s=services.settings.lost_after)
@@ -62,10 +65,11 @@ async def keep_expiring(services: Services) -> None:
 
 async def _expire_by_job(services: Services, folder: Path, ended_before: float) -> None:
     old = await asyncio.to_thread(_untouched_since, folder, "*", ended_before)
-    by_id = {int(path.name): path for path in old if path.name.isascii() and path.name.isdigit()}
-    needed = await services.writer.query(lambda reader: reader.needed_after(by_id, ended_before))
+    ids = {path: int(path.stem) for path in old if path.stem.isascii() and path.stem.isdigit()}
+    query = partial(Reader.needed_after, job_ids=set(ids.values()), moment=ended_before)
+    needed = await services.writer.query(query)
     drafts = [path for path in old if path.name.startswith("draft")]
-    for path in [*drafts, *(path for job_id, path in by_id.items() if job_id not in needed)]:
+    for path in [*drafts, *(path for path, job_id in ids.items() if job_id not in needed)]:
         await asyncio.to_thread(_remove, path)
 
 

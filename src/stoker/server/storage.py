@@ -1,8 +1,10 @@
 """The files that a server keeps beside its database.
 
 logs/JOB/ATTEMPT/       see `stoker.logs.writer`; a rank above 0 has ATTEMPT.RANK
+logs/JOB/ATTEMPT.all/   a gang's ranks together: see `stoker.logs.merging`
 snapshots/USER/DIGEST   by user, or knowing a digest would be enough to run another's code
 kept/JOB                what the latest attempt uploaded
+kept/JOB.ranks/         a gang's uploads, until they are merged: see `stoker.server.kept`
 results/JOB/ATTEMPT     what a function returned or raised: bytes that only its owner unpickles
 last-job-id             see `stoker.store.ids`
 deployments             the id of each database that has used these files
@@ -17,9 +19,11 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from stoker.errors import Refused, StokerError, TooLarge
+from stoker.logs import merging
 from stoker.model.placements import with_rank
 from stoker.model.units import format_size
 
@@ -38,8 +42,19 @@ class Files:
     def log(self, job_id: int, attempt: int, rank: int = 0) -> Path:
         return self.logs / str(job_id) / with_rank(attempt, rank)
 
-    def result(self, job_id: int, attempt: int) -> Path:
-        return self.results / str(job_id) / str(attempt)
+    def merged_log(self, job_id: int, attempt: int) -> Path:
+        return self.logs / str(job_id) / f"{attempt}.all"
+
+    def merge_logs(
+        self, job_id: int, attempt: int, limit: int, rank: int | None = None, flush: bool = False
+    ) -> bool:
+        """Adds some of what one rank, or each, has printed. False once there is no more."""
+        folder = self.merged_log(job_id, attempt)
+        ranks = [n for n in range(merging.ranks_in(folder)) if rank in (None, n)]
+        return merging.catch_up(folder, partial(self.log, job_id, attempt), ranks, limit, flush)
+
+    def result(self, job_id: int, attempt: int, rank: int = 0) -> Path:
+        return self.results / str(job_id) / with_rank(attempt, rank)
 
     def highest_job_id(self) -> int:
         """The highest id of any job that has files here."""
@@ -55,12 +70,16 @@ class Files:
                 file.write(f"\n{deployment}")
         return known | {deployment}
 
-    def clear_attempt(self, job_id: int, attempt: int, rank: int) -> None:
-        """Deletes the files of an attempt that a restored database is making a second time."""
+    def clear_attempt(self, job_id: int, attempt: int, rank: int, ranks: int) -> None:
+        """Call it before a placement is sent. A restored database may make one a second time."""
         if (log := self.log(job_id, attempt, rank)).exists():
             shutil.rmtree(log, ignore_errors=True)
         with suppress(OSError):
-            self.result(job_id, attempt).unlink()
+            self.result(job_id, attempt, rank).unlink()
+        if not rank and (merged := self.merged_log(job_id, attempt)).exists():
+            shutil.rmtree(merged, ignore_errors=True)
+        if ranks and not rank:
+            merging.begin(self.merged_log(job_id, attempt), ranks)
 
     def snapshot(self, user: str, digest: str) -> Path:
         return self.snapshots / user / digest

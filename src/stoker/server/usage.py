@@ -35,6 +35,7 @@ class UsageReport:
                 (job, job.live_attempt, is_heard)
                 for one, is_heard in heard
                 for job in one.jobs.values()
+                if job.live_attempt.holders[0].worker == one.name
             ]
         report = cls(writer, pacer, state, 0.0 if seconds is None else now - seconds)
         records = await pacer.collect(

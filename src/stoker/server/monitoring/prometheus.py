@@ -122,10 +122,10 @@ def _add_worker(gauges: _Gauges, state: State, worker: Worker) -> None:
     for gpu in machine.gpus:
         _add_gpu(gauges, worker, gpu)
     _add_dcgm(gauges, worker)
-    for job in worker.jobs.values():
+    for job, placement in worker.placements():
         user, queue = job.submission.user, state.queues[job.queue_id].name
         about = {"job_id": str(job.id), "name": job.name, "user": user, "queue": queue}
-        gauges.add_described("job", job_figures(job), labels | about)
+        gauges.add_described("job", job_figures(job, placement, placement.load), labels | about)
 
 
 def _add_gpu(gauges: _Gauges, worker: Worker, gpu: Gpu) -> None:

@@ -7,6 +7,7 @@ from fastapi.responses import FileResponse
 
 from stoker.errors import Forbidden, NotFound
 from stoker.model.jobs import Job
+from stoker.model.placements import rank_in
 from stoker.protocol.requests import JobId
 from stoker.protocol.views import StoredView
 from stoker.server.routes.context import Machine, Services, Viewer
@@ -62,7 +63,7 @@ async def put_result(
 ) -> Response:
     """For the worker that the attempt is live on."""
     job = job_of_attempt(services.writer.uncommitted_state, caller, attempt_id)
-    path = services.files.result(job.id, job.attempts)
+    path = services.files.result(job.id, job.attempts, rank_in(attempt_id))
     await receive(request.stream(), path, services.settings.result_limit)
     return respond(StoredView(stored=True))
 
@@ -70,6 +71,7 @@ async def put_result(
 def _result_of(job: Job, services: Services) -> Path:
     if not job.spec.call:
         raise NotFound(f"Job {job.id} ran a command, so it has no result. See its logs.")
-    if not (path := services.files.result(job.id, job.attempts)).exists():
+    rank = job.attempt.decisive.rank if job.attempt else 0
+    if not (path := services.files.result(job.id, job.attempts, rank)).exists():
         raise NotFound(f"Job {job.id} has left no result, or that has expired.")
     return path

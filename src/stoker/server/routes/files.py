@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 from starlette.requests import ClientDisconnect
 
@@ -17,9 +18,13 @@ from stoker.engine.state import State
 from stoker.errors import Forbidden, NotFound
 from stoker.model.access import Caller
 from stoker.model.jobs import Job
+from stoker.model.limits import MAX_NODES
+from stoker.model.placements import rank_in
+from stoker.model.words import count
 from stoker.protocol.requests import Digest, JobId
 from stoker.protocol.views import StoredView
 from stoker.protocol.worker import Fetch
+from stoker.server.kept import kept_path, upload_path
 from stoker.server.limits.users import check_storage
 from stoker.server.routes.context import Machine, Member, Services, Viewer
 from stoker.server.routes.job_queries import own_job
@@ -67,19 +72,31 @@ async def put_snapshot(
 
 @router.get("/jobs/{job_id}/files", response_class=StreamingResponse)
 async def fetch_files(
-    caller: Viewer, job_id: JobId, request: Request, services: Services
+    caller: Viewer,
+    job_id: JobId,
+    request: Request,
+    services: Services,
+    rank: Annotated[int, Query(ge=0, lt=MAX_NODES)] = 0,
+    kept: Annotated[bool, Query(description="Fall back on the server's copy.")] = True,
 ) -> Response:
     """What the job wrote, from its worker, or else what it kept, from the server.
 
-    The header `Stoker-Source` says which.
+    The header `Stoker-Source` says which. A worker has one rank's, and the server all.
     """
     job = await own_job(services, caller, job_id)
-    worker = job.attempt.first.worker if job.attempt else job.last_worker
+    workers = [job.last_worker, *[None] * (job.request.node_count - 1)]
+    if job.attempt:
+        workers = [one.worker for one in job.attempt.placements]
+    if rank >= len(workers):
+        raise NotFound(f"Job {job.id} has {count(len(workers), 'node')}, numbered from 0.")
+    worker = workers[rank]
     in_place = job.spec.workspace.kind == "path"
     if worker and not in_place and (blocks := await _ask(services, request, job, worker)):
         return StreamingResponse(blocks, media_type=_GZIP, headers={"Stoker-Source": "worker"})
-    if (kept := services.files.kept / str(job.id)).exists():
-        return FileResponse(kept, media_type=_GZIP, headers={"Stoker-Source": "server"})
+    if kept and (path := await kept_path(services.files.kept, job)).exists():
+        return FileResponse(path, media_type=_GZIP, headers={"Stoker-Source": "server"})
+    if worker is None and job.attempts:
+        raise NotFound(f"Job {job.id} was queued again, and the server has no files that it kept.")
     if worker is None:
         raise NotFound(f"Job {job.id} has not run, so it has written nothing.")
     if in_place:
@@ -116,7 +133,7 @@ async def get_kept(
     The answer is empty if `unless` is the archive's SHA-256.
     """
     job = job_of_attempt(services.writer.uncommitted_state, caller, attempt_id)
-    if not (path := services.files.kept / str(job.id)).exists():
+    if not (path := await kept_path(services.files.kept, job)).exists():
         raise NotFound("The server has no files from an earlier attempt.")
     if unless and unless == await asyncio.to_thread(_digest_of, path):
         return Response()
@@ -129,9 +146,9 @@ async def put_kept(
 ) -> Response:
     """For the worker that the attempt is live on."""
     job = job_of_attempt(services.writer.uncommitted_state, caller, attempt_id)
-    await receive(
-        request.stream(), services.files.kept / str(job.id), services.settings.result_limit
-    )
+    await kept_path(services.files.kept, job)  # or older parts would later be laid over this
+    path = upload_path(services.files.kept, job, rank_in(attempt_id))
+    await receive(request.stream(), path, services.settings.result_limit)
     return respond(StoredView(stored=True))
 
 
@@ -163,6 +180,7 @@ async def _ask(
         user=job.user,
         workspace_name=workspace_name(job),
         keep=job.keep,
+        of_gang=job.request.is_gang,
     )
     transfer = request.app.state.transfers[fetch.id] = _Transfer(worker)
     blocks = None

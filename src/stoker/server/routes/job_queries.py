@@ -1,6 +1,8 @@
 """Routes that show jobs."""
 
+import asyncio
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain, islice
 from typing import Annotated
 
@@ -9,8 +11,12 @@ from fastapi import APIRouter, Depends, Query, Response
 from stoker.engine.access import check_owner
 from stoker.engine.state import no_such_job
 from stoker.errors import NotFound
+from stoker.logs.signs import read_progress
 from stoker.model.access import Caller
+from stoker.model.attempts import Attempt
 from stoker.model.jobs import ACTIVE, FINISHED, WAITING, Job, JobState
+from stoker.model.stragglers import on_progress
+from stoker.model.usage import Progress
 from stoker.protocol.id_lists import to_ids
 from stoker.protocol.requests import MAX_INTEGER, JobId, Name, WaitBody
 from stoker.protocol.views import ChosenView, EndedView, JobDetailView, JobPageView, JobView
@@ -27,6 +33,7 @@ from stoker.server.routes.replies import (
 from stoker.server.routes.waiting import await_ends, deadline_after, ended_states
 from stoker.server.views.gpus import job_gpu_views
 from stoker.server.views.jobs import JobViews, attempt_view, event_view
+from stoker.server.views.nodes import node_views
 from stoker.store.search import Search
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
@@ -41,7 +48,7 @@ Brief = Annotated[bool, Query(description="Leave each job's `after` and `after_a
 
 @router.get("", response_model=list[JobView])
 async def list_jobs(
-    _: Viewer,
+    caller: Viewer,
     services: Services,
     finished: bool = False,
     queue: str | None = None,
@@ -64,11 +71,14 @@ async def list_jobs(
         only=await choose(services.writer, services.pacer, choice) if name or state else None,
     )
     async with services.writer.committed_state() as known:
-        listing, views = Listing(known, selection), JobViews(known, services.files.logs, brief)
+        listing, views = (
+            Listing(known, selection),
+            JobViews(known, services.files.logs, caller, brief),
+        )
 
     async def batches() -> Batches:
         ids = await listing.finished_ids(services.pacer)
-        async for batch in _describe_ids(services, ids, brief):
+        async for batch in _describe_ids(services, caller, ids, brief):
             yield batch
         async for batch in _describe(services, views, listing.unfinished()):
             yield batch
@@ -133,7 +143,7 @@ Searching = Annotated[Search, Depends(_search)]
 
 @router.get("/search", response_model=JobPageView)
 async def search_jobs(
-    _: Viewer,
+    caller: Viewer,
     services: Services,
     search: Searching,
     offset: Offset = 0,
@@ -144,12 +154,14 @@ async def search_jobs(
     total, ids = await services.pacer.scan(
         lambda r: r.search(search, slice(offset, offset + limit))
     )
-    return await respond_with_object({"total": total}, "jobs", _describe_ids(services, ids, brief))
+    return await respond_with_object(
+        {"total": total}, "jobs", _describe_ids(services, caller, ids, brief)
+    )
 
 
 @router.get("/waiting", response_model=JobPageView)
 async def waiting_jobs(
-    _: Viewer,
+    caller: Viewer,
     services: Services,
     queue: str,
     offset: Offset = 0,
@@ -160,18 +172,21 @@ async def waiting_jobs(
     async with services.writer.committed_state() as state:
         queue_id = state.queue(queue).id
         listing = Listing(state, Selection(queue_id=queue_id, limit=offset + limit))
-        total, views = len(state.lines[queue_id]), JobViews(state, services.files.logs, brief)
+        total, views = (
+            len(state.lines[queue_id]),
+            JobViews(state, services.files.logs, caller, brief),
+        )
     through = enumerate(islice(listing.waiting(), offset + limit if offset < total else 0))
     page = (job if place >= offset else None for place, job in through)
     return await respond_with_object({"total": total}, "jobs", _describe(services, views, page))
 
 
 @router.get("/running", response_model=list[JobView])
-async def running_jobs(_: Viewer, services: Services, worker: str) -> Response:
+async def running_jobs(caller: Viewer, services: Services, worker: str) -> Response:
     """The jobs that are on one worker now."""
     async with services.writer.committed_state() as state:
         ids = sorted(state.worker(worker).jobs)
-    return await respond_with_list(_describe_ids(services, ids))
+    return await respond_with_list(_describe_ids(services, caller, ids))
 
 
 @router.get("/latest", response_model=JobView)
@@ -180,7 +195,7 @@ async def latest_job(caller: Viewer, services: Services) -> Response:
     job_id = await services.writer.query(lambda reader: reader.latest_job_id(caller.name))
     if job_id is None:
         raise NotFound("You have no jobs yet. Start one with: stoker run python train.py")
-    return respond(await view_job(services, job_id))
+    return respond(await view_job(services, caller, job_id))
 
 
 @router.post("/wait", response_model=list[JobView])
@@ -191,7 +206,7 @@ async def wait(caller: Viewer, body: WaitBody, services: Services) -> Response:
     while ended := await await_ends(services, caller, ids, deadline):
         await ended_states(services, ended)  # Refuses any that does not exist.
         ids -= ended
-    return await respond_with_list(_describe_ids(services, chain(*body.ids)))
+    return await respond_with_list(_describe_ids(services, caller, chain(*body.ids)))
 
 
 @router.post("/ended", response_model=EndedView)
@@ -202,20 +217,38 @@ async def ended(caller: Viewer, body: WaitBody, services: Services) -> Response:
 
 
 @router.get("/{job_id}", response_model=JobDetailView)
-async def show_job(_: Viewer, job_id: JobId, services: Services) -> Response:
+async def show_job(caller: Viewer, job_id: JobId, services: Services) -> Response:
     """One job, with each of its attempts and what was done to it."""
-    view = await view_job(services, job_id)
+    view = await view_job(services, caller, job_id)
     attempts, events = await services.writer.query(lambda r: (r.attempts(job_id), r.events(job_id)))
+    may_read_log, latest = caller.speaks_for(view["user"]), attempts[-1:] if view["worker"] else []
+    is_live = bool(latest and latest[0].gang and not latest[0].outcome)
+    progress = await asyncio.to_thread(_progress_by_rank, services, latest[0]) if is_live else {}
     async with services.writer.committed_state() as state:
         job = state.jobs.get(job_id)
         live = job.attempt if job and job.state in ACTIVE else None
-        history = [
-            attempt_view(live if live and live.id == one.id else one, state.now) for one in attempts
-        ]
+        attempts = [live if live and live.id == one.id else one for one in attempts]
+        history = [attempt_view(one, state.now, may_read_log) for one in attempts]
         gpus = job_gpu_views(state, live) if live else []
+        nodes = node_views(state, attempts[-1], progress, may_read_log) if latest else []
+    if progress:
+        steps = {rank: one.iteration for rank, one in progress.items()}
+        view["advice"] += on_progress(attempts[-1], steps)
     return respond(
-        JobDetailView(**view, history=history, events=list(map(event_view, events)), gpus_now=gpus)
+        JobDetailView(
+            **view,
+            history=history,
+            events=list(map(event_view, events)),
+            gpus_now=gpus,
+            nodes=nodes,
+        )
     )
+
+
+def _progress_by_rank(services: Services, attempt: Attempt) -> dict[int, Progress]:
+    folder = partial(services.files.log, attempt.job_id, attempt.number)
+    found = {one.rank: read_progress(folder(one.rank)) for one in attempt.placements}
+    return {rank: progress for rank, progress in found.items() if progress}
 
 
 async def own_job(services: Services, caller: Caller, job_id: int) -> Job:
@@ -228,14 +261,18 @@ async def own_job(services: Services, caller: Caller, job_id: int) -> Job:
     return found[0]
 
 
-async def view_job(services: Services, job_id: int) -> JobView:
+async def view_job(services: Services, caller: Caller, job_id: int) -> JobView:
     job = await find_job(services.writer, job_id)
     async with services.writer.committed_state() as state:
-        return JobViews(state, services.files.logs).with_estimate(state.jobs.get(job_id) or job)
+        return JobViews(state, services.files.logs, caller).with_estimate(
+            state.jobs.get(job_id) or job
+        )
 
 
-async def _describe_ids(services: Services, ids: Iterable[int], brief: bool = False) -> Batches:
-    views = JobViews(services.writer.uncommitted_state, services.files.logs, brief)
+async def _describe_ids(
+    services: Services, caller: Caller, ids: Iterable[int], brief: bool = False
+) -> Batches:
+    views = JobViews(services.writer.uncommitted_state, services.files.logs, caller, brief)
     async for jobs in find_jobs(services.writer, services.pacer, ids):
         async for batch in _describe(services, views, jobs):
             yield batch

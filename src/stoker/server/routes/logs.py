@@ -18,7 +18,7 @@ from stoker.errors import NotFound, StokerError
 from stoker.logs.reader import Piece, end_of_log, read_log, start_of_last_lines
 from stoker.model.access import Caller
 from stoker.model.ids import Ids
-from stoker.model.jobs import ACTIVE, FINISHED, WAITING
+from stoker.model.jobs import ACTIVE, FINISHED, WAITING, Job
 from stoker.model.units import format_duration
 from stoker.model.words import count
 from stoker.protocol.requests import MAX_INTEGER, JobId
@@ -39,6 +39,13 @@ from stoker.server.watching import Watch
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
+_MOST_MERGES = 4096  # so that a job that never stops printing is still shown
+
+Rank = Annotated[
+    int | None,
+    Query(ge=0, le=MAX_INTEGER, description="One node's own bytes. Default: all, with prefixes."),
+]
+
 
 @router.get("/{job_id}/log", response_class=StreamingResponse)
 async def stream_log(
@@ -50,6 +57,7 @@ async def stream_log(
     only: bool = False,
     follow: bool = False,
     tail: Annotated[int | None, Query(ge=1, le=MAX_INTEGER)] = None,
+    rank: Rank = None,
 ) -> StreamingResponse:
     """Lines of JSON, whose `type` is `output`, `job`, `retry` or, last of all, `end`.
 
@@ -66,9 +74,10 @@ async def stream_log(
         raise NotFound(
             f"The log of job {job_id} is gone: logs are kept for {format_duration(keep_s)}."
         )
+    _check_rank(services, job, rank)
     if tail:
-        offset = max(offset, end_of_log(services.files.log(job_id, attempt)) - tail)
-    stream = _Stream(services, caller, job_id, attempt, offset, only, follow)
+        offset = max(offset, end_of_log(await _log_of(services, job, attempt, rank)) - tail)
+    stream = _Stream(services, caller, job_id, attempt, offset, only, follow, rank)
     return StreamingResponse(stream.lines(), media_type="application/x-ndjson")
 
 
@@ -79,11 +88,12 @@ async def find_tail(
     services: Services,
     lines: Annotated[int, Query(ge=0, le=MAX_INTEGER)],
     attempt: Annotated[int | None, Query(ge=1, le=MAX_INTEGER)] = None,
+    rank: Rank = None,
 ) -> Response:
     """Where the last lines of its output start: of one attempt, or of all together."""
     job = await own_job(services, caller, job_id)
     for number in [attempt] if attempt else range(max(job.attempts, 1), 0, -1):
-        folder = services.files.log(job_id, number)
+        folder = await _log_of(services, job, number, rank)
         offset, lines = await asyncio.to_thread(start_of_last_lines, folder, lines)
         if not lines:
             break
@@ -96,16 +106,19 @@ async def download_log(
     job_id: JobId,
     services: Services,
     attempt: Annotated[int, Query(ge=1, le=MAX_INTEGER)] = 1,
+    rank: Rank = None,
 ) -> StreamingResponse:
     """All that is kept of one attempt's output, byte for byte, as a file to save."""
-    await own_job(services, caller, job_id)
+    _check_rank(services, job := await own_job(services, caller, job_id), rank)
+    folder = await _log_of(services, job, attempt, rank)
 
     def blocks(offset: int = 0) -> Iterator[bytes]:
-        while pieces := read_log(services.files.log(job_id, attempt), offset):
+        while pieces := read_log(folder, offset):
             offset = pieces[-1].end
             yield b"".join(piece.data for piece in pieces)
 
-    headers = {"Content-Disposition": f'attachment; filename="job-{job_id}-{attempt}.log"'}
+    name = f"job-{job_id}-{attempt}{'' if rank is None else f'-rank-{rank}'}.log"
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return StreamingResponse(blocks(), media_type="text/plain", headers=headers)
 
 
@@ -118,6 +131,7 @@ class _Stream:
     offset: int
     only: bool
     follow: bool
+    rank: int | None
     retries_told: int = 0
 
     async def lines(self) -> AsyncIterator[bytes]:
@@ -133,7 +147,7 @@ class _Stream:
             # The job is looked at first, so that a job seen to be over has all its output on disk.
             watch.is_stale = False
             await _require_current(self.services, self.caller)
-            job = await view_job(self.services, self.job_id)
+            job = await view_job(self.services, self.caller, self.job_id)
             begins = job["state"] == "running" and self.attempt == job["attempts"] and self.follow
             if begins and job != shown:
                 yield _encode([JobEvent(type="job", job=(shown := job))])
@@ -149,7 +163,7 @@ class _Stream:
 
     async def _output_until_stale(self, job: JobView, watch: Watch) -> AsyncIterator[bytes]:
         watchers, clock = self.services.writer.watchers, asyncio.get_running_loop().time
-        folder = self.services.files.log(self.job_id, self.attempt)
+        folder = _folder_of(self.services, self.job_id, self.attempt, self.rank)
         watchers.follow_log(watch, folder if job["state"] in ACTIVE else None)
         refresh_at = clock() + watchers.refresh_s
         while True:
@@ -167,7 +181,8 @@ class _Stream:
         if self.follow and job["state"] == "starting" and self.attempt == job["attempts"]:
             return  # Say that it has started before showing what it prints.
         while True:
-            folder = self.services.files.log(self.job_id, self.attempt)
+            is_over = self.attempt < job["attempts"] or job["state"] not in ACTIVE
+            folder = await _caught_up(self.services, self.job_id, self.attempt, self.rank, is_over)
             while pieces := read_log(folder, self.offset) or self._lost_end(job, folder):
                 self.offset = pieces[-1].end
                 yield _encode(map(self._event, pieces))
@@ -191,7 +206,8 @@ class _Stream:
         return _encode(
             [
                 RetryEvent(
-                    type="retry", attempt=attempt_view(attempts[self.attempt - 1], time.time())
+                    type="retry",
+                    attempt=attempt_view(attempts[self.attempt - 1], time.time(), True),
                 )
             ]
         )
@@ -204,6 +220,39 @@ class _Stream:
             stderr=piece.stderr,
             base64=base64.b64encode(piece.data).decode(),
         )
+
+
+def _check_rank(services: Services, job: Job, rank: int | None) -> None:
+    """An earlier attempt may have had more."""
+    nodes, attempts = job.request.node_count, range(1, job.attempts + 1)
+    if rank and rank >= nodes:
+        if any(services.files.log(job.id, number, rank).exists() for number in attempts):
+            return
+        raise NotFound(f"Job {job.id} has {count(nodes, 'node')}, numbered from 0.")
+
+
+def _folder_of(services: Services, job_id: int, attempt: int, rank: int | None) -> Path:
+    merged = services.files.merged_log(job_id, attempt)
+    is_merged = rank is None and merged.exists()
+    return merged if is_merged else services.files.log(job_id, attempt, rank or 0)
+
+
+async def _log_of(services: Services, job: Job, attempt: int, rank: int | None) -> Path:
+    is_over = attempt < job.attempts or job.state not in ACTIVE
+    return await _caught_up(services, job.id, attempt, rank, is_over)
+
+
+async def _caught_up(
+    services: Services, job_id: int, attempt: int, rank: int | None, is_over: bool
+) -> Path:
+    """A lost rank never ends its last line, and the daemon's own worker sends no logs."""
+    files, limit = services.files, services.settings.log_limit
+    folder = _folder_of(services, job_id, attempt, rank)
+    for _ in range(_MOST_MERGES if folder == files.merged_log(job_id, attempt) else 0):
+        if not files.merge_logs(job_id, attempt, limit, flush=is_over):
+            break
+        await asyncio.sleep(0)
+    return folder
 
 
 async def _require_current(services: Services, caller: Caller) -> None:

@@ -127,6 +127,8 @@ def _placement_of(services: ServerParts, job: Job, body: StreamBody) -> Placemen
     if body.rank >= len(placements):
         raise Refused(f"Job {job.id} has {count(len(placements), 'node')}, numbered from 0.")
     placement = placements[body.rank]
+    if job.live_attempt.has_ended_on(placement):
+        raise NotRunning(f"Rank {body.rank} of job {job.id} has ended. Name another with --rank.")
     abilities = state.workers[placement.worker].machine.abilities
     if placement.has_old_supervisor or Ability.STREAMS not in abilities:
         raise Refused(

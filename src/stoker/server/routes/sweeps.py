@@ -26,7 +26,7 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 @router.get("/lines", response_model=list[LineView])
 async def list_lines(
-    _: Viewer,
+    caller: Viewer,
     services: Services,
     finished: bool = False,
     queue: str | None = None,
@@ -45,7 +45,10 @@ async def list_lines(
             limit=limit,
             one_per_sweep=True,
         )
-        listing, views = Listing(state, selection), JobViews(state, services.files.logs, brief)
+        listing, views = (
+            Listing(state, selection),
+            JobViews(state, services.files.logs, caller, brief),
+        )
 
     async def lines_of(pages: AsyncIterator[list[Job]]) -> Batches:
         async for jobs in pages:
@@ -69,12 +72,15 @@ async def list_lines(
 
 @router.get("/grouped", response_model=FoundPageView)
 async def search_grouped(
-    _: Viewer, services: Services, search: Searching, offset: Offset = 0, limit: PageSize = 50
+    caller: Viewer, services: Services, search: Searching, offset: Offset = 0, limit: PageSize = 50
 ) -> Response:
     """As `GET /jobs/search`, but with one row for each array or sweep."""
     writer, pacer = services.writer, services.pacer
     page = await pacer.scan(lambda r: r.search_grouped(search, slice(offset, offset + limit)))
-    matches, views = dict(page.found), JobViews(writer.uncommitted_state, services.files.logs, True)
+    matches, views = (
+        dict(page.found),
+        JobViews(writer.uncommitted_state, services.files.logs, caller, True),
+    )
 
     async def rows() -> Batches:
         async for jobs in find_jobs(writer, pacer, matches):

@@ -74,7 +74,7 @@ def gpu_views(state: State, worker: Worker) -> list[GpuView]:
 def job_gpu_views(state: State, attempt: Attempt) -> list[JobGpuView]:
     return [
         _job_gpu_view(state, placement, gpu)
-        for placement in attempt.placements
+        for placement in attempt.holders
         for gpu in state.workers[placement.worker].machine.gpus
         if gpu.uuid in placement.gpu_uuids and not placement.is_away
     ]

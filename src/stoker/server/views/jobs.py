@@ -14,6 +14,7 @@ from stoker.engine.state import State
 from stoker.engine.waits import Explainer
 from stoker.logs.signs import read_progress
 from stoker.model import advice
+from stoker.model.access import Caller
 from stoker.model.attempts import Attempt, Outcome
 from stoker.model.ids import NO_IDS
 from stoker.model.jobs import ACTIVE, FINISHED, Job
@@ -22,6 +23,7 @@ from stoker.model.pauses import Pause
 from stoker.model.placements import Placement
 from stoker.model.reasons import Code, Reason
 from stoker.model.specs import REQUEST_OPTIONS, SPEC_OPTIONS, Request, Spec, Workspace
+from stoker.model.totals import total_load
 from stoker.model.usage import Load, Progress, Usage
 from stoker.protocol.options import OptionsView
 from stoker.protocol.views import (
@@ -58,9 +60,9 @@ def timestamp(at: float) -> str:
 class JobViews:
     """Describes many jobs, and works out only once what they share."""
 
-    def __init__(self, state: State, logs: Path, brief: bool = False) -> None:
+    def __init__(self, state: State, logs: Path, reader: Caller, brief: bool = False) -> None:
         """A `brief` view has no `after` or `after_any`, which may each be 100,000 long."""
-        self._state, self._logs, self._brief = state, logs, brief
+        self._state, self._logs, self._reader, self._brief = state, logs, reader, brief
         self._explainer, self._described = Explainer(state), 0
         # By the identity of a spec, which is kept so that no other can take its place.
         self._requests: dict[tuple[int, Request], tuple[Spec, RequestView]] = {}
@@ -70,10 +72,11 @@ class JobViews:
         self._described += 1
         if self._described % _JOBS_PER_EXPLAINER == 0:  # Its answers pile up, and grow stale.
             self._explainer = Explainer(self._state)
-        view = _job_view(self._state, job, self._explainer.reason(job), self._request_of(job))
+        reason = reason_view(self._explainer.reason(job), self._reader.speaks_for(job.user))
+        view = _job_view(self._state, job, reason, self._request_of(job))
         if job.state in ACTIVE:
             folder = self._logs / str(job.id) / str(job.attempts)
-            view["progress"] = _progress_view(read_progress(folder))
+            view["progress"] = progress_view(read_progress(folder))
         return view
 
     def with_estimate(self, job: Job) -> JobView:
@@ -134,19 +137,20 @@ def workspace_view(workspace: Workspace) -> WorkspaceView:
     )
 
 
-def attempt_view(attempt: Attempt, now: float) -> AttemptView:
+def attempt_view(attempt: Attempt, now: float, may_read_log: bool) -> AttemptView:
     outcome = attempt.outcome or Outcome()
     return AttemptView(
         number=attempt.number,
         worker=attempt.first.worker,
         gpus=list(attempt.first.gpu_indices),
+        placements=list(map(placement_view, attempt.placements)),
         vram_booked_bytes=attempt.first.vram_bytes,
         started_at=_optional_timestamp(attempt.started_at),
         ended_at=_optional_timestamp(attempt.ended_at),
         ran_s=_ran_s(attempt, now),
         exit_code=outcome.exit_code,
-        reason=_reason_view(outcome.reason),
-        usage=_usage_view(attempt.usage),
+        reason=reason_view(outcome.reason, may_read_log),
+        usage=usage_view(attempt.usage),
     )
 
 
@@ -154,7 +158,7 @@ def event_view(event: Event) -> EventView:
     return EventView(at=timestamp(event.at), text=event.text)
 
 
-def _job_view(state: State, job: Job, reason: Reason | None, request: RequestView) -> JobView:
+def _job_view(state: State, job: Job, reason: ReasonView | None, request: RequestView) -> JobView:
     submission, attempt = job.submission, job.attempt
     outcome = (attempt and attempt.outcome) or Outcome()
     return JobView(
@@ -172,14 +176,14 @@ def _job_view(state: State, job: Job, reason: Reason | None, request: RequestVie
         parameters=job.parameters,
         request=request,
         state=job.state.value,
-        reason=_reason_view(reason),
+        reason=reason,
         exit_code=outcome.exit_code,
         signal=outcome.signal,
         left_running=list(outcome.left_running or ()),
         attempts=job.attempts,
         worker=attempt.first.worker if attempt else None,
         gpus=list(attempt.first.gpu_indices) if attempt else [],
-        placements=list(map(_placement_view, attempt.placements)) if attempt else [],
+        placements=list(map(placement_view, attempt.placements)) if attempt else [],
         pid=attempt.first.pid if attempt else None,
         enforcement=attempt.first.enforcement if attempt else None,
         submitted_at=timestamp(submission.submitted_at),
@@ -194,10 +198,10 @@ def _job_view(state: State, job: Job, reason: Reason | None, request: RequestVie
         made_way=[other.id for other in state.made_way_for(job.id)],
         silent_s=_silent_s(state, job),
         cost=_cost(job, state.now),
-        usage=_usage_view(attempt.usage if attempt else Usage()),
+        usage=usage_view(attempt.usage if attempt else Usage()),
         vram_booked_bytes=attempt.first.vram_bytes if attempt else None,
-        load=_load_view(current_load(state, attempt.first) if attempt else _NO_LOAD),
-        progress=_progress_view(attempt.usage.progress if attempt and attempt.outcome else None),
+        load=load_view(_whole_load(state, attempt) if attempt else _NO_LOAD),
+        progress=progress_view(attempt.usage.progress if attempt and attempt.outcome else None),
         report=advice.report(attempt) if attempt else None,
         advice=advice.advise(job.spec, attempt, state.now) if attempt else [],
         estimated_start_at=None,
@@ -211,10 +215,17 @@ def current_load(state: State, placement: Placement) -> Load:
     return _NO_LOAD
 
 
+def _whole_load(state: State, attempt: Attempt) -> Load:
+    loads = [current_load(state, placement) for placement in attempt.placements]
+    return total_load(loads) if attempt.gang else loads[0]
+
+
 def _silent_s(state: State, job: Job) -> float | None:
     if job.state not in ACTIVE:
         return None
-    return state.workers[job.live_attempt.first.worker].silent_s(state.now)
+    attempt = job.live_attempt
+    live = (state.workers[one.worker] for one in attempt.holders if not attempt.has_ended_on(one))
+    return max(filter(None, (worker.silent_s(state.now) for worker in live)), default=None)
 
 
 def _ran_s(attempt: Attempt, now: float) -> float | None:
@@ -231,7 +242,7 @@ def _pause_view(state: State, job: Job, pause: Pause) -> PauseView:
     )
 
 
-def _placement_view(placement: Placement) -> PlacementView:
+def placement_view(placement: Placement) -> PlacementView:
     return {"rank": placement.rank, "worker": placement.worker, "gpus": list(placement.gpu_indices)}
 
 
@@ -240,14 +251,14 @@ def _cost(job: Job, now: float) -> float | None:
     return None if live is None and job.cost is None else round((live or 0) + (job.cost or 0), 6)
 
 
-def _progress_view(progress: Progress | None) -> ProgressView | None:
+def progress_view(progress: Progress | None) -> ProgressView | None:
     if progress is None:
         return None
     metrics = dict(progress.metrics or ())
     return ProgressView(iteration=progress.iteration, total=progress.total, metrics=metrics)
 
 
-def _load_view(load: Load) -> LoadView:
+def load_view(load: Load) -> LoadView:
     return LoadView(
         vram_bytes=max((size for size in load.vram_bytes if size is not None), default=None),
         gpu_util=load.gpu_util,
@@ -260,11 +271,15 @@ def _load_view(load: Load) -> LoadView:
     )
 
 
-def _reason_view(reason: Reason | None) -> ReasonView | None:
-    return ReasonView(code=reason.code.value, message=reason.message) if reason else None
+def reason_view(reason: Reason | None, may_read_log: bool) -> ReasonView | None:
+    if reason is None:
+        return None
+    lines = reason.message.split("\n")
+    lines[1:1] = [f"  Its last error: {reason.quote}"] if reason.quote and may_read_log else []
+    return ReasonView(code=reason.code.value, message="\n".join(lines))
 
 
-def _usage_view(usage: Usage) -> UsageView:
+def usage_view(usage: Usage) -> UsageView:
     return UsageView(
         vram_peak_bytes=usage.vram_peak_bytes,
         gpu_util_mean=usage.gpu_util_mean,

@@ -44,6 +44,7 @@ def job_usage_row(
         submit_s=max(0.0, round(job.submission.submitted_at - origin, 3)),
         duration_s=round(sum(record.seconds(since) for record in records), 3),
         gpus=request.gpus,
+        nodes=request.node_count,
         vram_mib=request.vram_bytes and request.vram_bytes // MIB,
         cpus=request.booked_millicpus / 1000 or None,
         memory_mib=request.memory_bytes and request.memory_bytes // MIB,

@@ -11,7 +11,7 @@ from stoker.git import is_http
 from stoker.model.access import EVERYONE
 from stoker.model.ids import NO_IDS
 from stoker.model.jobs import Job
-from stoker.model.placements import Placement
+from stoker.model.placements import Placement, port_of, with_rank
 from stoker.model.pools import Pool
 from stoker.model.specs import Runtime
 from stoker.protocol.worker import Assignment
@@ -30,7 +30,8 @@ def assignment_of(
         name=job.name,
         command=job.command,
         keep=job.keep,
-        output=job.output,
+        output=job.output and with_rank(job.output, placement.rank),
+        preempt=None if attempt.gang else job.spec.preempt,
         notify=None,
         after=NO_IDS,  # An older worker reads no ranges.
         after_any=NO_IDS,
@@ -42,6 +43,8 @@ def assignment_of(
         job_id=job.id,
         number=attempt.number,
         rank=placement.rank,
+        hosts=tuple(node.address for node in attempt.gang.nodes) if attempt.gang else (),
+        port=port_of(job.key, attempt.id) if attempt.gang else None,
         array_index=job.array_index,
         gpu_uuids=placement.gpu_uuids,
         gpu_indices=placement.gpu_indices,

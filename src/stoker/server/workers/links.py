@@ -23,6 +23,7 @@ from stoker.logs.writer import LogWriter
 from stoker.model.access import Caller, Role, check_name
 from stoker.model.codec import decode, encode
 from stoker.model.machines import Machine
+from stoker.model.placements import attempt_in
 from stoker.model.reports import AttemptReport
 from stoker.model.workers import Worker
 from stoker.protocol.worker import (
@@ -63,7 +64,7 @@ class Links:
         self._own_deployments = files.note_deployment(deployment)
         self._links: dict[str, Link] = {}
         self.first_worker = asyncio.Event()
-        self.on_report: Callable[[Worker, float], None] = lambda *_: None
+        self.on_report: Callable[[Worker, State], None] = lambda *_: None
         writer.on_turn = self._wake
 
     async def serve(self, socket: WebSocket) -> None:
@@ -228,7 +229,7 @@ class Links:
     def _apply_report(self, link: Link, report: Report, state: State) -> None:
         if self._is_current(link, state):
             workers.report(state, link.name, report.machine, report.attempts)
-            self.on_report(state.workers[link.name], state.now)
+            self.on_report(state.workers[link.name], state)
 
     def _copy_log(self, link: Link, message: bytes) -> None:
         attempt_id, pieces = decode_log(message)
@@ -239,10 +240,20 @@ class Links:
             with closing(LogWriter.resume(str(folder), self._settings.log_limit)) as copy:
                 for piece in pieces:
                     copy.write_at(piece.offset, piece.data, piece.stderr)
+        self._merge_logs(state, link, {attempt_id}, flush=False)
+
+    def _merge_logs(self, state: State, link: Link, ids: Container[str], flush: bool) -> None:
+        """As they come, so that a gang's lines are in order of time."""
+        worker, limit = state.workers.get(link.name), self._settings.log_limit
+        for job, placement in worker.placements() if worker and state.gangs else ():
+            if job.live_attempt.gang and placement.id in ids:
+                while self._files.merge_logs(job.id, job.attempts, limit, placement.rank, flush):
+                    pass
 
     async def _sync_logs(self, link: Link, report: Report) -> None:
         """Syncs ended attempts' logs, as the worker deletes its own once the end is committed."""
         ended = {attempt.id for attempt in report.attempts if attempt.outcome}
+        self._merge_logs(self._writer.uncommitted_state, link, ended, flush=True)
         for folder in self._logs_on(self._writer.uncommitted_state, link, ended).values():
             if folder.exists():
                 await asyncio.to_thread(self._sync_log, folder)
@@ -271,7 +282,7 @@ class Links:
                     link.tracker.next_orders(state, self._assign),
                 )
                 for new in orders.new if orders else ():
-                    self._files.clear_attempt(new.job_id, new.number, new.rank)
+                    self._files.clear_attempt(new.job_id, new.number, new.rank, len(new.hosts))
                 if orders and is_first:
                     logs, queues = self._logs_on(state, link, orders.live), _queues_of(state, link)
                     offsets = {name: end_of_log(folder) for name, folder in logs.items()}
@@ -292,8 +303,9 @@ class Links:
 def _given_up(reports: list[AttemptReport], reader: Reader) -> tuple[str, ...]:
     """Those that the store has as ended."""
     jobs = {job.id: job for job in reader.jobs(one.job_id for one in reports)}
-    known = (one for one in reports if one.may_be_of(jobs.get(one.job_id), time.time()))
-    return reader.ended_attempts(one.id for one in known)
+    known = [one.id for one in reports if one.may_be_of(jobs.get(one.job_id), time.time())]
+    ended = set(reader.ended_attempts(map(attempt_in, known)))
+    return tuple(name for name in known if attempt_in(name) in ended)
 
 
 def _queues_of(state: State, link: Link) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from stoker.protocol.worker import (
     LimitsOrder,
     Orders,
     PauseOrder,
+    StepOrder,
     StopOrder,
     StreamOrder,
 )
@@ -41,7 +42,7 @@ class OrderTracker:
     def next_orders(self, state: State, assign: Assign) -> Orders | None:
         """None if they would be as before. Otherwise they must be sent, or the connection end."""
         worker = state.workers[self.name]
-        placements = sorted(worker.placements(), key=lambda pair: pair[0].place)
+        placements = sorted(worker.live_placements(), key=lambda pair: pair[0].place)
         stops = [_stop_order(one.id, one.stop, state.now) for _, one in placements if one.stop]
         knows_causes = Ability.STOP_CAUSES in worker.machine.abilities
         orders = Orders(
@@ -53,6 +54,11 @@ class OrderTracker:
             jobs_waiting=bool(state.backlog),
             refresh=self.refresh,
             fetches=tuple(self.fetches.values()),
+            steps=tuple(
+                StepOrder(id=one.id, step=gang.step)
+                for job, one in placements
+                if (gang := job.live_attempt.gang)
+            ),
             limits=tuple(_limits_order(job, one) for job, one in placements if job.overrides),
             pauses=tuple(
                 _pause_order(state, j, one, one.pause) for j, one in placements if one.pause
@@ -76,7 +82,7 @@ def _limits_order(job: Job, placement: Placement) -> LimitsOrder:
         id=placement.id,
         time_limit_s=spec.time_limit_s,
         idle_limit_s=spec.idle_limit_s,
-        may_pause=spec.preempt in PAUSABLE,
+        may_pause=spec.preempt in PAUSABLE and not job.request.is_gang,
         lends_when_idle=spec.on_idle == "pause",
     )
 

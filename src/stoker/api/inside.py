@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def enter(
-    connection: Connection, job_id: int, command: list[str], input_: bytes
+    connection: Connection, job_id: int, command: list[str], input_: bytes, rank: int = 0
 ) -> subprocess.CompletedProcess[bytes]:
     outputs = {False: bytearray(), True: bytearray()}
 
@@ -30,7 +30,9 @@ def enter(
         outputs[is_stderr] += output
 
     until_started(connection, job_id)
-    with _beside(run_inside(Streams(connection, job_id), command, blocks(), show)) as running:
+    with _beside(
+        run_inside(Streams(connection, job_id), command, blocks(), show, rank=rank)
+    ) as running:
         ending = running.result()
     stderr = bytes(outputs[True]) + ending.get("problem", "").encode(errors="replace")
     return subprocess.CompletedProcess(command, exit_code_of(ending), bytes(outputs[False]), stderr)

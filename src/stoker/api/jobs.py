@@ -65,22 +65,28 @@ class Job:
         check_none_left([] if has_ended else [self.id], timeout)
         return self.info()
 
-    def logs(self, attempt: int | None = None, tail: int | None = None) -> str:
-        """With `tail`, only so many of the last lines."""
+    def logs(
+        self, attempt: int | None = None, tail: int | None = None, rank: int | None = None
+    ) -> str:
+        """With `tail`, only so many of the last lines. With `rank`, only that node's."""
         route = f"/jobs/{self.id}/log/tail"
-        start = None if tail is None else self._connection.get(route, lines=tail, attempt=attempt)
-        return "".join(self._output(False, attempt, start))
+        start = (
+            None
+            if tail is None
+            else self._connection.get(route, lines=tail, attempt=attempt, rank=rank)
+        )
+        return "".join(self._output(False, attempt, start, rank))
 
     def processes(self) -> list[ProcessView]:
         return list(self._connection.get(f"/jobs/{self.id}/processes"))
 
     def enter(
-        self, command: str | Sequence[object], input: bytes = b""
+        self, command: str | Sequence[object], input: bytes = b"", rank: int = 0
     ) -> subprocess.CompletedProcess[bytes]:
         """Runs a command inside it, as `stoker enter` does, and returns its code and output."""
         from stoker.api.inside import enter
 
-        return enter(self._connection, self.id, words_of(command), input)
+        return enter(self._connection, self.id, words_of(command), input, rank)
 
     def forward(self, port: int, local_port: int | None = None) -> AbstractContextManager[int]:
         """Inside the `with`, the port that it gives on 127.0.0.1 leads to that port of the job."""
@@ -145,11 +151,11 @@ class Job:
         body |= {} if after is None else {"after": after}  # An older server refuses the key.
         return int(self._connection.request("POST", f"/jobs/{self.id}/move", body)["position"])
 
-    def fetch(self, to: str | os.PathLike[str]) -> int:
+    def fetch(self, to: str | os.PathLike[str], rank: int | None = None) -> int:
         """Downloads what it wrote or kept, and returns the number of files."""
         from stoker.client.fetching import fetch_files
 
-        return fetch_files(self._connection, self.id, os.fspath(to))[0]
+        return fetch_files(self._connection, self.id, os.fspath(to), rank)[0]
 
     def value(self, any_user: bool = False) -> Any:
         """Of a function that has succeeded."""
@@ -187,10 +193,14 @@ class Job:
             return answer.read()
 
     def _output(
-        self, follow: bool, attempt: int | None, start: LogPlace | None = None
+        self,
+        follow: bool,
+        attempt: int | None,
+        start: LogPlace | None = None,
+        rank: int | None = None,
     ) -> Iterator[str]:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        for event in self._connection.log_events(self.id, follow, attempt, start):
+        for event in self._connection.log_events(self.id, follow, attempt, start, rank):
             if event["type"] == "output":
                 yield decoder.decode(base64.b64decode(event["base64"]))
 

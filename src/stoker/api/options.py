@@ -27,12 +27,14 @@ class Options(TypedDict, total=False):
     """As the flags of `stoker submit`. Sizes and durations are text, such as "8G" and "2h"."""
 
     gpus: int | str | None
+    nodes: int | None
     vram: str | None
     min_vram: str | None
     cpus: float | None
     memory: str | None
     worker: str | None
     labels: Mapping[str, str]
+    within: str | None
     queue: str
     priority: int
     hold: bool

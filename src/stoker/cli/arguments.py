@@ -9,6 +9,7 @@ from stoker.client import job_options
 from stoker.client.job_changes import CHANGEABLE, read_change
 from stoker.client.job_options import read_cpus, read_ids, read_name, read_size
 from stoker.errors import Refused
+from stoker.model.limits import MAX_NODES
 
 # As `JobState`, whose import would slow every command.
 STATES = (
@@ -96,6 +97,10 @@ def read_ports(text: str) -> tuple[int | None, int]:
 
 def read_count(text: str) -> int:
     return job_options.read_integer(text, 0, 10**9)
+
+
+def read_rank(text: str) -> int:
+    return job_options.read_integer(text, 0, MAX_NODES - 1)
 
 
 def _states(text: str) -> list[str]:

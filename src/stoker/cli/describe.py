@@ -12,7 +12,7 @@ from stoker.model.jobs import JobState
 from stoker.model.shells import OWN_SHELL
 from stoker.model.specs import OPTIONS
 from stoker.model.units import format_duration, format_size
-from stoker.model.words import about_job, count, numbered, printable
+from stoker.model.words import about_job, count, listing, numbered, printable
 
 if TYPE_CHECKING:
     from stoker.protocol.views import (
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _SIGKILL = 9
 _STOPS_WITH_GRACE = ("cancelled", "time_limit", "idle_gpu", "idle_terminal")
 _WAYS = {"pause": "paused", "requeue": "requeued", "any": "paused or requeued"}
+_WAYS_WITH_NODES = {"requeue": "requeued", "any": "requeued"}
 
 
 def seconds_since_epoch(timestamp: str) -> float:
@@ -62,6 +63,8 @@ def describe_command(command: list[str]) -> str:
 
 
 def describe_place(run: JobView | AttemptView) -> str:
+    if len(placements := run.get("placements", [])) > 1:  # An older server does not say.
+        return f"{len(placements)} nodes ({listing([one['worker'] for one in placements])})"
     gpus = f"{numbered('GPU', run['gpus'])} of " if run["gpus"] else ""
     return f"{gpus}{run['worker']}"
 
@@ -92,7 +95,8 @@ def _describe_state(job: JobView) -> str:
         )
     if job["state"] == "running":
         silent_s = job.get("silent_s")  # An older server does not say.
-        doubt = f" That worker has been silent for {format_duration(silent_s)}." if silent_s else ""
+        which = "One of them" if len(job.get("placements", [])) > 1 else "That worker"
+        doubt = f" {which} has been silent for {format_duration(silent_s)}." if silent_s else ""
         turns = f" {text}." if (text := describe_turns(job)) else ""
         return (
             f"Job {job['id']} has been running for {took} on {describe_place(job)}.{doubt}{turns}"
@@ -129,6 +133,8 @@ def describe_request(request: RequestView) -> str:
         parts.append(count(request["cpus"], "CPU"))
     if request["memory_bytes"]:
         parts.append(f"{format_size(request['memory_bytes'])} of memory")
+    if (nodes := request.get("nodes") or 1) > 1:  # An older server does not say.
+        parts = [f"{nodes} nodes, each with {listing(parts)}"]
     return printable(", ".join([*parts, *_conditions(request), *_newer_conditions(request)]))
 
 
@@ -159,7 +165,8 @@ def _newer_conditions(request: RequestView) -> Iterator[str]:
         yield f"SIG{signal} {format_duration(request['warning_s'])} before its limit"
     if request.get("on_idle") == "pause" and request["gpus"]:
         yield "lending its GPU when idle"
-    if way := _WAYS.get(request.get("preempt") or ""):
+    ways = _WAYS if (request.get("nodes") or 1) == 1 else _WAYS_WITH_NODES
+    if way := ways.get(request.get("preempt") or ""):
         yield f"may be {way} for more urgent work"
     if continues := request.get("continues"):
         yield f"up to {count(continues, 'continuation')}"

@@ -11,6 +11,7 @@ from stoker.cli.arguments import (
     read_job_id,
     read_ports,
     read_positive,
+    read_rank,
 )
 from stoker.cli.parsing import Commands, checked
 from stoker.client import job_options
@@ -93,7 +94,7 @@ def _add_reaching_in(commands: Commands) -> None:
         usage="%(prog)s ID [--rank N] [-- COMMAND...]",
     )
     enter.add_argument("id", metavar="ID", type=checked(read_job_id))
-    enter.add_argument("--rank", metavar="N", type=checked(read_count), default=0, help="its node")
+    enter.add_argument("--rank", metavar="N", type=checked(read_rank), default=0, help="its node")
     enter.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     forward = commands.add_with_json(
         "forward",
@@ -138,9 +139,11 @@ def _add_inspecting(commands: Commands) -> None:
     logs.add_argument(
         "-n", "--tail", metavar="N", type=checked(read_count), help="the last N lines"
     )
+    logs.add_argument("--rank", metavar="N", type=checked(read_rank), help="only this node's")
     add_ids(logs)
     fetch = commands.add_with_json("fetch", "fetch.fetch", "download what jobs wrote or kept")
     fetch.add_argument("--to", metavar="DIR", help="default: job-ID; several go to DIR/job-ID")
+    fetch.add_argument("--rank", metavar="N", type=checked(read_rank), help="only this node's")
     add_ids(fetch)
     wait = commands.add_with_json(
         "wait", "jobs.wait", "wait for jobs to end", "Exits with 0 if all succeeded, else with 1."

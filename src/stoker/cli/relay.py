@@ -8,7 +8,7 @@ import select
 
 from stoker.cli.streams import note
 from stoker.model.units import format_size
-from stoker.model.words import about_job, numbered
+from stoker.model.words import about_job, listing, numbered
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -80,6 +80,8 @@ class Relay:
             self._say_once(job["attempts"], f"Job {job['id']} has resumed.")
         elif job["state"] == "running" and self._announce_starts:
             where = f" on {numbered('GPU', job['gpus'])}" if job["gpus"] else ""
+            if len(placements := job.get("placements", [])) > 1:  # An older server does not say.
+                where = f" on {listing([one['worker'] for one in placements])}"
             if job["attempts"] > 1 and job["vram_booked_bytes"]:
                 where += f" with {format_size(job['vram_booked_bytes'])} of VRAM"
             again = f" again, as attempt {job['attempts']}," if job["attempts"] > 1 else ""

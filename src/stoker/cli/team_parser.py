@@ -6,6 +6,7 @@ from stoker.cli.arguments import add_resource_flags, read_port, read_positive
 from stoker.cli.parsing import Commands, checked
 from stoker.client.addresses import DEFAULT_PORT
 from stoker.client.job_options import read_label, read_name
+from stoker.settings import check_address
 
 _URL_HELP = "such as https://HOST:7433; name a standby after a comma"
 _CA_HELP = "the certificate to trust, if the server made its own"
@@ -68,6 +69,12 @@ def _add_worker(commands: Commands) -> None:
         help="take from these, in this order; '*' for all (default: default)",
     )
     repeated("--label", metavar="K=V", type=checked(read_label), help="for jobs to choose it by")
+    add(
+        "--address",
+        metavar="A",
+        type=checked(check_address),
+        help="for a job's other nodes to reach it at: an address, or an interface",
+    )
     add("--run-as-submitter", action="store_true", help="run each job as its user's account")
     add("--ephemeral", action="store_true", help="upload what each job wrote, as this disk will go")
     add_resource_flags(parser)

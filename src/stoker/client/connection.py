@@ -80,12 +80,14 @@ class Connection:
         follow: bool,
         only_attempt: int | None = None,
         start: LogPlace | None = None,
+        rank: int | None = None,
     ) -> Generator[LogEvent, None, None]:
         """Each byte comes once, however often the stream is cut."""
         place = start or {"attempt": only_attempt or 1, "offset": 0}
         cuts = 0
         while True:
-            query = _query_string({**place, "follow": follow, "only": only_attempt is not None})
+            how = {"follow": follow, "only": only_attempt is not None, "rank": rank}
+            query = _query_string({**place, **how})
             exchange = self._open_watched(waits=False)
             try:
                 exchange.send("GET", f"/api/v1/jobs/{job_id}/log{query}")

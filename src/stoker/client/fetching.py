@@ -4,25 +4,68 @@ import filecmp
 import itertools
 import os
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
-from stoker.archives import check_whole, unpack
+from stoker.archives import check_whole, merge, unpack
 from stoker.client import transfers
 from stoker.client.connection import Connection
 from stoker.client.fetched import Fetched
 from stoker.client.progress import progress_bar
-from stoker.errors import Refused
+from stoker.errors import NotFound, Refused
 from stoker.model.words import count, listing, printable
 
 _MOST_NAMED = 5
 _LONGEST_STEM = 240  # bytes, so that an ending fits in a file's name
 
 
-def fetch_files(connection: Connection, job: int, folder: str) -> tuple[int, str | None]:
+def fetch_files(
+    connection: Connection, job: int, folder: str, rank: int | None = None
+) -> tuple[int, str | None]:
     """Returns how many, and from where. All is downloaded first, so a break spoils no file."""
-    with transfers.download(connection, f"/jobs/{job}/files") as answer:
+    with ExitStack() as files:
+        parts = _download_parts(connection, job, folder, files, rank)
+        archive = parts[0].archive
+        if len(parts) > 1:
+            archive = files.enter_context(tempfile.TemporaryFile(dir=folder))
+            merge([part.archive for part in parts], archive)
+            archive.seek(0)
+        source = " and the ".join(dict.fromkeys(filter(None, (part.source for part in parts))))
+        return _unpack_and_record(archive, os.path.realpath(folder), connection), source or None
+
+
+class _Part(NamedTuple):
+    archive: IO[bytes]
+    source: str | None
+
+
+def _download_parts(
+    connection: Connection, job: int, folder: str, files: ExitStack, only_rank: int | None
+) -> list[_Part]:
+    """One node that is away must not cost the user the others' files."""
+    shown = connection.get(f"/jobs/{job}")  # An older server says neither.
+    nodes = len(shown.get("placements", ())) or shown["request"].get("nodes") or 1
+    parts, errors = list[_Part](), []
+    for rank in range(nodes) if only_rank is None else [only_rank]:
+        # The server's copy has every rank's, so it is wanted only once.
+        has_kept = any(part.source == "server" for part in parts)
+        query = f"rank={rank}{'&kept=false' * has_kept}"
+        try:
+            parts.append(_download(connection, f"/jobs/{job}/files?{query}", folder, files))
+        except NotFound as error:
+            errors += [] if has_kept else [error]
+    if not parts:
+        raise errors[0]
+    if only_rank is not None and nodes > 1 and parts[0].source == "server":
+        connection.note("That node is away, so these are the files that all of its ranks kept.")
+    for missed in errors:
+        connection.note(f"Warning: {missed}")
+    return parts
+
+
+def _download(connection: Connection, route: str, folder: str, files: ExitStack) -> _Part:
+    with transfers.download(connection, route) as answer:
         size, source = answer.headers.get("content-length"), answer.headers.get("stoker-source")
         try:
             os.makedirs(folder, exist_ok=True)
@@ -30,13 +73,14 @@ def fetch_files(connection: Connection, job: int, folder: str) -> tuple[int, str
             raise Refused(
                 f"Cannot make {folder}: {error.strerror}. Name another with --to."
             ) from None
-        with tempfile.TemporaryFile(dir=folder) as archive, progress_bar() as show:
+        archive = files.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+        with progress_bar() as show:
             for block in answer.iter_bytes():
                 archive.write(block)
                 show("Fetching", archive.tell(), int(size) if size else None)
-            archive.seek(0)
-            check_whole(archive)
-            return _unpack_and_record(archive, os.path.realpath(folder), connection), source
+    archive.seek(0)
+    check_whole(archive)
+    return _Part(archive, source)
 
 
 def _unpack_and_record(archive: IO[bytes], folder: str, connection: Connection) -> int:

@@ -16,6 +16,8 @@ _ONLY_FOR_A_SUBMIT = {
 # What `none` gives.
 _CLEARED: dict[str, Fields] = {
     "--vram": {"vram_bytes": None, "vram_auto": False},
+    "--nodes": {"nodes": None},
+    "--within": {"within": None},
     "--min-vram": {"min_vram_bytes": None},
     "--cpus": {"cpus": None},
     "--memory": {"memory_bytes": None},

@@ -213,6 +213,10 @@ def _at_once(text: str) -> int:
     return read_integer(text, 1, MAX_JOBS_AT_ONCE)
 
 
+def _nodes(text: str) -> int:
+    return read_integer(text, 1, limits.MAX_NODES)
+
+
 def _retries(text: str) -> int:
     return read_integer(text, 0, limits.MAX_RETRIES)
 
@@ -222,6 +226,8 @@ GROUPS = {
     "resources": [
         Option("-G --gpus", "[MODEL:]N", _gpus,
                "whole GPUs, as in 2 or A100:2 (default 1, or 0 on a machine with none)"),
+        Option("-N --nodes", "N", _into("nodes", _nodes),
+               "run it on N workers at once; the other resources are for each"),
         Option("--vram", "SIZE|auto", _vram,
                "book this much on each GPU, and share the rest; auto goes by earlier runs"),
         Option("--min-vram", "SIZE", _into("min_vram_bytes", read_size),
@@ -233,6 +239,8 @@ GROUPS = {
         Option("--worker", "NAME", _into("worker", read_name), "only on this worker"),
         Option("--label", "K=V", _into("labels", read_label),
                "only on workers with this label; may be repeated"),
+        Option("--within", "LABEL", _into("within", read_name),
+               "keep its nodes to one value of this label (default: rack), or `any`"),
     ],
     "order": [
         Option("-q --queue", "NAME", _into("queue", read_name), "the queue (default: default)"),

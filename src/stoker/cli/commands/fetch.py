@@ -17,16 +17,14 @@ def fetch(args: Namespace) -> int:
     connection = connect(note)
     ids = list(chain(*job_ids(connection, args.ids, args.whole)))
     if not names_several(args):
-        fetched = _fetch(connection, ids[0], args.to or f"job-{ids[0]}", args.json)
+        fetched = _fetch(connection, ids[0], args.to or f"job-{ids[0]}", args)
         if args.json:
             say_json(fetched)
         return 0
     results, failures = [], 0
     for job in ids:
         try:
-            results.append(
-                _fetch(connection, job, os.path.join(args.to or "", f"job-{job}"), args.json)
-            )
+            results.append(_fetch(connection, job, os.path.join(args.to or "", f"job-{job}"), args))
         except Refused as error:  # One job with nothing to fetch must not cost the others theirs.
             failures += 1
             complain_in_json(error.kind, str(error)) if args.json else complain(str(error))
@@ -35,9 +33,9 @@ def fetch(args: Namespace) -> int:
     return 1 if failures else 0
 
 
-def _fetch(connection: Connection, job: int, folder: str, is_quiet: bool) -> dict[str, object]:
-    files, source = fetch_files(connection, job, folder)
-    if not is_quiet:
+def _fetch(connection: Connection, job: int, folder: str, args: Namespace) -> dict[str, object]:
+    files, source = fetch_files(connection, job, folder, args.rank)
+    if not args.json:
         place = "this folder" if os.path.samefile(folder, ".") else folder
         place += "/" if place.endswith(".") else ""
         note(f"Fetched {count(files, 'file')} of job {job} from the {source} into {place}.")

@@ -123,7 +123,8 @@ def _blank(rows: list[list[object]], column: int) -> None:
 
 def _ps_row(line: LineView) -> list[object]:
     job, states = line["job"], line["states"]
-    wanted = job["request"]["gpus"] or None
+    nodes = job["request"].get("nodes") or 1  # An older server does not say.
+    wanted = f"{nodes}x{job['request']['gpus']}" if nodes > 1 else job["request"]["gpus"] or None
     where = job["queue"], job["user"]
     why = job["reason"]["message"].partition("\n")[0].removesuffix(".") if job["reason"] else None
     if silent_s := None if why else job.get("silent_s"):  # An older server does not say.
@@ -145,8 +146,8 @@ def _ps_row(line: LineView) -> list[object]:
         job["state"],
         *where,
         wanted,
-        job["worker"],
-        f"gpu{','.join(map(str, job['gpus']))}" if job["gpus"] else None,
+        f"{job['worker']}+{nodes - 1}" if job["worker"] and nodes > 1 else job["worker"],
+        f"gpu{','.join(map(str, job['gpus']))}" if job["gpus"] and nodes == 1 else None,
         describe.running_time(job),
         None if job["ended_at"] else describe.describe_progress(job["progress"]),
         why,

@@ -50,14 +50,14 @@ def _start(connection: Connection, job_id: int, args: Namespace) -> LogPlace | N
     if args.tail is None:
         return None
     place: LogPlace = connection.get(
-        f"/jobs/{job_id}/log/tail", lines=args.tail, attempt=args.attempt
+        f"/jobs/{job_id}/log/tail", lines=args.tail, attempt=args.attempt, rank=args.rank
     )
     return place
 
 
 def _events(connection: Connection, job_id: int, args: Namespace) -> Iterator[LogEvent]:
     return connection.log_events(
-        job_id, args.follow, args.attempt, _start(connection, job_id, args)
+        job_id, args.follow, args.attempt, _start(connection, job_id, args), args.rank
     )
 
 
@@ -65,7 +65,7 @@ def _print(connection: Connection, job_id: int, args: Namespace) -> None:
     relay = Relay(keep_streams_apart=False, announce_starts=False)
     if start := _start(connection, job_id, args):
         relay.skip_to(start)
-    job = relay.copy(connection.log_events(job_id, args.follow, args.attempt, start))
+    job = relay.copy(connection.log_events(job_id, args.follow, args.attempt, start, args.rank))
     if job["reason"] and job["ended_at"] and (args.follow or job["started_at"] is None):
         relay.note(about_job(job["id"], job["reason"]["message"]))
 

@@ -25,7 +25,7 @@ _CSV_FIELDS = {
     "pool": ["pool", *_TOTALS],
     "job": [
         "job", "name", "user", "queue", *_TOTALS[1:], "submit_s", "duration_s", "gpus", "vram_mib",
-        "cpus", "memory_mib", "gpu_model", "time_limit_s", "priority", "preempt",
+        "cpus", "memory_mib", "gpu_model", "time_limit_s", "priority", "preempt", "nodes",
     ],
 }  # fmt: skip
 _FORMULA_STARTS = tuple("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")

@@ -20,7 +20,7 @@ from stoker.model.units import format_duration, format_size
 from stoker.model.words import printable
 
 if TYPE_CHECKING:
-    from stoker.protocol.views import AttemptView, JobDetailView, JobView, ProcessView
+    from stoker.protocol.views import AttemptView, JobDetailView, JobView, NodeView, ProcessView
 
 _MOST_PROCESSES = 30
 _PROCESS_COLUMNS = (
@@ -30,6 +30,14 @@ _PROCESS_COLUMNS = (
     Column("MEMORY", right=True),
     Column("PORTS", optional=True),
     Column("COMMAND", least=24),
+)
+_NODE_COLUMNS = (
+    Column("RANK", right=True),
+    Column("WORKER"),
+    Column("ADDRESS", optional=True),
+    Column("ON"),
+    Column("STATE"),
+    *(Column(title, right=True) for title in ("GPU USE", "PEAK VRAM", "STEP", "COST", "EXIT")),
 )
 
 
@@ -68,6 +76,9 @@ def _with_processes(connection: Connection, job: Any) -> Any:
 def _lines(job: JobDetailView, processes: list[ProcessView] | None) -> Iterator[str]:
     yield f"Job {job['id']}: {describe.display_name(job)} ({paint_state(job['state'])})"
     yield from (f"  {label:<10} {printable(text)}" for label, text in _facts(job) if text)
+    if nodes := job.get("nodes"):  # An older server does not say.
+        yield ""
+        yield from format_table(_NODE_COLUMNS, list(map(_node_row, nodes)))
     if processes:
         yield ""
         yield from format_table(_PROCESS_COLUMNS, list(_process_rows(processes[:_MOST_PROCESSES])))
@@ -79,6 +90,22 @@ def _lines(job: JobDetailView, processes: list[ProcessView] | None) -> Iterator[
     yield f"\n{describe.describe_state(job)}"
     if usage := about_usage(job):
         yield usage
+
+
+def _node_row(node: NodeView) -> list[object]:
+    util, peak = node["usage"]["gpu_util_mean"], node["usage"]["vram_peak_bytes"]
+    return [
+        node["rank"],
+        node["worker"],
+        node["address"],
+        f"gpu{','.join(map(str, node['gpus']))}" if node["gpus"] else None,
+        node["state"],
+        None if util is None else f"{util:.0f}%",
+        format_size(peak) if peak else None,
+        node["progress"] and f"{node['progress']['iteration']:,}",
+        dollars(node["cost"]) if node["cost"] else None,
+        node["exit_code"],
+    ]
 
 
 def _process_rows(processes: list[ProcessView]) -> Iterator[list[object]]:
@@ -96,6 +123,7 @@ def _process_rows(processes: list[ProcessView]) -> Iterator[list[object]]:
 def _facts(job: JobView) -> list[tuple[str, str | None]]:
     priority = f", priority {job['priority']}" if job["priority"] else ""
     process = f", pid {job['pid']}" if job["pid"] and not job["ended_at"] else ""
+    process = "" if len(job.get("placements", [])) > 1 else process
     started, ended = job["started_at"], job["ended_at"]
     took = f", after {describe.running_time(job)}" if started else ""
     return [

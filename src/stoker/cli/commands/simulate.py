@@ -146,5 +146,6 @@ def _write_placements(path: str, record: Record) -> None:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(("row", "start_s", "machine", "gpus", "end_s", "paused_s"))
         for one in sorted(record.placements):
-            where = as_text(one.machine), "|".join(map(str, one.gpus))
-            table.writerow((one.row, one.start_s, *where, one.end_s, one.paused_s))
+            for machine, gpus in one.nodes:
+                where = as_text(machine), "|".join(map(str, gpus))
+                table.writerow((one.row, one.start_s, *where, one.end_s, one.paused_s))

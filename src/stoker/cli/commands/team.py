@@ -3,7 +3,7 @@
 import os
 import time
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from stoker.cli.commands.access import warn_if_exposed
@@ -40,9 +40,13 @@ def server(args: Namespace) -> int:
 
 def worker(args: Namespace) -> int:
     from stoker.daemon.team_worker import run_worker
+    from stoker.worker.link.addresses import check_exists
 
     home = Home.find()
     settings, membership = load_settings(home), _membership(args, home)
+    settings = replace(settings, address=args.address or settings.address)
+    if settings.address:
+        check_exists(settings.address)
     options = WorkerOptions(**{n: getattr(args, n) for n in asdict(WorkerOptions()) if n in args})
     check_devices(options, settings)
     run_worker(home, membership, options, settings)

@@ -199,10 +199,12 @@ def _running_row(job: JobView, gpus: list[GpuView]) -> tuple[object, ...]:
         notes.append(turns[0].lower() + turns[1:])
     if strays:
         notes.append(f"strayed onto GPU {','.join(map(str, strays))}")
+    own = (gpu_label(g) for g in gpus if job["id"] in {*g["jobs"]} - {*g["stray_jobs"]})
+    nodes = len(job.get("placements", []))  # An older server does not say.
     return (
         job["id"],
         describe.display_name(job),
-        ",".join(gpu_label(g) for g in gpus if job["id"] in {*g["jobs"]} - {*g["stray_jobs"]}),
+        f"{len(job['gpus'])} on each of {nodes} nodes" if nodes > 1 else ",".join(own),
         ("-" if util is None else f"{util:.0f}%") if job["gpus"] else None,
         (f"{used} / {booked / GIB:.1f}" if booked else used) if job["gpus"] else None,
         describe.running_time(job),

@@ -144,3 +144,16 @@ def test_it_replays_what_usage_prints(shared_box, simulate):
 )
 def test_a_bad_file_is_named(simulate, jobs, on, cause):
     assert cause in simulate(jobs, on, code=2).stderr
+
+
+def test_a_job_on_several_nodes_waits_for_all_of_them_and_has_a_line_for_each(make_box):
+    box = make_box(gpus=None)
+    jobs = "submit_s,duration_s,gpus,nodes\n0,100,1,\n1,50,8,2\n2,50,8,3\n"
+    (box.work / "jobs.csv").write_text(jobs)
+    (box.work / "m.csv").write_text("name,gpus\na,8\nb,8\n")
+    done = box.stoker("simulate", "jobs.csv", "--machines=m.csv", "--out=out.csv", "--json")
+    assert "needs 3 nodes with 8 GPUs each" in done.stderr
+    assert json.loads(done.stdout)["busy_gpu_hours"] == pytest.approx(900 / 3600)
+    assert [line.split(",")[:3] for line in box.lines("out.csv")[2:]] == [
+        ["1", "100.0", name] for name in "ab"
+    ]

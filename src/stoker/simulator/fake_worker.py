@@ -20,7 +20,7 @@ from stoker.model.attempts import Outcome
 from stoker.model.codec import decode, encode
 from stoker.model.machines import Gpu, Machine, OutsideUse
 from stoker.model.pauses import PauseReport, Step
-from stoker.model.placements import Ability
+from stoker.model.placements import Ability, StartStep
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
 from stoker.model.specs import Spec
@@ -53,7 +53,8 @@ def pretend_machine(name: str, model: str, gpus: int, gib: int, queues: tuple[st
         driver_version="simulated",
         queues=queues,
         account="simulated",
-        abilities=(Ability.PAUSE,),
+        abilities=(Ability.PAUSE, Ability.NODES),
+        address=name,
     )
 
 
@@ -69,6 +70,13 @@ class Act:
     log_offset: int = 0
     pause: PauseReport = field(default_factory=lambda: PauseReport(is_safe=True))
     paused_at: float | None = None
+    step: int = StartStep.RUN  # A gang's rank takes each as it is ordered.
+
+    def take_step(self, step: int, now: float) -> bool:
+        """Whether that was news."""
+        if is_news := step > self.step:
+            self.step, self.began = step, now
+        return is_news
 
     def obey(self, order: PauseOrder, now: float) -> bool:
         """Whether that was news."""
@@ -88,7 +96,8 @@ class Act:
 
     @property
     def ends(self) -> float:
-        left_s = math.inf if self.paused_at else self.flag("seconds", 30) + self.pause.paused_s
+        is_held = self.paused_at or self.step < StartStep.RUN
+        left_s = math.inf if is_held else self.flag("seconds", 30) + self.pause.paused_s
         return min(self.stopped_at, self.began + left_s)
 
     def load(self, now: float) -> Load:
@@ -108,6 +117,9 @@ class Act:
         )
 
     def report(self, now: float) -> AttemptReport:
+        if self.step < StartStep.RUN:
+            phase = Phase.REFUSED if now >= self.stopped_at else Phase.STARTING
+            return AttemptReport(id=self.id, phase=phase, step=self.step)
         load, is_over = self.load(min(now, self.ends)), now >= self.ends
         code, is_pausing = int(self.flag("exit", 0)), self.pause.order or self.spec.preempt
         reason = Reason(Code.EXIT_CODE, f"Exited with code {code}.") if code else None
@@ -204,9 +216,11 @@ class FakeWorker:
             self.acts = {name: act for name, act in self.acts.items() if name in orders.live}
             for new in orders.new:
                 self.acts[new.id] = Act(new.id, new.spec, new.gpu_uuids, now)
+                self.acts[new.id].step = 0 if new.hosts else StartStep.RUN
             for name in self.acts.keys() & orders.stop:
                 self.acts[name].stopped_at = min(now, self.acts[name].stopped_at)
             switched = [self.acts[o.id].obey(o, now) for o in orders.pauses if o.id in self.acts]
+            switched += [self.acts[o.id].take_step(o.step, now) for o in orders.steps]
             if orders.new or orders.stop or any(switched) or orders.refresh != self._refreshed:
                 self._refreshed = orders.refresh
                 self._news.set()

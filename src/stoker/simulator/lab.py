@@ -124,6 +124,6 @@ def _take_turn(state: State, lab: list[FakeWorker], logs: Path) -> None:
     for start in state.plan.starts:
         attempt, fake = (
             start.job.live_attempt,
-            next(p for p in lab if p.name == start.worker.name),
+            next(p for p in lab if p.name == start.spots[0].worker.name),
         )
         fake.acts[attempt.id] = Act(attempt.id, start.job.spec, attempt.first.gpu_uuids, state.now)

@@ -22,8 +22,8 @@ from stoker.model.specs import Environment, Request, Spec, Workspace
 from stoker.scaling import commands, leases, provider_calls
 from stoker.scaling.policy import schedule_and_scale
 from stoker.scheduling.admission import describe_shortfall
+from stoker.scheduling.gangs import could_ever_start
 from stoker.scheduling.preemption.consent import Way
-from stoker.scheduling.rules import could_ever_fit
 from stoker.simulator.traces import TracedJob, machine_of
 
 _QUEUE_ID = 1
@@ -42,8 +42,7 @@ class ReplayedRun(NamedTuple):
     start_s: float
     end_s: float
     paused_s: float
-    machine: str
-    gpus: tuple[int, ...]
+    nodes: tuple[tuple[str, tuple[int, ...]], ...]  # each machine, with its GPUs
     duration_s: float  # within its limit
 
 
@@ -167,10 +166,10 @@ class Replay:
         try:
             job = self._state.jobs[submitting.submit(self._state, draft).id]
         except Refused as refusal:
-            possible = list(self._state.possible_workers(_QUEUE_ID))
+            possible = list(self._state.possible_workers(_QUEUE_ID, traced.request.node_count))
             self._record.shortfalls[row] = (
                 str(refusal)  # by a setting of the queue
-                if any(could_ever_fit(worker, traced.request) for worker in possible)
+                if could_ever_start(traced.request, possible)
                 else describe_shortfall(traced.request, possible, advise=False)
             )
             self._unfinished -= 1
@@ -196,7 +195,7 @@ class Replay:
 
     def _run_on(self, job: Job) -> None:
         progress, placement = self._progress[job.id], job.live_attempt.first
-        if job.preempt != "never":
+        if job.preempt != "never" and not job.request.is_gang:
             report = PauseReport(
                 order=placement.pause_orders, paused_s=progress.paused_s, is_safe=True
             )
@@ -241,13 +240,13 @@ class Replay:
                 start_s=attempt.assigned_at,
                 end_s=now,
                 paused_s=progress.paused_s,
-                machine=attempt.first.worker,
-                gpus=attempt.first.gpu_indices,
+                nodes=tuple((one.worker, one.gpu_indices) for one in attempt.placements),
                 duration_s=progress.duration_s,
             )
         )
         self._unfinished -= 1
-        self._expect_idleness(self._state.workers[attempt.first.worker].lease)
+        for placement in attempt.placements:
+            self._expect_idleness(self._state.workers[placement.worker].lease)
         attempts.mark_ended(self._state, job, _SUCCESS, now)
 
     def _provide(self, lease: Lease) -> None:

@@ -9,9 +9,10 @@ from typing import cast, get_args
 
 from stoker.client.tables import Sheet, plain, read_sheet
 from stoker.errors import Refused
-from stoker.model.limits import MAX_PRIORITY, MAX_SECONDS
+from stoker.model.limits import MAX_NODES, MAX_PRIORITY, MAX_SECONDS
 from stoker.model.machines import Gpu, Machine
 from stoker.model.pauses import Preempt
+from stoker.model.placements import Ability
 from stoker.model.pools import Offer, PoolSettings, Shape, Timing
 from stoker.model.specs import Request
 from stoker.model.units import MIB
@@ -33,6 +34,7 @@ _STEMS = {
     "time_limit_s": ("time_limit", "timelimit"),
     "user": ("user", "owner"),
     "priority": ("prio",),
+    "nodes": ("node", "nnode", "num_node"),
     "preempt": ("preempt", "pre_empt"),
 }
 
@@ -89,12 +91,14 @@ def read_jobs(path: str, note: Note | None = None) -> list[TracedJob]:
         "time_limit_s",
         "priority",
         "preempt",
+        "nodes",
     )
     request, jobs = cache(Request), []  # Equal requests are then one object.
     for row in _rows(path, ("submit_s", "duration_s", "gpus"), optional, note):
         gpus = int(row.number("gpus", 10**6, whole=True))
         asked = request(
             gpus=gpus,
+            nodes=_nodes(row),
             gpu_model=row.text("gpu_model") if gpus else None,
             vram_bytes=(row.size("vram_mib") or None) if gpus else None,
             cpus=row.optional("cpus") or 0.0,
@@ -105,6 +109,11 @@ def read_jobs(path: str, note: Note | None = None) -> list[TracedJob]:
         user = row.text("user") or "anyone"
         jobs.append(TracedJob(*times, asked, user, _priority(row), _preempt(row)))
     return jobs
+
+
+def _nodes(row: _Row) -> int | None:
+    nodes = int(row.number("nodes", MAX_NODES, whole=True, least=1)) if row.text("nodes") else 1
+    return nodes if nodes > 1 else None
 
 
 def _priority(row: _Row) -> int:
@@ -186,6 +195,7 @@ def machine_of(name: str, shape: Shape) -> Machine:
         memory_bytes=shape.memory_bytes,
         gpus=tuple(gpus),
         simulated=True,
+        abilities=(Ability.NODES,),
     )
 
 

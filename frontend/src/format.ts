@@ -105,6 +105,8 @@ export function commandLine(words: string[]): string {
 }
 
 export function label(name: string): string {
+  const [, rank] = name.split("@");
+  if (rank) return `Rank ${rank}`;
   const [, gpu] = name.split(":");
   if (gpu) return `GPU ${gpu}`;
   const words = name
@@ -142,4 +144,13 @@ export function exactDuration(seconds: number | null | undefined): string {
   if (!seconds) return "";
   if (seconds % 60) return `${seconds}s`;
   return seconds % 3600 ? `${seconds / 60}m` : `${seconds / 3600}h`;
+}
+
+export function workers({ placements }: Pick<Job, "placements">): string {
+  const names = placements.map(({ worker }) => worker);
+  return names.length > 3 ? `${names[0]} and ${names.length - 1} more` : names.join(", ");
+}
+
+export function gpusAsked({ request }: Job): string {
+  return (request.nodes ?? 1) > 1 ? `${request.nodes} × ${request.gpus}` : `${request.gpus}`;
 }

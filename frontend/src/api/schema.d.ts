@@ -571,7 +571,7 @@ export interface paths {
          * Fetch Files
          * @description What the job wrote, from its worker, or else what it kept, from the server.
          *
-         *     The header `Stoker-Source` says which.
+         *     The header `Stoker-Source` says which. A worker has one rank's, and the server all.
          */
         get: operations["fetch_files_api_v1_jobs__job_id__files_get"];
         put?: never;
@@ -1385,6 +1385,8 @@ export interface components {
             worker: string;
             /** Gpus */
             gpus: number[];
+            /** Placements */
+            placements: components["schemas"]["PlacementView"][];
             /** Vram Booked Bytes */
             vram_booked_bytes: number | null;
             /** Started At */
@@ -1463,6 +1465,16 @@ export interface components {
          * @description Fields that are left out stay as they are. Null clears one.
          */
         ChangesBody: {
+            /**
+             * Nodes
+             * @description Workers at once. Resources are for each.
+             */
+            nodes?: number | null;
+            /**
+             * Within
+             * @description A label that all of its nodes have one value of. Default: rack.
+             */
+            within?: string | null;
             /** Gpu Model */
             gpu_model?: string | null;
             /** Min Vram Bytes */
@@ -1999,6 +2011,8 @@ export interface components {
             events: components["schemas"]["EventView"][];
             /** Gpus Now */
             gpus_now: components["schemas"]["JobGpuView"][];
+            /** Nodes */
+            nodes: components["schemas"]["NodeView"][];
         };
         /**
          * JobGpuView
@@ -2074,6 +2088,8 @@ export interface components {
             duration_s: number;
             /** Gpus */
             gpus: number;
+            /** Nodes */
+            nodes: number;
             /** Vram Mib */
             vram_mib: number | null;
             /** Cpus */
@@ -2374,6 +2390,33 @@ export interface components {
             created_by: string;
             /** Token */
             token: string;
+        };
+        /**
+         * NodeView
+         * @description One rank of a job on several nodes, in its latest attempt.
+         */
+        NodeView: {
+            /** Rank */
+            rank: number;
+            /** Worker */
+            worker: string;
+            /** Gpus */
+            gpus: number[];
+            /** Address */
+            address: string;
+            /**
+             * State
+             * @enum {string}
+             */
+            state: "booking" | "preparing" | "ready" | "running" | "silent" | "stopping" | "succeeded" | "failed" | "stopped" | "lost";
+            /** Exit Code */
+            exit_code: number | null;
+            reason: components["schemas"]["ReasonView"] | null;
+            usage: components["schemas"]["UsageView"];
+            load: components["schemas"]["LoadView"];
+            progress: components["schemas"]["ProgressView"] | null;
+            /** Cost */
+            cost: number | null;
         };
         /** OfferView */
         OfferView: {
@@ -2715,6 +2758,10 @@ export interface components {
         };
         /** RequestView */
         RequestView: {
+            /** Nodes */
+            nodes: number | null;
+            /** Within */
+            within: string | null;
             /** Gpu Model */
             gpu_model: string | null;
             /** Min Vram Bytes */
@@ -2880,6 +2927,16 @@ export interface components {
         };
         /** SubmitBody */
         SubmitBody: {
+            /**
+             * Nodes
+             * @description Workers at once. Resources are for each.
+             */
+            nodes?: number | null;
+            /**
+             * Within
+             * @description A label that all of its nodes have one value of. Default: rack.
+             */
+            within?: string | null;
             /** Gpu Model */
             gpu_model?: string | null;
             /** Min Vram Bytes */
@@ -4121,6 +4178,8 @@ export interface operations {
                 only?: boolean;
                 follow?: boolean;
                 tail?: number | null;
+                /** @description One node's own bytes. Default: all, with prefixes. */
+                rank?: number | null;
             };
             header?: never;
             path: {
@@ -4153,6 +4212,8 @@ export interface operations {
             query: {
                 lines: number;
                 attempt?: number | null;
+                /** @description One node's own bytes. Default: all, with prefixes. */
+                rank?: number | null;
             };
             header?: never;
             path: {
@@ -4186,6 +4247,8 @@ export interface operations {
         parameters: {
             query?: {
                 attempt?: number;
+                /** @description One node's own bytes. Default: all, with prefixes. */
+                rank?: number | null;
             };
             header?: never;
             path: {
@@ -4308,7 +4371,11 @@ export interface operations {
     };
     fetch_files_api_v1_jobs__job_id__files_get: {
         parameters: {
-            query?: never;
+            query?: {
+                rank?: number;
+                /** @description Fall back on the server's copy. */
+                kept?: boolean;
+            };
             header?: never;
             path: {
                 job_id: number;

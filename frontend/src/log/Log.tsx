@@ -9,6 +9,7 @@ import { Screen, type Span } from "./screen";
 const LINES_DRAWN = 2000;
 const REDRAW_MS = 100;
 const ATTEMPTS_OFFERED = 8;
+const RANKS_OFFERED = 4; // The table of nodes leads to the others.
 
 export function Log({ job }: { job: Job }) {
   const { params, here } = useRoute();
@@ -17,9 +18,18 @@ export function Log({ job }: { job: Job }) {
   );
   const attempts = numbers.map((n) => [`${n}`, `Attempt ${n}`] as const);
   const attempt = Number(chosenOf(attempts, params.attempt));
+  const offered = job.placements.filter(
+    ({ rank }) => rank < RANKS_OFFERED || `${rank}` === params.rank,
+  );
+  const ranks = [
+    ["all", "All"] as const,
+    ...offered.map(({ rank }) => [`${rank}`, `Rank ${rank}`] as const),
+  ];
+  const rank = chosenOf(ranks, params.rank).replace("all", "");
   const tools = job.attempts > 0 && (
     <>
       {attempts.length > 1 && <Choice name="attempt" title="Attempt" options={attempts} />}
+      {ranks.length > 2 && <Choice name="rank" title="Rank" options={ranks} />}
       <input
         type="search"
         aria-label="Search the log"
@@ -27,7 +37,11 @@ export function Log({ job }: { job: Job }) {
         value={params.find ?? ""}
         onInput={(event) => go(here({ find: event.currentTarget.value }), true)}
       />
-      <a class="button" href={`/api/v1/jobs/${job.id}/log.txt?attempt=${attempt}`} download>
+      <a
+        class="button"
+        href={`/api/v1/jobs/${job.id}/log.txt?attempt=${attempt}${rank && `&rank=${rank}`}`}
+        download
+      >
         Download
       </a>
     </>
@@ -41,7 +55,13 @@ export function Log({ job }: { job: Job }) {
         </p>
       )}
       {attempt ? (
-        <Output key={attempt} job={job.id} attempt={attempt} find={params.find ?? ""} />
+        <Output
+          key={`${attempt}.${rank}`}
+          job={job.id}
+          attempt={attempt}
+          rank={rank}
+          find={params.find ?? ""}
+        />
       ) : (
         <Empty>It has not started, so it has printed nothing.</Empty>
       )}
@@ -49,7 +69,14 @@ export function Log({ job }: { job: Job }) {
   );
 }
 
-function Output({ job, attempt, find }: { job: number; attempt: number; find: string }) {
+interface OutputProps {
+  job: number;
+  attempt: number;
+  rank: string;
+  find: string;
+}
+
+function Output({ job, attempt, rank, find }: OutputProps) {
   const [screen] = useState(() => new Screen());
   const [, redraw] = useState(0);
   const [error, setError] = useState("");
@@ -68,11 +95,11 @@ function Output({ job, attempt, find }: { job: number; attempt: number; find: st
       if (!isDue) setTimeout(draw, REDRAW_MS);
       isDue = true;
     };
-    follow(job, attempt, onText, () => setLoaded(true), stop.signal).catch((failure) =>
+    follow(job, attempt, rank, onText, () => setLoaded(true), stop.signal).catch((failure) =>
       setError(failure.message),
     );
     return () => stop.abort();
-  }, [job, attempt, screen]);
+  }, [job, attempt, rank, screen]);
   useLayoutEffect(() => {
     if (isAtEnd.current) box.current?.scrollTo(0, box.current.scrollHeight);
   });

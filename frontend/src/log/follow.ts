@@ -11,6 +11,7 @@ const POLL_MS = 500;
 export async function follow(
   job: number,
   attempt: number,
+  rank: string,
   onText: (text: string) => void,
   onCaughtUp: () => void,
   signal: AbortSignal,
@@ -20,7 +21,7 @@ export async function follow(
 
   /** Returns whether the attempt is over, and all of its log has been read. */
   async function readOn(): Promise<boolean> {
-    const params = { attempt, offset, only: true, tail: TAIL_BYTES };
+    const params = { attempt, offset, only: true, tail: TAIL_BYTES, ...(rank && { rank }) };
     const response = await send(withParams(`/api/v1/jobs/${job}/log`, params), { signal });
     let isOver = false;
     for await (const event of events(response)) {

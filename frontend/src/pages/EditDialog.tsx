@@ -53,6 +53,12 @@ function settingsOf({ name, priority, request: asked }: Job): Record<string, Set
       whileRunning: true,
     },
     gpus: { title: "GPUs", was: `${asked.gpus}`, read: (text) => ({ gpus: amount("GPUs", text) }) },
+    nodes: {
+      title: "Nodes",
+      was: `${asked.nodes ?? ""}`,
+      read: (text) => ({ nodes: text ? amount("Nodes", text) : null }),
+      placeholder: "1",
+    },
     vram_bytes: {
       title: "VRAM on each",
       was: asked.vram_auto ? "auto" : exactSize(asked.vram_bytes),

@@ -9,6 +9,7 @@ import { ActionButton } from "../parts/toasts";
 import { go, Link, pathTo, useRoute, useTitle } from "../router";
 import { EditDialog } from "./EditDialog";
 import { GpusNow, JobCharts } from "./JobGpus";
+import { Nodes } from "./JobNodes";
 import { SubmitDialog } from "./SubmitDialog";
 
 const MOST_PROCESSES = 30;
@@ -43,6 +44,7 @@ export function JobView({ id }: { id: string }) {
             <Tools job={job} />
           </header>
           <Summary job={job} />
+          {job.nodes.length > 0 && <Nodes job={job} />}
           {job.gpus_now.length > 0 && <GpusNow job={job} />}
           {job.history.some((attempt) => attempt.started_at) && <JobCharts job={job} />}
           {maySee(job.user) ? (
@@ -92,7 +94,10 @@ function Tools({ job }: { job: JobDetail }) {
     <div class="tools">
       {job.state === "queued" && change("Hold", "hold", "Held")}
       {job.state === "held" && change("Release", "release", "Released")}
-      {job.state === "running" && !job.pause && change("Pause", "pause", "Pausing")}
+      {job.state === "running" &&
+        !job.pause &&
+        !job.nodes.length &&
+        change("Pause", "pause", "Pausing")}
       {job.state === "paused" && !job.pause?.wants_back && change("Resume", "resume", "Resuming")}
       {button(job.ended_at ? "Edit and retry" : "Edit", () => openDialog(<EditDialog job={job} />))}
       {job.ended_at
@@ -108,7 +113,7 @@ function inWords(job: JobDetail): string {
   if (job.state === "succeeded") return `Succeeded after ${format.duration(job.ran_s)}.`;
   if (job.pause?.step === "pausing") return "Is being paused.";
   if (job.state === "running") return `Has been running for ${format.duration(job.ran_s)}.`;
-  return `Is ${job.state} on ${job.worker}.`;
+  return `Is ${job.state} on ${format.workers(job)}.`;
 }
 
 function Summary({ job }: { job: JobDetail }) {
@@ -116,8 +121,9 @@ function Summary({ job }: { job: JobDetail }) {
   const scope = [job.attempts > 1 && "this attempt", usage.shared_cards && "whole card, shared"];
   const whole = scope.some(Boolean) ? ` (${scope.filter(Boolean).join("; ")})` : "";
   const percent = (value: number | null) => value != null && format.figure(value, "%");
+  const nodes = (asked.nodes ?? 1) > 1 ? `${asked.nodes} nodes, each with ` : "";
   const asks = [
-    format.count(asked.gpus, asked.gpu_model ? `${asked.gpu_model} GPU` : "GPU"),
+    nodes + format.count(asked.gpus, asked.gpu_model ? `${asked.gpu_model} GPU` : "GPU"),
     asked.min_vram_bytes && `cards of at least ${format.size(asked.min_vram_bytes)}`,
     asked.vram_bytes && `${format.size(asked.vram_bytes)} of VRAM on each`,
     asked.cpus && format.count(asked.cpus, "CPU"),
@@ -140,7 +146,10 @@ function Summary({ job }: { job: JobDetail }) {
     <section class="card" aria-label="Summary">
       <p class="reason">{inWords(job)}</p>
       {job.silent_s != null && !job.reason && (
-        <p class="notice bad">Its worker has been silent for {format.duration(job.silent_s)}.</p>
+        <p class="notice bad">
+          {job.nodes.length ? "One of its workers" : "Its worker"} has been silent for{" "}
+          {format.duration(job.silent_s)}.
+        </p>
       )}
       {job.pause_refusal && job.state === "running" && (
         <p class="notice warn">
@@ -171,7 +180,12 @@ function Summary({ job }: { job: JobDetail }) {
           ],
           ["Priority", job.priority],
           ["Asks for", asks.filter(Boolean).join(", ")],
-          ["Worker", job.worker && <Link to={pathTo("workers", job.worker)}>{job.worker}</Link>],
+          [
+            "Worker",
+            job.worker && !job.nodes.length && (
+              <Link to={pathTo("workers", job.worker)}>{job.worker}</Link>
+            ),
+          ],
           ["Gave way to", job.gave_way_to && <JobLinks ids={[job.gave_way_to]} />],
           [
             job.borrowed_from ? "Borrows the GPU of" : "Went ahead of",
@@ -213,7 +227,7 @@ function Processes({ job }: { job: JobDetail }) {
   const processes = useQuery<Process[]>(`/jobs/${job.id}/processes`, "time", 5).data;
   if (!processes?.length) return null;
   return (
-    <Card title="Processes">
+    <Card title={job.nodes.length ? "Processes of rank 0" : "Processes"}>
       <Table heads={[">PID", "~State", ">CPU time", "~>Memory", "~Ports", "Command"]}>
         {processes.slice(0, MOST_PROCESSES).map((one) => (
           <tr key={one.pid}>
@@ -269,8 +283,10 @@ function Attempts({ job }: { job: JobDetail }) {
             <td class="right">
               <Link to={here({ attempt: run.number })}>{run.number}</Link>
             </td>
-            <td>{run.worker}</td>
-            <td class="wide">{run.gpus.join(", ")}</td>
+            <td>{format.workers(run)}</td>
+            <td class="wide">
+              {run.placements.length > 1 ? `${run.gpus.length} on each` : run.gpus.join(", ")}
+            </td>
             <td class="wide">{format.moment(run.started_at)}</td>
             <td class="right">{format.duration(run.ran_s)}</td>
             <td class="right wide">{format.figure(run.usage.gpu_util_mean, "%")}</td>

@@ -5,6 +5,8 @@ import { Chart, useHistory } from "../charts/Chart";
 import { figure, gib, size } from "../format";
 import { Card, Empty, Table } from "../parts/basics";
 
+const MOST_RANKS = 8; // The table of nodes has them all.
+
 export function GpusNow({ job }: { job: JobDetail }) {
   const gpus = job.gpus_now;
   const hasActivity = gpus.some((gpu) => gpu.sm_activity != null);
@@ -18,8 +20,9 @@ export function GpusNow({ job }: { job: JobDetail }) {
           const ofCard = (value: number | null, unit: string) =>
             figure(value, unit) + (gpu.is_shared && value != null ? "*" : "");
           return (
-            <tr key={gpu.label}>
+            <tr key={`${gpu.worker}:${gpu.label}`}>
               <td>
+                {job.nodes.length > 0 && `${gpu.worker}:`}
                 {gpu.label} <span class="muted wide">{gpu.model?.replace(/^NVIDIA /, "")}</span>
                 {gpu.throttled && <p class="trouble">slowed by heat or hardware</p>}
               </td>
@@ -50,8 +53,12 @@ export function JobCharts({ job }: { job: JobDetail }) {
   if (job.ended_at && recorded?.length === 0) {
     return <Empty>It has no charts: it ended between two samples, or over a month ago.</Empty>;
   }
-  const eachGpu = (figure: string) => {
+  const withParts = (figure: string) => {
     const names = recorded?.filter((name) => name.startsWith(`${figure}:`)) ?? [];
+    const ranks = Array.from({ length: MOST_RANKS }, (_, rank) => `${figure}@${rank}`).filter(
+      (name) => recorded?.includes(name),
+    );
+    if (ranks.length) return [figure, ...ranks];
     return names.length ? names : [figure];
   };
   const whole = job.history.some(({ usage }) => usage.shared_cards) ? ", of the whole card" : "";
@@ -59,7 +66,7 @@ export function JobCharts({ job }: { job: JobDetail }) {
   return (
     <div class="charts">
       {job.request.gpus > 0 && (
-        <Chart title="GPU use" source={source} names={eachGpu("gpu_util")} />
+        <Chart title="GPU use" source={source} names={withParts("gpu_util")} />
       )}
       {recorded?.includes("sm_activity") && (
         <Chart
@@ -69,13 +76,13 @@ export function JobCharts({ job }: { job: JobDetail }) {
         />
       )}
       {job.request.gpus > 0 && (
-        <Chart title={`VRAM against ${against}`} source={source} names={eachGpu("vram")} />
+        <Chart title={`VRAM against ${against}`} source={source} names={withParts("vram")} />
       )}
       {recorded?.includes("power") && (
         <Chart title={`Power${whole}`} source={source} names={["power"]} />
       )}
-      <Chart title="CPU" source={source} names={["cpus"]} />
-      <Chart title="Memory" source={source} names={["memory"]} />
+      <Chart title="CPU" source={source} names={withParts("cpus")} />
+      <Chart title="Memory" source={source} names={withParts("memory")} />
     </div>
   );
 }

@@ -1,7 +1,17 @@
 import { useState } from "preact/hooks";
 import { useRights, withParams } from "../api/client";
 import type { Found, Group, Job } from "../api/types";
-import { ago, count, duration, figure, firstLine, jobName, number } from "../format";
+import {
+  ago,
+  count,
+  duration,
+  figure,
+  firstLine,
+  gpusAsked,
+  jobName,
+  number,
+  workers,
+} from "../format";
 import { Badge, Table, toneOf } from "../parts/basics";
 import { ActionButton } from "../parts/toasts";
 import { Link, pathTo, useRoute } from "../router";
@@ -154,7 +164,7 @@ function JobCells({ job }: { job: Job }) {
       <td class="right">{duration(job.ran_s)}</td>
       <td class="right wide">{ago(job.submitted_at)}</td>
       <td class="wide muted">
-        {firstLine(job.reason?.message) || job.worker}
+        {firstLine(job.reason?.message) || workers(job)}
         {!job.reason && job.made_way.length > 0 && `, ahead of job ${job.made_way.join(", ")}`}
         {job.silent_s != null && !job.reason && (
           <span class="trouble">, silent for {duration(job.silent_s)}</span>
@@ -200,7 +210,7 @@ function Owner({ job }: { job: Job }) {
       <td class="wide" title={job.queue}>
         {job.queue}
       </td>
-      <td class="right wide">{job.request.gpus}</td>
+      <td class="right wide">{gpusAsked(job)}</td>
     </>
   );
 }

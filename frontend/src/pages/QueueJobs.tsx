@@ -152,7 +152,7 @@ function Line({ jobs, all, offset }: { jobs: Job[]; all: Queue[]; offset: number
             <div>
               <Link to={pathTo("jobs", job.id)}>{jobName(job)}</Link>{" "}
               <span class="muted">
-                {job.user} · {count(job.request.gpus, "GPU")}
+                {job.user} · {count(job.request.gpus * (job.request.nodes ?? 1), "GPU")}
                 {job.priority !== 0 && ` · priority ${job.priority}`}
               </span>{" "}
               {job.state === "held" && <Badge state="held" />}

@@ -11,6 +11,7 @@ const TITLES = {
   command: "Command",
   name: "Name",
   gpus: "GPUs",
+  nodes: "Nodes",
   vram_bytes: "VRAM on each",
   cpus: "CPUs",
   memory_bytes: "Memory",
@@ -68,6 +69,7 @@ export function SubmitDialog({ copyOf }: { copyOf?: Job }) {
       priority: amount("priority") ?? 0,
       worker: values("worker").trim() || null,
       gpus: amount("gpus"),
+      nodes: amount("nodes"),
       cpus: amount("cpus"),
       vram_auto: isAuto,
       vram_bytes: isAuto ? null : parseSize(values("vram")),
@@ -140,6 +142,14 @@ export function SubmitDialog({ copyOf }: { copyOf?: Job }) {
           min={0}
           placeholder="1"
           defaultValue={`${asked?.gpus ?? ""}`}
+        />
+        <Field
+          title="Nodes, each with all this"
+          name="nodes"
+          type="number"
+          min={1}
+          placeholder="1"
+          defaultValue={`${asked?.nodes ?? ""}`}
         />
         <Field
           title="VRAM on each"

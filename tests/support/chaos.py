@@ -17,7 +17,7 @@ from stoker.errors import Refused
 from stoker.model.attempts import Outcome
 from stoker.model.jobs import WAITING
 from stoker.model.pauses import PauseReport, Step
-from stoker.model.placements import Ability
+from stoker.model.placements import Ability, StartStep
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
 from stoker.server.workers.orders import OrderTracker
@@ -45,7 +45,13 @@ class Process:
     phase: Phase
     outcome: Outcome | None = None
     pause: PauseReport = field(default_factory=lambda: PauseReport(is_safe=True))
+    step: int = StartStep.RUN  # the last that a gang's rank has done
+    ordered: int = 0
     order: object = None  # to pause or resume, which takes a while
+
+    @property
+    def is_only_booked(self):
+        return self.step < StartStep.PREPARE
 
     @property
     def is_on_its_gpus(self):
@@ -72,12 +78,17 @@ class Host:
         return {name: one for name, one in self.spool.items() if one.phase is Phase.RUNNING}
 
     def report(self):
-        return machine(4, self.name, boot_id=str(self.boots), abilities=(Ability.PAUSE,)), [
+        return machine(
+            4, self.name, boot_id=str(self.boots), abilities=(Ability.PAUSE, Ability.NODES)
+        ), [
             AttemptReport(
                 id=name,
                 phase=one.phase,
                 outcome=one.outcome,
-                started_ago_s=None if one.phase is Phase.REFUSED else 0,
+                started_ago_s=None if one.phase is Phase.REFUSED or one.is_only_booked else 0,
+                pid=None if one.is_only_booked else 7,
+                preparing=one.step < StartStep.RUN,
+                step=min(one.step, StartStep.PREPARE),
                 pause=one.pause,
             )
             for name, one in self.spool.items()
@@ -90,6 +101,7 @@ class Chaos:
         self.hosts = [Host(name) for name in "abc"]
         self.unanswered, self.answered, self.cancelled = [], {}, set()
         self.starts, self.successes, self.excused, self.ends = Counter(), set(), set(), Counter()
+        self.prepared, self.ranks = set(), {}
         self.restart_server()
 
     def play(self, steps):
@@ -113,6 +125,7 @@ class Chaos:
             self.unanswered.append(
                 draft(
                     gpus=pick([0, 1, 1, 2, 4]),
+                    nodes=pick([None, None, None, None, 2, 3]),
                     on_lost=pick(["wait", "requeue"]),
                     retries=pick([0, 1]),
                     priority=pick([0, 0, 1]),
@@ -204,7 +217,9 @@ class Chaos:
             self.obey(host, link.down.popleft())
 
     def cut(self, host):
-        """Also what a worker's restart comes to, as all that it knows is in its spool."""
+        """Also what a worker's restart comes to, which loses only the bookings of gangs."""
+        if self.happens(0.5):
+            host.spool = {name: one for name, one in host.spool.items() if not one.is_only_booked}
         host.link, host.away_until = None, self.now + self.chance.choice([0, 5, 2 * LOST_AFTER_S])
         self.turn(lambda state: workers.disconnect(state, host.name))
 
@@ -213,11 +228,8 @@ class Chaos:
     def run_host(self, host):
         if self.happens(0.006):
             self.excused |= host.spool.keys()
-            self.excused |= {
-                job.attempt.id
-                for job in self.state.jobs.values()
-                if job.attempt and job.attempt.first.worker == host.name
-            }
+            worker = self.state.workers.get(host.name)
+            self.excused |= {one.id for _, one in worker.placements()} if worker else set()
             host.boots += 1
             host.spool = {
                 name: one
@@ -226,7 +238,9 @@ class Chaos:
             }
             self.cut(host)
         for name, process in host.running().items():
-            if process.order and not self.happens(0.5):
+            if process.step < StartStep.RUN:
+                self.take_step(name, process)
+            elif process.order and not self.happens(0.5):
                 self.switch(process)
             elif process.pause.is_paused:
                 process.ends_at += 1
@@ -238,6 +252,22 @@ class Chaos:
             host.link = Link(up=deque([host.report()]))
         elif host.link and host.link.is_answered:
             host.link.up.append(host.report())
+
+    def take_step(self, name, process):
+        if process.ordered <= process.step or self.happens(0.3):
+            return
+        process.step, process.ends_at = process.step + 1, self.now + self.chance.randint(1, 12)
+        if process.step == StartStep.PREPARE and self.happens(0.05):
+            process.phase, process.step = Phase.REFUSED, StartStep.CHECK
+        elif process.step == StartStep.PREPARE:
+            self.prepared.add(name)
+            self.note_start(name)
+        elif process.step == StartStep.RUN:
+            promise("all or none", self.prepared.issuperset(self.ranks[name]))
+
+    def note_start(self, name):
+        self.starts[name] += 1
+        promise("started at most once", self.starts[name] == 1)
 
     def switch(self, process):
         order, process.order = process.order, None
@@ -258,9 +288,14 @@ class Chaos:
                     process.pause = replace(process.pause, order=order.number)
                 else:
                     process.order = order
+        for name, one in host.running().items():
+            if one.is_only_booked and (name not in orders.live or name in orders.stop):
+                one.phase = Phase.REFUSED
         for new in orders.new:
             if new.id not in host.spool:
                 self.start(host, new)
+        for order in (order for order in orders.steps if order.id in host.spool):
+            host.spool[order.id].ordered = max(order.step, host.spool[order.id].ordered)
         for name in host.running().keys() & orders.stop:
             stopped = Outcome(reason=Reason(Code.CANCELLED, "Stopped."))
             host.spool[name].phase, host.spool[name].outcome = Phase.ENDED, stopped
@@ -273,12 +308,11 @@ class Chaos:
     def start(self, host, new):
         is_taken = self.is_taken(host, new.gpus)
         phase = Phase.REFUSED if is_taken or self.happens(0.05) else Phase.RUNNING
-        if phase is Phase.RUNNING:
-            self.starts[new.id] += 1
-            promise("started at most once", self.starts[new.id] == 1)
-        host.spool[new.id] = Process(
-            new.job_id, new.gpus, self.now + self.chance.randint(1, 12), phase
-        )
+        step = 0 if new.ranks[1:] else StartStep.RUN
+        if phase is Phase.RUNNING and step:
+            self.note_start(new.id)
+        self.ranks[new.id], ends_at = new.ranks, self.now + self.chance.randint(1, 12)
+        host.spool[new.id] = Process(new.job_id, new.gpus, ends_at, phase, step=step)
 
     # The promises
 
@@ -287,18 +321,26 @@ class Chaos:
         held = [
             uuid
             for w in state.workers.values()
-            for j in w.jobs.values()
-            if not j.attempt.first.is_away
-            for uuid in j.attempt.first.gpu_uuids
+            for _, one in w.placements()
+            if not one.is_away
+            for uuid in one.gpu_uuids
         ]
         promise("never promised twice", len(held) == len(set(held)))
+        for name in state.changes.withdrawn_attempts:
+            begun = (rank for rank in self.prepared if self.ranks[rank][0] == name)
+            promise("all or none", not any(begun))
         for job in state.changes.jobs.values():
             if job.state in (*WAITING, "paused", "failed", "cancelled"):
                 reason = Explainer(state).reason(job)
                 promise("always a reason", reason and reason.code is not Code.BEHIND_OTHERS)
         for attempt in state.changes.attempts.values():
             reason, job = attempt.outcome and attempt.outcome.reason, state.jobs[attempt.job_id]
-            if reason and reason.code is Code.WORKER_LOST and job.spec.on_lost == "wait":
+            if (
+                reason
+                and reason.code is Code.WORKER_LOST
+                and job.spec.on_lost == "wait"
+                and not attempt.gang
+            ):
                 was_only_offered = attempt.id not in self.starts
                 promise("outlives restarts", attempt.id in self.excused or was_only_offered)
 
@@ -309,11 +351,15 @@ class Chaos:
         )
         for job in jobs.values():
             promise("one result", self.ends[job.id] == 1)
-            promise("one result", job.state != "succeeded" or job.attempt.id in self.successes)
+            ranks = job.attempt.placements if job.state == "succeeded" else ()
+            promise("one result", all(one.id in self.successes for one in ranks))
             promise("never lost", job.reason is None or job.reason.code not in _ONLY_OF_ATTEMPTS)
             promise("outlives restarts", job.state != "cancelled" or job.id in self.cancelled)
         return jobs
 
 
 def assign(_, job, placement):
-    return SimpleNamespace(id=placement.id, job_id=job.id, gpus=set(placement.gpu_uuids))
+    ranks = [one.id for one in job.attempt.placements]
+    return SimpleNamespace(
+        id=placement.id, job_id=job.id, gpus=set(placement.gpu_uuids), ranks=ranks
+    )

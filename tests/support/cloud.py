@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from stoker.engine import workers
 from stoker.engine.state import State
 from stoker.model.attempts import Outcome
+from stoker.model.placements import Ability, StartStep
 from stoker.model.pools import Offer, PoolSettings, Shape, Sighting, Timing
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
@@ -148,13 +149,13 @@ class CloudWorld(World):
             if worker and worker.connected:
                 self.do(workers.disconnect, instance.id)
             return
-        jobs = list(worker.jobs.values()) if worker else []
+        placements = worker.live_placements() if worker else []
         if not (worker and worker.connected):
-            known = [AttemptReport(id=job.attempt.id, phase=Phase.RUNNING) for job in jobs]
+            known = [AttemptReport(id=one.id, phase=Phase.RUNNING) for _, one in placements]
             self.do(
                 workers.connect,
                 instance.id,
-                machine(instance.offer.shape.gpus, instance.id),
+                machine(instance.offer.shape.gpus, instance.id, abilities=(Ability.NODES,)),
                 known,
                 instance.id,
             )
@@ -162,12 +163,17 @@ class CloudWorld(World):
         instance.deadline = lease.ends_by or math.inf
         worker = self.state.workers[instance.id]
         worker.machine = replace(worker.machine, ends_by=lease.ends_by)
-        for job in jobs:
-            if now >= job.attempt.assigned_at + self.durations[job.id]:
-                self.end(job.id)
+        for job, placement in placements:
+            gang, rank = job.attempt.gang, placement.rank
+            if gang and gang.step < StartStep.RUN and not placement.stop:
+                self.take_steps(job.id, [rank])
+            elif placement.stop and gang:
+                self.end(job.id, Code.REQUEUED, rank=rank)
+            elif now >= job.attempt.assigned_at + self.durations[job.id]:
+                self.end(job.id, rank=rank)
             elif now >= instance.deadline - TIMING.wind_down_s:
                 stopped = Outcome(reason=Reason(Code.WORKER_LOST, "Was stopped."))
-                self.report(job.id, Phase.ENDED, started_ago_s=0, outcome=stopped)
+                self.report(job.id, Phase.ENDED, rank, started_ago_s=0, outcome=stopped)
 
     def _launch(self, lease, pool_id, mishap):
         now = self.state.now

@@ -14,6 +14,7 @@ from stoker.model.attempts import Outcome
 from stoker.model.ids import Ids
 from stoker.model.jobs import FINISHED
 from stoker.model.machines import Gpu, Machine
+from stoker.model.placements import StartStep
 from stoker.model.queues import Queue
 from stoker.model.ranges import as_ranges
 from stoker.model.reasons import Code, Reason
@@ -133,26 +134,35 @@ class World:
         return [self.job(job_id).state.value for job_id in job_ids]
 
     def active(self):
-        return sorted(job_id for worker in self.state.workers.values() for job_id in worker.jobs)
+        return sorted({job_id for worker in self.state.workers.values() for job_id in worker.jobs})
 
     def why(self, job_id):
         return Explainer(self.state).reason(self.job(job_id))
 
-    def report(self, job_id, phase, **fields):
-        attempt = self.job(job_id).live_attempt
-        report = AttemptReport(id=attempt.id, phase=phase, **fields)
-        self.do(
-            workers.report,
-            attempt.first.worker,
-            self.state.workers[attempt.first.worker].machine,
-            [report],
-        )
+    def report(self, job_id, phase, rank=0, **fields):
+        placement = self.job(job_id).live_attempt.placements[rank]
+        report = AttemptReport(id=placement.id, phase=phase, **fields)
+        its_machine = self.state.workers[placement.worker].machine
+        self.do(workers.report, placement.worker, its_machine, [report])
 
-    def end(self, job_id, code=None, **usage):
+    def take_steps(self, job_id, ranks=None, last=StartStep.RUN):
+        """A gang's ranks do as they are told, as far as the others let them."""
+        gang = self.job(job_id).attempt.gang
+        for step in range(gang.step, last + 1):
+            for rank in range(len(gang.nodes)) if ranks is None else ranks:
+                if gang.step == step >= StartStep.PREPARE:
+                    started = {"started_ago_s": 0, "pid": 7, "preparing": step < StartStep.RUN}
+                    self.report(job_id, Phase.RUNNING, rank, step=StartStep.PREPARE, **started)
+                elif gang.step == step:
+                    self.report(job_id, Phase.STARTING, rank, step=step)
+
+    def end(self, job_id, code=None, rank=0, **usage):
         outcome = Outcome(
             reason=Reason(code, "Ended.") if code else None, exit_code=int(bool(code))
         )
-        self.report(job_id, Phase.ENDED, started_ago_s=0, outcome=outcome, usage=Usage(**usage))
+        self.report(
+            job_id, Phase.ENDED, rank, started_ago_s=0, outcome=outcome, usage=Usage(**usage)
+        )
 
     def fail(self, job_id):
         self.end(job_id, Code.EXIT_CODE)

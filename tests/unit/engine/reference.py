@@ -3,6 +3,7 @@
 It keeps no index: every pass sorts every job, and tries every moment to find the cost of a drain.
 """
 
+import copy
 import math
 from collections import Counter
 
@@ -10,7 +11,7 @@ from collections import Counter
 class NaiveScheduler:
     def __init__(self, reserve_after_s):
         self.reserve_after_s = reserve_after_s
-        self.claims = {}
+        self.claims, self._requests = {}, {}
         self.use, self.used_at = {}, 0.0
         self._held = []
 
@@ -37,13 +38,15 @@ class NaiveScheduler:
         self._held = []
 
     def starts(self, state):
-        """(job id, worker, GPU indices, VRAM booked on each), in order."""
+        """(job id, worker, GPU indices, VRAM booked on each), in order and for each node."""
         self._refund()
         jobs = list(state.jobs.values())
         active = [job for job in jobs if job.state in ("starting", "running", "stopping")]
         for job in jobs:
-            if job.state == "held" or job.ended_at is not None:
+            is_changed = self._requests.get(job.id) != job.request
+            if is_changed or job.state == "held" or job.ended_at is not None:
                 self.claims.pop((job.id, job.attempts), None)
+            self._requests[job.id] = job.request
         rooms = [Room(w, active) for w in state.workers.values() if w.connected and not w.draining]
         standing = {job.user: self.standing(job.user, active) for job in jobs}
         starts, guards, going = [], Counter(), list(active)
@@ -55,25 +58,18 @@ class NaiveScheduler:
                     line, key=lambda j: (-j.priority, round(standing[j.user] * 1000), j.rank, j.id)
                 )
                 line.remove(job)
-                near = [room for room in rooms if _choice_of(state, room.worker, job) == choice]
                 if not _is_ready(state, job, going) or not _has_route(state, job, choice):
                     continue
-                full = self._full_quota(state, job, going)
-                if fitting := [room for room in near if room.fits(job.request) and not full]:
-                    room = min(
-                        fitting,
-                        key=lambda r: (
-                            r.worker.name != job.last_worker,
-                            r.waste(job.request, jobs),
-                        ),
-                    )
-                    starts.append((job.id, room.worker.name, *room.take(job.request)))
+                full, near = self._full_quota(state, job, going), _near(state, job, rooms, choice)
+                if chosen := None if full else _choose(job, [r.seen_by(job) for r in near], jobs):
+                    starts += [(job.id, r.worker.name, *r.take(job.request)) for r in chosen]
                     going.append(job)
                     for kept in self.quota_kept.values():
                         kept.pop(job.id, None)
-                    standing[job.user] += 600 * (job.request.gpus or 0.05)
+                    standing[job.user] += 600 * (_all_gpus(job) or 0.05)
                 elif _kind(job) not in seen:
                     seen.add(_kind(job))
+                    near = _near(state, job, rooms, 1) if job.request.nodes else near
                     if guards[job.queue_id] < 8 and not full:
                         guards[job.queue_id] += self._guard(
                             state, job, near, active, not guards[job.queue_id]
@@ -85,16 +81,16 @@ class NaiveScheduler:
         for scope, most in _quotas(state, job):
             kept = self.quota_kept.get(scope, {})
             taken = _gpus_under(scope, going) + sum(n for i, n in kept.items() if i != job.id)
-            if taken + job.request.gpus > most:
+            if taken + _all_gpus(job) > most:
                 return scope
         return None
 
     def _keep_quota(self, job, quotas):
         for scope, _ in quotas:
-            self.quota_kept.setdefault(scope, {})[job.id] = job.request.gpus
+            self.quota_kept.setdefault(scope, {})[job.id] = _all_gpus(job)
 
     def _guard_quota(self, state, job, rooms, active, full):
-        gpus, quotas = job.request.gpus, _quotas(state, job)
+        gpus, quotas = _all_gpus(job), _quotas(state, job)
         quotas = quotas[:1] if quotas and quotas[0][0] == full else quotas
         if gpus < 2 or not quotas or any(gpus > most for _, most in quotas):
             return
@@ -102,7 +98,8 @@ class NaiveScheduler:
             return
 
         def could_start(still):
-            return any(Room(room.worker, still).fits(job.request) for room in rooms) and all(
+            fitting = [room for room in rooms if Room(room.worker, still).fits(job.request)]
+            return any(_gangs(job, fitting)) and all(
                 _gpus_under(scope, still) + gpus <= most for scope, most in quotas
             )
 
@@ -117,8 +114,8 @@ class NaiveScheduler:
 
     def _guard(self, state, job, rooms, active, is_first):
         """How many of its queue's eight guards it uses up."""
-        costs = [(_drain_cost(room.worker, job.request, active, state.now), room) for room in rooms]
-        possible = [(cost, room) for cost, room in costs if cost is not None]
+        costs = {room: _drain_cost(room.worker, job.request, active, state.now) for room in rooms}
+        possible = _gangs(job, [room for room in rooms if costs[room] is not None])
         if not possible:
             return 0
         claim = self.claims.setdefault((job.id, job.attempts), {"since": state.now, "gpus": []})
@@ -129,25 +126,45 @@ class NaiveScheduler:
             needed = cost * min(3 + cost / 3600, 8)
             return as_first > needed or (cost < 1200 and waited > 8 * needed)
 
-        same = [(c, room) for c, room in possible if room.worker is claim.get("on") and is_worth(c)]
-        cost, room = min(same or possible, key=lambda pair: pair[0])
-        if not is_worth(cost) and waited < (self.reserve_after_s or 1e99):
+        def cost(chosen):
+            return max(map(costs.get, chosen))
+
+        def stays(room):
+            return room.worker in claim.get("on", ()) and is_worth(costs[room])
+
+        options = [
+            sorted(group, key=lambda r: (costs[r] > 0, not stays(r), costs[r]))[
+                : job.request.nodes or 1
+            ]
+            for group in possible
+        ]
+        options.sort(key=lambda chosen: chosen[0].worker.name if job.request.nodes else "")
+        begun = [one for one in options if any(r.worker in claim.get("on", ()) for r in one)]
+        chosen = next((one for one in begun if is_worth(cost(one))), min(options, key=cost))
+        if not is_worth(cost(chosen)) and waited < (self.reserve_after_s or 1e99):
             return 1
-        claim["on"] = room.worker
+        claim["on"], before = [room.worker for room in chosen], claim["gpus"]
         self._keep_quota(job, _quotas(state, job))
-        claim["gpus"] = room.reserve(job.request, active, state.now, claim["gpus"], is_worth)
+        claim["gpus"] = [
+            uuid
+            for room in chosen
+            for uuid in room.reserve(job, active, state.now, before, is_worth)
+        ]
         return 8
 
 
 class Room:
     def __init__(self, worker, active):
-        here = [job for job in active if job.attempt.first.worker == worker.name]
-        self.worker = worker
+        parts = [
+            (job, one) for job in active for one in job.attempt.holders if one.worker == worker.name
+        ]
+        here = [job for job, _ in parts]
+        self.worker, self.real, self.kept = worker, self, {}
         self.cards = [g for g in worker.machine.gpus if g.uuid not in worker.drained_gpus]
         self.tenants = {gpu.uuid: [] for gpu in worker.machine.gpus}  # each one's share, or None
-        for job in here:
-            for uuid in job.attempt.first.gpu_uuids:
-                self.tenants[uuid].append(job.attempt.first.vram_bytes)
+        for _, placement in parts:
+            for uuid in placement.gpu_uuids:
+                self.tenants[uuid].append(placement.vram_bytes)
         self.cpus = worker.machine.cpus - sum(cpus_of(job.request) for job in here)
         self.memory = worker.machine.memory_bytes - sum(j.request.memory_bytes or 0 for j in here)
 
@@ -178,7 +195,8 @@ class Room:
         )
 
     def waste(self, request, jobs):
-        asked = [job.request for job in jobs if job.ended_at is None and job.request.gpus]
+        live = [job.request for job in jobs if job.ended_at is None and job.request.gpus]
+        asked = [request for request in live for _ in range(request.nodes or 1)]
         card = self.cards[0].vram_bookable_bytes if self.cards else 1
         cards = sum(r.gpus * ((r.vram_bytes or card) / card) for r in asked)
         needs = sum(map(cpus_of, asked)), sum(r.memory_bytes or 0 for r in asked)
@@ -202,10 +220,24 @@ class Room:
 
     def take(self, request):
         chosen = self.usable(request)[: request.gpus]
-        self._book(request, chosen, request.vram_bytes)
+        self.real._book(request, chosen, request.vram_bytes)
         return tuple(gpu.index for gpu in chosen), request.vram_bytes
 
-    def reserve(self, request, active, now, before, is_worth):
+    def seen_by(self, job):
+        """Without what is kept for it, if it is a gang that has come round again."""
+        if not (job.request.nodes and job.id in self.kept):
+            return self
+        view = copy.copy(self)
+        view.tenants, view.real = copy.deepcopy(self.tenants), self
+        for gpu in self.kept[job.id]:
+            view.tenants[gpu.uuid].remove(None)
+        view.cpus += cpus_of(job.request)
+        view.memory += job.request.memory_bytes or 0
+        return view
+
+    def reserve(self, job, active, now, before, is_worth):
+        request = job.request
+
         def usable_in(gpu):
             return _first_moment(active, now, lambda a: gpu in Room(self.worker, a).usable(request))
 
@@ -215,6 +247,7 @@ class Room:
         kept = [gpu for gpu in later if gpu.uuid in before and is_worth(usable_in(gpu))]
         chosen = (ready + kept + [gpu for gpu in later if gpu not in kept])[: request.gpus]
         self._book(request, chosen, None)
+        self.kept[job.id] = chosen
         return [gpu.uuid for gpu in chosen]
 
     def _book(self, request, gpus, share):
@@ -222,6 +255,45 @@ class Room:
             self.tenants[gpu.uuid].append(share)
         self.cpus -= cpus_of(request)
         self.memory -= request.memory_bytes or 0
+
+
+def _near(state, job, rooms, choice):
+    choices = range(choice + 1) if job.request.nodes else [choice]
+    return [room for n in choices for room in rooms if _choice_of(state, room.worker, job) == n]
+
+
+def _all_gpus(job):
+    return job.request.gpus * (job.request.nodes or 1)
+
+
+def _gangs(job, rooms):
+    """Each set of rooms that has enough for the job, and may be used together."""
+    if not job.request.nodes:
+        return [[room] for room in rooms]
+
+    def sort_of(room):
+        machine = room.worker.machine
+        return machine.labels.get("rack"), job.request.gpus and machine.gpus[0].model
+
+    alike = (
+        [r for r in rooms if sort_of(r) == sort] for sort in dict.fromkeys(map(sort_of, rooms))
+    )
+    return [group for group in alike if len(group) >= job.request.nodes]
+
+
+def _choose(job, rooms, jobs):
+    def cost(*chosen):
+        names = [room.worker.name for room in chosen]
+        waste = round(sum(room.waste(job.request, jobs) for room in chosen), 6 if chosen[1:] else 9)
+        return job.request.avoid in names, job.last_worker not in names, waste
+
+    options = []
+    for group in _gangs(job, [room for room in rooms if room.fits(job.request)]):
+        chosen = sorted(group, key=cost)[: job.request.nodes or 1]
+        options.append(
+            ((*cost(*chosen), len(group), chosen[0].worker.name * len(chosen[1:])), chosen)
+        )
+    return min(options, key=lambda option: option[0])[1] if options else None
 
 
 def _kind(job):
@@ -248,7 +320,7 @@ def _quotas(state, job):
 
 
 def _gpus_under(scope, jobs):
-    return sum(j.request.gpus for j in jobs if scope in ((j.queue_id, j.user), (j.queue_id, None)))
+    return sum(_all_gpus(j) for j in jobs if scope in ((j.queue_id, j.user), (j.queue_id, None)))
 
 
 def _gpus_held(user, active):
@@ -256,7 +328,7 @@ def _gpus_held(user, active):
         share = (
             attempt.first.vram_bytes / attempt.first.card_bytes if attempt.first.vram_bytes else 1
         )
-        return round(len(attempt.first.gpu_uuids) * share, 3) or 0.05
+        return round(len(attempt.first.gpu_uuids) * len(attempt.placements) * share, 3) or 0.05
 
     return sum(part(job.attempt) for job in active if job.user == user)
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from stoker.engine import attempts, workers
+from stoker.engine import attempts, gang_starts, workers
 from stoker.engine.waits import Explainer
-from stoker.model.attempts import Outcome
+from stoker.model.attempts import Gang, Outcome
 from stoker.scaling import money, provider_calls
 from stoker.scheduling.capacity import Capacity
 from stoker.scheduling.preemption import returning
@@ -49,6 +49,15 @@ def overlook_what_a_worker_has(real):
     return lambda state, name, machine, _: real(state, name, machine, [])
 
 
+def go_on_once_rank_0_has(real):
+    def advance(state, job, gang):
+        for node in gang.nodes:
+            node.done = gang.nodes[0].done
+        real(state, job, gang)
+
+    return advance
+
+
 def take_any_end_for_success(real):
     return lambda state, job, _, at: real(state, job, Outcome(), at)
 
@@ -64,6 +73,8 @@ def take_any_end_for_success(real):
         (Explainer, "_no_room", lambda _: lambda *_: None, "always a reason"),
         (returning, "blocked_gpus", lambda _: lambda *_: [], "never promised twice"),
         (Displacing, "bring_back", lambda _: lambda *_: None, "runs again"),
+        (gang_starts, "advance", go_on_once_rank_0_has, "all or none"),
+        (Gang, "can_be_withdrawn", lambda _: True, "all or none"),
     ],
 )
 def test_a_planted_bug_is_noticed(tmp_path, monkeypatch, owner, name, plant, broken):

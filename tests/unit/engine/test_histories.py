@@ -1,5 +1,6 @@
 """Seeded histories of everything that can happen, checked after every step."""
 
+import os
 import random
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +14,7 @@ from stoker.engine.tally import Tally
 from stoker.engine.updating import update
 from stoker.errors import Refused
 from stoker.model.machines import OutsideUse
+from stoker.model.placements import Ability, StartStep
 from stoker.model.reasons import Code
 from stoker.model.reports import Phase
 from stoker.model.units import GIB
@@ -24,11 +26,12 @@ from tests.unit.engine.reference import NaiveScheduler, cpus_of
 
 
 class CheckedWorld(World):
-    def __init__(self, chance, store=None):
-        self.chance, self.started = chance, 0
+    def __init__(self, chance, store=None, with_gangs=False):
+        self.chance, self.started, self.with_gangs = chance, 0, with_gangs
         self.reserve_after_s = chance.choice([None, None, 300])
         self.naive = NaiveScheduler(self.reserve_after_s)
-        machines = [self._machine(host) for host in "abc"[: chance.randint(1, 3)]]
+        hosts = "abcdef"[: chance.randint(4, 6)] if with_gangs else "abc"[: chance.randint(1, 3)]
+        machines = list(map(self._machine, hosts))
         super().__init__(*machines, reserve_after_s=self.reserve_after_s, store=store)
         self.do(queues.create_queue, "other")
 
@@ -41,7 +44,9 @@ class CheckedWorld(World):
         super().plan()
         starts = self.state.plan.starts
         assert [
-            (s.job.id, s.worker.name, tuple(g.index for g in s.gpus), s.vram_bytes) for s in starts
+            (one.job.id, s.worker.name, tuple(g.index for g in s.gpus), s.vram_bytes)
+            for one in starts
+            for s in one.spots
         ] == expected
         self.started += len(starts)
 
@@ -60,9 +65,19 @@ class CheckedWorld(World):
 
     def _machine(self, host):
         sizes = [self.chance.choice([16, 40]) * GIB for _ in range(self.chance.choice([2, 4, 8]))]
-        cards = [gpu(n, host, vram_total_bytes=size) for n, size in enumerate(sizes)]
+        model, labels = "NVIDIA A100", {}
+        if self.with_gangs:
+            model = self.chance.choice([model] * 5 + ["NVIDIA H100"])
+            labels = self.chance.choice([{}, {}, {}, {"rack": "2"}])
+        cards = [gpu(n, host, vram_total_bytes=size, model=model) for n, size in enumerate(sizes)]
         orders = [("*",), ("*",), ("default", "other"), ("other", "default"), ("default",)]
-        return machine(cards, host, queues=self.chance.choice(orders))
+        return machine(
+            cards,
+            host,
+            queues=self.chance.choice(orders),
+            labels=labels,
+            abilities=(Ability.NODES,),
+        )
 
     def _any_job(self):
         return self.chance.randint(max(1, self.state.last_job_id - 25), self.state.last_job_id + 1)
@@ -72,6 +87,7 @@ class CheckedWorld(World):
         gpus = pick([0, 1, 1, 1, 1, 2, 2, 4, 8])
         self.submit(
             gpus=gpus,
+            nodes=pick([None, None, 2, 2, 3]) if self.with_gangs else None,
             user=pick(["ada", "ada", "bo", "cy"]),
             vram_bytes=pick([None, None, 3 * GIB, 7 * GIB, 20 * GIB]) if gpus else None,
             cpus=pick([None, None, 0.5, 2.0, 6.0]),
@@ -94,7 +110,9 @@ class CheckedWorld(World):
         if not reachable:
             return
         job, roll = self.chance.choice(sorted(reachable)), self.chance.random()
-        if roll < 0.1 and self.job(job).attempt.started_at is None:
+        if self.job(job).attempt.gang:
+            self._report_rank(self.job(job), roll)
+        elif roll < 0.1 and self.job(job).attempt.started_at is None:
             self.report(job, Phase.REFUSED)
         elif roll < 0.4:
             self.report(job, self.chance.choice([Phase.RUNNING, Phase.STOPPING]), started_ago_s=0)
@@ -105,6 +123,23 @@ class CheckedWorld(World):
                     [None, None, None, Code.EXIT_CODE, Code.WORKER_LOST, Code.CUDA_OOM]
                 ),
             )
+
+    def _report_rank(self, job, roll):
+        attempt, workers = job.attempt, self.state.workers
+        live = [one for one in attempt.holders if not attempt.has_ended_on(one)]
+        if not (ranks := [one.rank for one in live if workers[one.worker].connected]):
+            return
+        if roll < 0.1:
+            self.report(job.id, Phase.REFUSED, rank=self.chance.choice(ranks))
+        elif (
+            attempt.gang.step < StartStep.RUN
+            and not attempt.stop_cause
+            and live[len(attempt.placements) - 1 :]
+        ):
+            self.take_steps(job.id, ranks)
+        else:
+            for rank in ranks[: self.chance.choice([1, 3, 3])]:
+                self.end(job.id, self.chance.choice([None] * 5 + [Code.EXIT_CODE]), rank=rank)
 
     def _control(self):
         verbs = [control.cancel, control.hold, control.release, control.release, control.retry]
@@ -168,17 +203,17 @@ class CheckedWorld(World):
 
 def check_nothing_is_overbooked(world):
     active = [job for job in world.state.jobs.values() if job.attempt]
+    parts = [(job, one) for job in active for one in job.attempt.holders]
     assert sorted(job.id for job in active) == world.active()
-    assert all(len(job.attempt.first.gpu_uuids) == job.request.gpus for job in active)
+    assert all(len(one.gpu_uuids) == job.request.gpus for job, one in parts)
+    assert all(
+        len({one.worker for one in j.attempt.placements}) == j.request.node_count for j in active
+    )
     for name, worker in world.state.workers.items():
         for card in worker.machine.gpus:
-            shares = [
-                job.attempt.first.vram_bytes
-                for job in active
-                if card.uuid in job.attempt.first.gpu_uuids
-            ]
+            shares = [one.vram_bytes for _, one in parts if card.uuid in one.gpu_uuids]
             assert shares == [None] or sum(shares) <= card.vram_bookable_bytes
-        requests = [job.request for job in active if job.attempt.first.worker == name]
+        requests = [job.request for job, one in parts if one.worker == name]
         assert sum(map(cpus_of, requests)) <= worker.machine.cpus
         assert sum(r.memory_bytes or 0 for r in requests) <= worker.machine.memory_bytes
 
@@ -196,9 +231,9 @@ def check_every_job_is_accounted_for(world):
             assert world.why(job.id).code is not Code.BEHIND_OTHERS
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_SEEDS", 28))))
 def test_the_scheduler_agrees_with_a_naive_one_and_never_overbooks(seed):
-    world = CheckedWorld(random.Random(seed))
+    world = CheckedWorld(random.Random(seed), with_gangs=seed % 2)
     for step in range(250):
         world.step()
         check_nothing_is_overbooked(world)
@@ -225,7 +260,7 @@ def summary(state):
 @pytest.mark.parametrize("seed", range(100, 104))
 def test_a_restart_at_any_step_finds_the_same_state(seed, database):
     store = Store(database)
-    world = CheckedWorld(random.Random(seed), store)
+    world = CheckedWorld(random.Random(seed), store, with_gangs=seed % 2)
     for _ in range(150):
         world.step()
         assert summary(State(store.read(Reader.stored_state), 0)) == summary(world.state)

@@ -1,11 +1,9 @@
 """What a placement holds, and what its worker is told to do with it."""
 
-from dataclasses import replace
-
 import pytest
 
 from stoker.engine import control
-from stoker.model.placements import Ability, Stop, StopCause, with_rank
+from stoker.model.placements import Ability, Stop, StopCause
 from stoker.model.reasons import Code
 from stoker.model.reports import AttemptReport, Phase
 from stoker.server.workers.orders import OrderTracker
@@ -47,12 +45,9 @@ def test_the_cause_of_a_stop_decides_what_becomes_of_the_job(commands, reported,
 
 
 def test_every_placement_is_stored_and_books_its_own_worker(database):
-    world = World(machine(1), machine(1, "b"), store=Store(database))
-    job = world.job(world.submit(cpus=2.0))
+    world = World(*(machine(1, host, abilities=("nodes",)) for host in "ab"), store=Store(database))
+    job = world.job(world.submit(cpus=2.0, nodes=2))
     attempt = job.attempt
-    second = replace(attempt.first, id=with_rank(attempt.id, 1), rank=1, worker="b")
-    with world.state.editing(job):
-        attempt.placements += (replace(second, gpu_uuids=("GPU-b0",)),)
     assert world.states(world.submit()) == ["queued"]
 
     world.do(control.requeue, [job.id])

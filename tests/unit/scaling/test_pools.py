@@ -277,7 +277,10 @@ def play_a_pools_history(folder, seed):
     for _ in range(300):
         roll = chance.random()
         if roll < 0.1:
-            world.run_job(chance.choice([20, 300, 5000]), gpus=chance.choice([1, 1, 2]))
+            nodes = chance.choice([None, None, 2, 3]) if seed % 2 else None
+            world.run_job(
+                chance.choice([20, 300, 5000]), gpus=chance.choice([1, 1, 2]), nodes=nodes
+            )
         elif roll < 0.14 or (roll < 0.2 and not world.is_up):
             world.is_up = not world.is_up
             world.restart()

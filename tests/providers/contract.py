@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import threading
 from contextlib import ExitStack, closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +14,16 @@ import tomli_w
 from stoker.protocol.pools import PoolFile
 from stoker.providers.base import Context, Launch, find_provider
 from tests.support.box import until
+
+MEET = """
+import os, socket, time
+rank, place = os.environ["NODE_RANK"], (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+link = socket.create_server(place).accept()[0] if rank == "0" else socket.socket()
+while rank != "0" and link.connect_ex(place):
+    time.sleep(0.1)
+link.send(rank.encode())
+print("heard", link.recv(1).decode())
+"""
 
 
 def open_provider(engine, folder, tag="ours-1", **changes):
@@ -146,6 +157,13 @@ class EngineContract(Contract):
         assert [(job["state"], job["attempts"]) for job in ended] == [("succeeded", 1)] * 6
         pool.wait_until_empty()
         assert (pool.console().count("Launching"), rig.overlaps()) == (3, [])
+
+    def test_a_job_on_two_nodes_gets_both_from_nothing_and_they_reach_each_other(self, pool):
+        pool.create(gpus=2, max_machines=2, memory="1G", idle_limit="1s")
+        said = pool.admin.stoker("run", "-N2", "-G2", sys.executable, "-c", MEET).stdout
+        assert sorted(said.splitlines()) == ["[0] heard 1", "[1] heard 0"]
+        pool.wait_until_empty()
+        assert pool.console().count("Launching") == 2
 
     def test_why_a_request_is_pending_is_shown_and_it_is_withdrawn_at_its_deadline(self, pool):
         gpus, words = self.too_many_gpus

@@ -1,9 +1,14 @@
 """Pools on a real two-node Ray cluster."""
 
+import re
+import shutil
+from pathlib import Path
+
 import psutil
 
 from tests.providers.contract import EngineContract, pilots
 from tests.support.box import reason_code, until
+from tests.support.components import torch_program
 from tests.support.engines.ray import Ray
 
 ENGINE = Ray
@@ -36,6 +41,14 @@ def test_with_a_node_removed_every_job_has_one_result_and_memory_is_enforced(poo
     assert reason_code(admin.finished(greedy)) == "memory_limit"
     pool.wait_until_empty()
     ray.order("add 2,3")
+
+
+def test_torchrun_spans_both_nodes(pool):
+    pool.create(gpus=2, max_machines=2, memory="4G", idle_limit="1s")
+    shutil.copy(Path(__file__).parents[1] / "support/ddp.py", pool.admin.work)
+    said = pool.admin.stoker("run", "-N2", "-G2", torch_program("torchrun"), "ddp.py").stdout
+    assert (said.count("of 4 starts"), len(set(re.findall(r"loss ([\d.]+)", said)))) == (4, 1)
+    pool.wait_until_empty()
 
 
 def test_a_frozen_client_does_not_stall_scheduling(pool):

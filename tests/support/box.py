@@ -54,6 +54,7 @@ class Box:
         self.work.mkdir(parents=True)
         self.home = Home(str(home or root / "home"))
         self._children, self._gates = [], 0
+        self.prefix = []  # for what it spawns, to put that in a namespace
         settings = {"sample_interval": "0.1s", "quiet_period": "0.5s"} | settings
         hidden = ("STOKER_", "CUDA_", "PYTHONUNBUFFERED", "COLUMNS", "LINES", "NO_COLOR", "OMP_")
         hidden += ("VIRTUAL_ENV", "CONDA_PREFIX")
@@ -85,7 +86,7 @@ class Box:
         return done
 
     def spawn(self, *arguments, **options):
-        return self.start([self._program, *arguments], **options)
+        return self.start([*self.prefix, self._program, *arguments], **options)
 
     def start(self, command, env=None, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -72,8 +72,9 @@ class Team:
         box.connect = lambda: _connect(url, box.token)
         return box
 
-    def worker(self, name, *flags, url=None, env=None, **options):
+    def worker(self, name, *flags, url=None, env=None, prefix=(), **options):
         box = self._make_box(**options)
+        box.prefix = list(prefix)
         box.env |= {"STOKER_TOKEN": self.token(name, "worker"), "WORKER": name, **(env or {})}
         flags = ("--server", url or self.url, "--name", name, "--cpus", 8, *flags)
         worker = self.run(box, "worker", *flags)

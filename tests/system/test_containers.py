@@ -128,6 +128,25 @@ def test_a_snapshot_and_its_set_up_run_in_a_container_on_a_remote_worker(engine_
     assert (ada.work / "result").read_text() == "from the set-up\n"
 
 
+def test_containers_on_two_nodes_meet_and_one_that_waits_for_the_other_can_be_cancelled(
+    engine_env, team
+):
+    for name in "ab":
+        team.worker(name, "--address=127.0.0.1", env=engine_env)
+    ada = team.user("ada")
+    (ada.work / "run.sh").write_text(
+        "ls $PYTHONPATH; [ $NODE_RANK = 1 ] || exec nc -l -p $MASTER_PORT\n"
+        "until echo hello | nc $MASTER_ADDR $MASTER_PORT 2>/dev/null; do sleep 0.1; done"
+    )
+    said = ada.stoker("run", "-N2", "-G0", IMAGE, "sh", "run.sh").stdout.splitlines()
+    assert sorted(said) == ["[0] hello", "[0] sitecustomize.py", "[1] sitecustomize.py"]
+
+    job = ada.submit("-N2", "-G0", IMAGE, "--setup=[ $NODE_RANK = 0 ] || sleep 600", "echo ran")
+    until(lambda: [node["state"] for node in ada.job(job)["nodes"]] == ["ready", "preparing"])
+    ada.stoker("cancel", job)
+    assert (ada.finished(job)["state"], "ran" in ada.logs(job).split()) == ("cancelled", False)
+
+
 @pytest.mark.parametrize("engine_env", ["docker"], indirect=True)
 def test_docker_is_asked_for_the_booked_gpu_and_the_containers_use_of_it_is_the_jobs(box, podman):
     """Podman's service ignores --gpus, so the argument itself is checked."""

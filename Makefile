@@ -71,6 +71,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.takeover
 	$(BIN)/python -m benchmarks.dashboard
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.gangs
 	$(BIN)/python -m benchmarks.arrays
 	$(BIN)/python -m benchmarks.readers
 	$(BIN)/python -m benchmarks.streams

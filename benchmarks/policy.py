@@ -1,6 +1,8 @@
 """The default policy on public traces, through `stoker simulate`. Exits with 1 on a miss.
 
-python -m benchmarks.policy TRACES [waits] [pausing] [starvation] [pools] [packing] [--seeds N]
+python -m benchmarks.policy TRACES [PART...] [--seeds N]
+
+The parts are waits, gangs, pausing, starvation, pools and packing.
 """
 
 import argparse
@@ -28,6 +30,7 @@ WAITS = (
     ("philly_b436b2", 8),
     ("openb_pod_list_default", 4),
 )
+GANGS = WAITS[:4]
 SHORT_S = 900
 # Paid hours above the busy ones, and the mean wait in seconds, of ClearML 2.1.12's autoscaler rule.
 CLEARML = {
@@ -72,7 +75,13 @@ def eights(count: int) -> list[traces.Row]:
 def plain_waits(jobs: list[tuple[float, float, int]], machines: int, may_pass: bool) -> list[float]:
     """Strict FIFO, or else starting whatever fits. Each on the fullest machine that has room."""
     free, ends, waits, arrivals = [8] * machines, [], [0.0] * len(jobs), deque(enumerate(jobs))
-    lines: dict[int, deque] = {gpus: deque() for gpus in range(1, 9)}
+    lines: dict[int, deque] = {gpus: deque() for _, _, gpus in jobs}
+
+    def room_for(gpus: int) -> list[int]:
+        nodes, each = traces.split(gpus)
+        fitting = sorted((m for m in range(machines) if free[m] >= each), key=free.__getitem__)
+        return fitting[:nodes] if len(fitting) >= nodes else []
+
     while arrivals or ends:
         now = min(ends[0][0] if ends else 1e99, arrivals[0][1][0] if arrivals else 1e99)
         while ends and ends[0][0] == now:
@@ -81,25 +90,27 @@ def plain_waits(jobs: list[tuple[float, float, int]], machines: int, may_pass: b
         while arrivals and arrivals[0][1][0] == now:
             lines[arrivals[0][1][2]].append(arrivals.popleft())
         while heads := [
-            q[0] for gpus, q in lines.items() if q and not (may_pass and gpus > max(free))
+            q[0] for gpus, q in lines.items() if q and (not may_pass or room_for(gpus))
         ]:
             row, (submit_s, duration_s, gpus) = min(heads)
-            if gpus > max(free):
+            if not (chosen := room_for(gpus)):
                 break
-            machine = min((room, m) for m, room in enumerate(free) if room >= gpus)[1]
-            free[machine] -= gpus
+            for machine in chosen:
+                free[machine] -= (each := traces.split(gpus)[1])
+                heapq.heappush(ends, (now + duration_s, machine, each))
             lines[gpus].popleft()
-            heapq.heappush(ends, (now + duration_s, machine, gpus))
             waits[row] = now - submit_s
     return waits
 
 
-def perturbed(folder: Path, name: str, seed: int) -> list[tuple[float, float, int]]:
+def perturbed(
+    folder: Path, name: str, seed: int, most_gpus: int = 8
+) -> list[tuple[float, float, int]]:
     """Means are fragile, so every seed but the first adds 1% of noise to the durations."""
     chance = random.Random(seed)
     return [
         (at, took * chance.uniform(0.99, 1.01) if seed else took, gpus)
-        for at, took, gpus in traces.timed_jobs(folder, name)
+        for at, took, gpus in traces.timed_jobs(folder, name, most_gpus)
     ]
 
 
@@ -249,8 +260,37 @@ def packing(folder: Path, seeds: int, pool: ProcessPoolExecutor) -> list[Result]
     return results
 
 
+def gang_row(folder: Path, name: str, machines: int, seed: int) -> list[float]:
+    jobs = perturbed(folder, name, seed, 8 * machines)
+    ours = simulate(traces.as_rows(jobs), eights(machines))
+    own = [ours["placed"][row] - job[0] for row, job in enumerate(jobs)]
+    large = [row for row, job in enumerate(jobs) if job[2] > 8]
+    figures = [
+        seconds / 3600
+        for each in (own, plain_waits(jobs, machines, False), plain_waits(jobs, machines, True))
+        for seconds in (mean(each), mean(each[row] for row in large), max(each))
+    ]
+    return [*figures, len(large), ours["took_s"]]
+
+
+def gangs(folder: Path, seeds: int, pool: ProcessPoolExecutor) -> list[Result]:
+    print("mean / of those over 8 GPUs / worst wait in hours: Stoker, strict FIFO, whatever fits")
+    runs = {row: [pool.submit(gang_row, folder, *row, n) for n in range(seeds)] for row in GANGS}
+    rows = []
+    for (name, machines), futures in runs.items():
+        columns = zip(*(future.result() for future in futures), strict=True)
+        rows.append(row := list(map(mean, columns)))
+        cells = ("{:7.1f} /{:6.1f} /{:4.0f}" * 3).format(*row[:9])
+        print(f"  {name} {machines:>2}, {row[9]:4.0f} large jobs {cells}")
+    return [
+        ("mean wait, with gangs", geometric_mean(r[0] / r[3] for r in rows), "of FIFO's", 0.5),
+        ("gangs' mean wait", geometric_mean(r[1] / r[7] for r in rows), "of any fit's", 1),
+        ("slowest replay with gangs", max(row[10] for row in rows), "s", 60),
+    ]
+
+
 def main() -> int:
-    parts = {part.__name__: part for part in (waits, pausing, starvation, pools, packing)}
+    parts = {part.__name__: part for part in (waits, gangs, pausing, starvation, pools, packing)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", type=Path)
     parser.add_argument("parts", nargs="*")

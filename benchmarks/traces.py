@@ -4,6 +4,7 @@ python -m benchmarks.traces TRACES OUT
 """
 
 import csv
+import math
 import random
 import sys
 from collections.abc import Iterable
@@ -30,8 +31,8 @@ def write(path: Path, rows: Iterable[Row]) -> str:
     return str(path)
 
 
-def timed_jobs(folder: Path, name: str) -> list[tuple[float, float, int]]:
-    """Submit time, duration and whole GPUs, of the GPU jobs that ran and fit on eight."""
+def timed_jobs(folder: Path, name: str, most_gpus: int = 8) -> list[tuple[float, float, int]]:
+    """Submit time, duration and whole GPUs, of the GPU jobs that ran and have at most so many."""
     rows = read(folder / f"{name}.csv")
     if name.startswith("philly"):
         jobs = [(float(r["submit_s"]), float(r["duration_s"]), int(r["gpus"])) for r in rows]
@@ -45,11 +46,23 @@ def timed_jobs(folder: Path, name: str) -> list[tuple[float, float, int]]:
             for r in rows
             if r["scheduled_time"] and float(r["creation_time"]) >= _FIRST_DAY_S
         ]
-    return sorted((job for job in jobs if 0 < job[2] <= 8), key=lambda job: job[0])
+    return sorted((job for job in jobs if 0 < job[2] <= most_gpus), key=lambda job: job[0])
 
 
 def as_rows(jobs: Iterable[tuple[float, float, int]]) -> list[Row]:
-    return [dict(zip(("submit_s", "duration_s", "gpus"), job, strict=True)) for job in jobs]
+    return [
+        {
+            "submit_s": at,
+            "duration_s": took,
+            **dict(zip(("nodes", "gpus"), split(gpus), strict=True)),
+        }
+        for at, took, gpus in jobs
+    ]
+
+
+def split(gpus: int) -> tuple[int, int]:
+    """The fewest machines of eight, and the GPUs on each."""
+    return (machines := math.ceil(gpus / 8)), math.ceil(gpus / machines)
 
 
 def nodes(folder: Path) -> list[Row]:
@@ -95,7 +108,7 @@ def main(folder: Path, out: Path) -> None:
     out.mkdir(exist_ok=True)
     print(write(out / "openb_nodes.csv", nodes(folder)))
     for name in ("openb_pod_list_default", *(path.stem for path in folder.glob("philly_*.csv"))):
-        print(write(out / f"{name}.csv", as_rows(timed_jobs(folder, name))))
+        print(write(out / f"{name}.csv", as_rows(timed_jobs(folder, name, 10**6))))
     for workload in WORKLOADS:
         print(write(out / f"packing_{workload}.csv", inflated(folder, workload, 0)))
 

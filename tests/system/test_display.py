@@ -111,6 +111,11 @@ print(*(name for name in set(sys.modules) - before if not name.startswith("stoke
     assert set(child.stdout.readlines()[-1].split()) <= {"__future__", "_socket"}
 
 
+def test_the_parser_does_not_import_the_settings(box):
+    script = "import sys, stoker.cli.parser; print('stoker.settings' in sys.modules)"
+    assert box.start([sys.executable, "-c", script]).stdout.read().strip() == "False"
+
+
 @pytest.mark.thorough
 def test_the_demo_runs_a_workload_and_cleans_up(make_box, tmp_path):
     box = make_box(gpus=0)

@@ -6,7 +6,6 @@ from stoker.cli.arguments import add_resource_flags, read_port, read_positive
 from stoker.cli.parsing import Commands, checked
 from stoker.client.addresses import DEFAULT_PORT
 from stoker.client.job_options import read_label, read_name
-from stoker.settings import check_address
 
 _URL_HELP = "such as https://HOST:7433; name a standby after a comma"
 _CA_HELP = "the certificate to trust, if the server made its own"
@@ -72,7 +71,7 @@ def _add_worker(commands: Commands) -> None:
     add(
         "--address",
         metavar="A",
-        type=checked(check_address),
+        type=checked(_address),
         help="for a job's other nodes to reach it at: an address, or an interface",
     )
     add("--run-as-submitter", action="store_true", help="run each job as its user's account")
@@ -167,3 +166,9 @@ def _add_pool(commands: Commands) -> None:
     command.add_argument(
         "--limit", metavar="N", type=checked(read_positive), default=1000, help="lines"
     )
+
+
+def _address(text: str) -> str:
+    from stoker.settings import check_address  # Its import would slow every command.
+
+    return check_address(text)

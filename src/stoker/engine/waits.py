@@ -61,9 +61,7 @@ class Explainer:
         return replace(reason, message=f"{reason.message}\nIts other ranks are being stopped.")
 
     def _out_of_touch(self, job: Job) -> Reason | None:
-        attempt = job.live_attempt
-        live = (one for one in attempt.holders if not attempt.has_ended_on(one))
-        workers = (self._state.workers[placement.worker] for placement in live)
+        workers = (self._state.workers[one.worker] for one in job.live_attempt.live_placements)
         if (worker := next((one for one in workers if one.lost), None)) is None:
             return None
         silence = format_duration(self._state.now - worker.last_seen_at)

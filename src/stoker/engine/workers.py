@@ -169,7 +169,7 @@ def _has_waited_enough(
         return False
     if job.cancel_requested or job.spec.on_lost == "requeue":
         return True
-    others = (state.workers[one.worker] for one in attempt.holders if not attempt.has_ended_on(one))
+    others = (state.workers[one.worker] for one in attempt.live_placements)
     is_missed = any(
         one.connected and one.connected_at <= state.now - lost_after_s for one in others
     )

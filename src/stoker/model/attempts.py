@@ -92,6 +92,10 @@ class Attempt:
             return self.placements
         return [one for one in self.placements if not self.gang.nodes[one.rank].has_left]
 
+    @property
+    def live_placements(self) -> list[Placement]:
+        return [one for one in self.holders if not self.has_ended_on(one)]
+
     def has_ended_on(self, placement: Placement) -> bool:
         return bool(self.outcome or (self.gang and self.gang.nodes[placement.rank].outcome))
 

@@ -85,6 +85,10 @@ class Worker:
     def placements(self) -> list[tuple[Job, Placement]]:
         return [(job, job.live_attempt.on(self.name)) for job in self.jobs.values()]
 
+    def led_jobs(self) -> list[Job]:
+        """Over all workers this gives each job once: a gang counts at its lowest rank."""
+        return [j for j in self.jobs.values() if j.live_attempt.holders[0].worker == self.name]
+
     def live_placements(self) -> list[tuple[Job, Placement]]:
         """Without the ranks that have ended, and wait for the rest of their gangs."""
         placements = self.placements()

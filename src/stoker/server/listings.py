@@ -39,9 +39,8 @@ class Listing:
         self._active = [
             job
             for worker in state.workers.values()
-            for job in worker.jobs.values()
+            for job in worker.led_jobs()
             if queue_id in (None, job.queue_id) and user in (None, job.user)
-            if job.live_attempt.holders[0].worker == worker.name
         ]
         most = None if selection.one_per_sweep or selection.only is not None else selection.limit
         self._lines = [line.jobs_now(most) for line in state.user_lines_in(queue_id, user)]

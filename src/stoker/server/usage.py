@@ -34,8 +34,7 @@ class UsageReport:
             running = [
                 (job, job.live_attempt, is_heard)
                 for one, is_heard in heard
-                for job in one.jobs.values()
-                if job.live_attempt.holders[0].worker == one.name
+                for job in one.led_jobs()
             ]
         report = cls(writer, pacer, state, 0.0 if seconds is None else now - seconds)
         records = await pacer.collect(

@@ -223,8 +223,7 @@ def _whole_load(state: State, attempt: Attempt) -> Load:
 def _silent_s(state: State, job: Job) -> float | None:
     if job.state not in ACTIVE:
         return None
-    attempt = job.live_attempt
-    live = (state.workers[one.worker] for one in attempt.holders if not attempt.has_ended_on(one))
+    live = (state.workers[one.worker] for one in job.live_attempt.live_placements)
     return max(filter(None, (worker.silent_s(state.now) for worker in live)), default=None)
 
 

@@ -22,7 +22,7 @@ from stoker.staging.containers import Container
 from stoker.supervisor import launching
 from stoker.supervisor.entering import CANNOT_RUN
 from stoker.supervisor.launching import StartFailed
-from stoker.supervisor.spool import Launch, OutputFile, Spool, Staging
+from stoker.supervisor.spool import Launch, OutputFile, Spool, Staging, is_in_gang
 from stoker.supervisor.stager import ENTRY
 
 Report = Callable[..., None]
@@ -39,7 +39,7 @@ def run(spool_path: str, descriptor: str) -> int:
             print(json.dumps(facts), file=lines)
 
     def await_other_ranks() -> None:
-        if launch.get("rank") is not None:
+        if is_in_gang(launch):
             report(is_ready=True)
             os.read(int(descriptor), 1)
             report()  # This fails if the socket has closed because the supervisor is gone.
@@ -140,7 +140,7 @@ def _stage_and_start(
     if kept := staging.get("kept"):  # After the manifest, so that they count as what it wrote.
         remark = workspaces.restore(kept, kept_archive, launch["folder"])
         print(f"stoker: {remark}", file=sys.stderr, flush=True)
-    if staging["workspace"] and launch.get("rank") is not None:
+    if staging["workspace"] and is_in_gang(launch):
         workspaces.note_found(staging["workspace"])
     if container:
         return container.run_job(activation, await_other_ranks)

@@ -229,6 +229,10 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
 }
 
 
+def is_in_gang(launch: Launch) -> bool:
+    return launch.get("rank") is not None
+
+
 def container_of(launch: Launch) -> ContainerSpec | None:
     staging = launch.get("staging")
     return staging["container"] if staging else None

@@ -11,7 +11,7 @@ from stoker.model.attempts import Outcome
 from stoker.model.reasons import Code, Reason
 from stoker.model.units import format_duration, format_size
 from stoker.model.words import printable
-from stoker.supervisor.spool import Cause, Exit, Launch, Started
+from stoker.supervisor.spool import Cause, Exit, Launch, Started, is_in_gang
 
 LOST = Outcome(
     reason=Reason(
@@ -51,7 +51,7 @@ def outcome_of(record: Exit, launch: Launch, started: Started | None) -> Outcome
         reason = _ended_at_warning(status, launch)
     if status and not reason:
         reason = _own_failure(status, launch)
-    is_told = launch.get("rank") is not None and reason and reason.code in _OWN_FAILURES
+    is_told = is_in_gang(launch) and reason and reason.code in _OWN_FAILURES
     last = read_last_error(Path(launch["log_folder"])) if is_told else None
     if last and last.is_only_a_line and status < 0:  # A program has no last words at a kill.
         last = None

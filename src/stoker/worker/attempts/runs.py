@@ -32,6 +32,7 @@ from stoker.supervisor.spool import (
     Spool,
     Started,
     container_of,
+    is_in_gang,
 )
 from stoker.worker.attempts import remains
 from stoker.worker.attempts.meeting import Meeting
@@ -262,7 +263,7 @@ class Run:
         )
 
     def _step(self) -> int:
-        if self.launch and self.launch.get("rank") is not None:
+        if self.launch and is_in_gang(self.launch):
             return StartStep.PREPARE if self._is_ready else StartStep.CHECK
         return self.meeting.done if self.meeting else 0
 
@@ -328,8 +329,7 @@ class Run:
             self._timing = Timing.of(self._started, None)
         if self.is_preparing:
             self._prepared = self.spool.read_prepared()
-            is_rank = self.launch and self.launch.get("rank") is not None
-            self._is_ready = bool(is_rank and self.spool.is_ready())
+            self._is_ready = bool(self.launch and is_in_gang(self.launch) and self.spool.is_ready())
 
     def _read_pausing(self) -> None:
         record, started = self.spool.read_pausing(), self.spool.read_started()

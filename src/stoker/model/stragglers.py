@@ -58,6 +58,5 @@ def _idle(attempt: Attempt) -> set[int]:
 
 
 def _named(attempt: Attempt, ranks: list[int]) -> str:
-    names = [f"rank {rank} ({attempt.placements[rank].worker})" for rank in ranks[:_MOST_NAMED]]
-    names += [f"{more} more" for more in [len(ranks[_MOST_NAMED:])] if more]
-    return names[0] if len(ranks) == 1 else f"each of {listing(names)}"
+    names = [f"rank {rank} ({attempt.placements[rank].worker})" for rank in ranks]
+    return names[0] if len(ranks) == 1 else f"each of {listing(names, _MOST_NAMED)}"

@@ -18,7 +18,7 @@ def total_usage(nodes: Sequence[Node]) -> Usage:
     each = [_stretched(node, longest_s) for node in nodes]
     is_timed = any(one.measured_s is not None for one in each)
     return Usage(
-        vram_peak_bytes=max(_known(one.vram_peak_bytes for one in each), default=None),
+        vram_peak_bytes=max(known(one.vram_peak_bytes for one in each), default=None),
         gpu_util_mean=_mean(one.gpu_util_mean for one in each),
         memory_peak_bytes=_sum(one.memory_peak_bytes for one in each),
         cpu_seconds=_sum(one.cpu_seconds for one in each),
@@ -43,7 +43,7 @@ def total_load(each: Sequence[Load]) -> Load:
         gpu_util=_mean(one.gpu_util for one in each),
         cpus=_sum(one.cpus for one in each),
         memory_bytes=_sum(one.memory_bytes for one in each),
-        idle_s=None if None in idle else min(_known(idle), default=None),
+        idle_s=None if None in idle else min(known(idle), default=None),
         power_w=_sum(one.power_w for one in each),
         sm_activity=_mean(one.sm_activity for one in each),
         tensor_activity=_mean(one.tensor_activity for one in each),
@@ -62,13 +62,13 @@ def _stretched(node: Node, longest_s: float) -> Usage:
     return replace(usage, measured_s=measured_s, gpu_util_mean=util)
 
 
-def _known(values: Iterable[N | None]) -> list[N]:
+def known(values: Iterable[N | None]) -> list[N]:
     return [value for value in values if value is not None]
 
 
 def _sum(values: Iterable[N | None]) -> N | None:
-    return round(sum(known), 3) if (known := _known(values)) else None
+    return round(sum(found), 3) if (found := known(values)) else None
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
-    return round(fmean(known), 3) if (known := _known(values)) else None
+    return round(fmean(found), 3) if (found := known(values)) else None

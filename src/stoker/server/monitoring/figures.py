@@ -1,6 +1,6 @@
 """Every figure of one moment, for the history and for Prometheus alike."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
@@ -12,7 +12,7 @@ from stoker.model.jobs import Job
 from stoker.model.machines import Gpu, Machine
 from stoker.model.placements import Placement
 from stoker.model.statistics import HOST_STATISTICS, Statistic
-from stoker.model.totals import total_load
+from stoker.model.totals import known, total_load
 from stoker.model.usage import Load
 from stoker.model.workers import Worker
 
@@ -55,9 +55,9 @@ def gpu_figures(machine: Machine, gpu: Gpu) -> Described:
 def host_figures(machine: Machine) -> Described:
     for statistic in HOST_STATISTICS:
         yield statistic, machine.figures.get(statistic.name)
-    utils = _known(gpu.util for gpu in machine.gpus)
+    utils = known(gpu.util for gpu in machine.gpus)
     yield _GPU_UTIL, sum(utils) / len(utils) if utils else None
-    used = _known(gpu.vram_used_bytes for gpu in machine.gpus)
+    used = known(gpu.vram_used_bytes for gpu in machine.gpus)
     total = sum(gpu.vram_total_bytes or 0 for gpu in machine.gpus)
     yield _up_to(_VRAM, total or None), sum(used) if used else None
 
@@ -71,7 +71,7 @@ def job_figures(job: Job, placement: Placement, load: Load | None, nodes: int = 
         cpus, memory = job.request.cpus, job.request.memory_bytes
         most = placement.vram_bytes or placement.card_bytes
         yield _GPU_UTIL, load.gpu_util
-        yield _up_to(_VRAM, most), max(_known(load.vram_bytes), default=None)
+        yield _up_to(_VRAM, most), max(known(load.vram_bytes), default=None)
         yield _up_to(_CPUS, cpus and cpus * nodes), load.cpus
         yield _up_to(_MEMORY, memory and memory * nodes), load.memory_bytes
         yield _POWER, load.power_w
@@ -159,10 +159,6 @@ def _cluster_figures(state: State, workers: list[Worker]) -> Described:
 def _queue_figures(tally: Tally, now: float) -> Described:
     yield _QUEUED, tally.queued
     yield _MEAN_WAIT, tally.mean_wait_s(now)
-
-
-def _known(values: Iterable[int | None]) -> list[int]:
-    return [value for value in values if value is not None]
 
 
 @lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ far each rank's own log has been copied. It is written last, so a crash can only
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,20 +30,20 @@ def begin(folder: Path, ranks: int) -> None:
         _save(folder, _Cursors([0] * ranks))
 
 
-def ranks_in(folder: Path) -> int:
-    """0 if it is no merged log."""
-    return len(cursors.offsets) if (cursors := _load(folder)) else 0
-
-
 def catch_up(
-    folder: Path, log_of: Callable[[int], Path], ranks: Iterable[int], limit: int, flush: bool
+    folder: Path,
+    log_of: Callable[[int], Path],
+    only: Container[int] | None,
+    limit: int,
+    flush: bool,
 ) -> bool:
-    """Copies some of what is new, and returns whether there was any.
+    """Copies some of what is new, of these ranks or of all, and returns whether there was any.
 
     A line that has not ended is held back until a `flush`, unless it is a progress bar's.
     """
     if (cursors := _load(folder)) is None:
         return False
+    ranks = (rank for rank in range(len(cursors.offsets)) if only is None or rank in only)
     news = {rank: _new(log_of(rank), cursors.offsets[rank], flush) for rank in ranks}
     if not any(news.values()):
         return False

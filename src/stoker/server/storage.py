@@ -49,9 +49,8 @@ class Files:
         self, job_id: int, attempt: int, limit: int, rank: int | None = None, flush: bool = False
     ) -> bool:
         """Adds some of what one rank, or each, has printed. False once there is no more."""
-        folder = self.merged_log(job_id, attempt)
-        ranks = [n for n in range(merging.ranks_in(folder)) if rank in (None, n)]
-        return merging.catch_up(folder, partial(self.log, job_id, attempt), ranks, limit, flush)
+        folder, only = self.merged_log(job_id, attempt), None if rank is None else [rank]
+        return merging.catch_up(folder, partial(self.log, job_id, attempt), only, limit, flush)
 
     def result(self, job_id: int, attempt: int, rank: int = 0) -> Path:
         return self.results / str(job_id) / with_rank(attempt, rank)

@@ -171,7 +171,7 @@ class Supervisor:
     def _shut_down(self) -> None:
         """Outside the jobs' own scope, systemd has sent SIGTERM to the job's processes as well."""
         is_broadcast = SCOPE_STOP_SIGNAL not in self._former_handlers and systemd.is_running()
-        if is_broadcast and self._cause is None and self._status is None:
+        if is_broadcast and self._is_running:
             now, grace_s = time.monotonic(), self._launch["grace_s"]
             self._cause = "shutdown"
             self._kill_at = min(self._kill_at, now + grace_s)
@@ -207,6 +207,11 @@ class Supervisor:
         return subprocess.DEVNULL, stdout, stderr
 
     @property
+    def _is_running(self) -> bool:
+        """It has neither exited nor been told to stop."""
+        return self._cause is None and self._status is None
+
+    @property
     def _root(self) -> int:
         return (self._stager and self._stager.facts.get("container_pid")) or os.getpid()
 
@@ -224,7 +229,7 @@ class Supervisor:
         if "command" in request and self._pauser.is_paused:
             visits.tell(link, status=CANNOT_RUN, problem="the job is paused")
             link.close()
-        elif "command" in request and self._cause is None and self._status is None:
+        elif "command" in request and self._is_running:
             activation = self._stager.facts.get("activation") if self._stager else None
             self._entered.start(link, request, streams, activation)
         elif "command" not in request and self._terminal:
@@ -331,7 +336,7 @@ class Supervisor:
 
     def _stop(self, cause: Cause, message: str | None = None) -> None:
         self._time_limit.lift()
-        if self._cause is None and self._status is None:
+        if self._is_running:
             self._cause, self._message = cause, message
             self._terminate()
 
@@ -399,9 +404,9 @@ class Supervisor:
             order = json.loads(line)
             if "note" in order:
                 self._output.note(order["note"])
-            if "time_limit_s" in order and self._cause is None and self._status is None:
+            if "time_limit_s" in order and self._is_running:
                 self._time_limit.change(order["time_limit_s"])
-            if "pausing" in order and self._cause is None and self._status is None:
+            if "pausing" in order and self._is_running:
                 self._pauser.obey(order["pausing"])
             if "run" in order and self._stager and self._cause is None:
                 self._stager.let_run()

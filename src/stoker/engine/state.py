@@ -325,10 +325,8 @@ class State:
 
     def _restore_promise(self, job: Job) -> None:
         if job.yielded.to_job and leaving_way(job):
-            known, urgent = (
-                self.plan.promises.get(job.yielded.to_job),
-                self.jobs.get(job.yielded.to_job),
-            )
+            known = self.plan.promises.get(job.yielded.to_job)
+            urgent = self.jobs.get(job.yielded.to_job)
             rooms = dict(known.rooms) if known else {}
             for placement in job.live_attempt.holders:
                 rooms[placement.worker] = placement.gpu_uuids + rooms.get(placement.worker, ())

@@ -270,7 +270,10 @@ def find_gpus(worker: Worker, label: str) -> set[str]:
 def _apply(state: State, job: Job, placement: Placement, report: AttemptReport) -> None:
     attempt, gang = job.live_attempt, job.live_attempt.gang
     if report.phase is Phase.REFUSED:
-        gang_ends.refuse(state, job, gang, placement) if gang else attempts.withdraw(state, job)
+        if gang:
+            gang_ends.refuse(state, job, gang, placement)
+        else:
+            attempts.withdraw(state, job)
         return
     metering.note_usage(state, attempt, placement.rank, report)
     placement.load, placement.has_old_supervisor = report.load, report.has_old_supervisor

@@ -71,10 +71,8 @@ async def list_jobs(
         only=await choose(services.writer, services.pacer, choice) if name or state else None,
     )
     async with services.writer.committed_state() as known:
-        listing, views = (
-            Listing(known, selection),
-            JobViews(known, services.files.logs, caller, brief),
-        )
+        listing = Listing(known, selection)
+        views = JobViews(known, services.files.logs, caller, brief)
 
     async def batches() -> Batches:
         ids = await listing.finished_ids(services.pacer)
@@ -172,10 +170,8 @@ async def waiting_jobs(
     async with services.writer.committed_state() as state:
         queue_id = state.queue(queue).id
         listing = Listing(state, Selection(queue_id=queue_id, limit=offset + limit))
-        total, views = (
-            len(state.lines[queue_id]),
-            JobViews(state, services.files.logs, caller, brief),
-        )
+        total = len(state.lines[queue_id])
+        views = JobViews(state, services.files.logs, caller, brief)
     through = enumerate(islice(listing.waiting(), offset + limit if offset < total else 0))
     page = (job if place >= offset else None for place, job in through)
     return await respond_with_object({"total": total}, "jobs", _describe(services, views, page))

@@ -45,10 +45,8 @@ async def list_lines(
             limit=limit,
             one_per_sweep=True,
         )
-        listing, views = (
-            Listing(state, selection),
-            JobViews(state, services.files.logs, caller, brief),
-        )
+        listing = Listing(state, selection)
+        views = JobViews(state, services.files.logs, caller, brief)
 
     async def lines_of(pages: AsyncIterator[list[Job]]) -> Batches:
         async for jobs in pages:
@@ -77,10 +75,8 @@ async def search_grouped(
     """As `GET /jobs/search`, but with one row for each array or sweep."""
     writer, pacer = services.writer, services.pacer
     page = await pacer.scan(lambda r: r.search_grouped(search, slice(offset, offset + limit)))
-    matches, views = (
-        dict(page.found),
-        JobViews(writer.uncommitted_state, services.files.logs, caller, True),
-    )
+    matches = dict(page.found)
+    views = JobViews(writer.uncommitted_state, services.files.logs, caller, True)
 
     async def rows() -> Batches:
         async for jobs in find_jobs(writer, pacer, matches):

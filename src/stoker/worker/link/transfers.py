@@ -191,13 +191,10 @@ class Transfers:
             with suppress(_PackingFailed):
                 blocks = _blocks(packer.stdout, packer.wait)
                 first = list(islice(blocks, 1 if results.get("is_repeat") else 0))
-                if first == [_empty_archive()]:
-                    is_news = results.get("old") != "omit"  # Often only rank 0 saves.
-                    said = [
-                        "this attempt kept nothing, so any earlier one's files remain."
-                    ] * is_news
-                else:
+                if first != [_empty_archive()]:
                     digest = self._put(route, chain(first, blocks))
+                elif results.get("old") != "omit":  # Often only rank 0 saves.
+                    said = ["this attempt kept nothing, so any earlier one's files remain."]
             packer.wait()
             remarks.seek(0)
             return remarks.read().decode(errors="replace").splitlines() + said, digest

@@ -40,9 +40,9 @@ INSERT INTO attempts (id, job_id, number, worker, gpu_uuids_json, gpu_indices_js
     started_at, ended_at, outcome_json, usage_json)
 SELECT id || '.' || number, id, number, 'gone', '["GPU-0"]', '[0]', until - took, until - took,
     until, '{{"exit_code": 0}}', '{{"gpu_util_mean": ' || util || '}}' FROM each;
-INSERT INTO usage_records
-SELECT id, number, user, 1, 0, until - took, until - took, until, 1, 1, util / 100.0, NULL, NULL
-FROM each;
+INSERT INTO usage_records (job_id, number, user, queue_id, pool_id, assigned_at, started_at,
+    ended_at, held_gpus, measured_gpus, busy_gpus)
+SELECT id, number, user, 1, 0, until - took, until - took, until, 1, 1, util / 100.0 FROM each;
 INSERT INTO usage_hours
 SELECT CAST(until / 3600 AS INTEGER) AS hour, user, 1, 0, count(*), sum(number = 1), sum(took),
     sum(took), sum(took * util / 100.0), 0, 0 FROM each GROUP BY hour, user;

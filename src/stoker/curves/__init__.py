@@ -1,0 +1,1 @@
+"""The metrics that jobs report or print, as curves. They never pass through the engine."""

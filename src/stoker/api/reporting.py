@@ -1,18 +1,21 @@
-"""Saying how far a job has come. It goes through the job's log, and so works anywhere."""
+"""A job's progress, which goes through its log, and its metrics, which go to their own file."""
 
 from __future__ import annotations
 
 import atexit
+import json
 import os
 import re
 import threading
 from contextlib import suppress
+from functools import cache, lru_cache
 from typing import SupportsFloat, SupportsIndex
 
 from stoker.errors import Refused
 
 _GAP_S = 0.5
-_MOST_METRICS = 50
+_MOST_IN_THE_LOG = 52
+_JSON_WORDS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 class _Reporter:
@@ -20,13 +23,11 @@ class _Reporter:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._latest = {"step": "0"}
+        self._latest: dict[str, float] = {"step": 0}
         self._is_resting = self._has_news = False
 
-    def tell(self, figures: dict[str, str]) -> None:
+    def tell(self, figures: dict[str, float]) -> None:
         with self._lock:
-            if len(self._latest.keys() | figures.keys()) > _MOST_METRICS + 2:
-                raise Refused(f"A job can report up to {_MOST_METRICS} metrics.")
             self._latest.update(figures)
             self._has_news, must_wake, self._is_resting = True, not self._is_resting, True
         if must_wake:
@@ -36,7 +37,9 @@ class _Reporter:
         with self._lock, suppress(OSError):
             if self._has_news:
                 self._has_news = False
-                os.write(2, f"stoker: {' '.join(map('='.join, self._latest.items()))}\n".encode())
+                first = sorted(self._latest, key=lambda name: name not in ("step", "total"))
+                words = (_word(name, self._latest[name]) for name in first[:_MOST_IN_THE_LOG])
+                os.write(2, f"stoker: {' '.join(words)}\n".encode(errors="replace"))
 
     def _wake(self) -> None:
         with self._lock:
@@ -55,14 +58,36 @@ atexit.register(_reporter.write)
 def report(
     step: SupportsIndex | None = None, total: SupportsIndex | None = None, **metrics: SupportsFloat
 ) -> None:
-    """Sets the job's progress and its latest metrics. Outside a job it does nothing."""
+    """Sets the job's progress, and adds a point to each metric. Outside a job it does nothing."""
     if "STOKER_JOB_ID" not in os.environ:
         return
-    counts = {name: str(int(n)) for name, n in (("step", step), ("total", total)) if n is not None}
     try:
-        figures = {
-            re.sub(r"[\s=]", "_", name)[:100]: f"{float(n):.8g}" for name, n in metrics.items()
-        }
+        figures: dict[str, float] = {_plain(name): float(n) for name, n in metrics.items()}
     except (TypeError, ValueError) as error:
         raise Refused(f"A metric must be a number: {error}.") from None
-    _reporter.tell({**counts, **figures})
+    if step is not None:
+        figures["step"] = int(step)
+    pairs = (f"{_quoted(k)}:{_JSON_WORDS.get(text := repr(n), text)}" for k, n in figures.items())
+    with suppress(OSError):  # A full disk costs the points, and not the job.
+        os.write(_file(os.environ.get("STOKER_METRICS")), f"{{{','.join(pairs)}}}\n".encode())
+    if total is not None:
+        figures["total"] = int(total)
+    _reporter.tell(figures)
+
+
+@cache
+def _file(path: str | None) -> int:
+    """An older worker names none. Each line is one write, so processes can share the file."""
+    return os.open(path or os.devnull, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+
+@lru_cache(maxsize=1000)
+def _plain(name: str) -> str:
+    return re.sub(r"[\s=]", "_", name)[:100]
+
+
+_quoted = lru_cache(maxsize=1000)(json.dumps)
+
+
+def _word(name: str, number: float) -> str:
+    return f"{name}={number}" if isinstance(number, int) else f"{name}={number:.8g}"

@@ -143,7 +143,7 @@ class Orders:
     now: float | None = field(default=None, compare=False)
     # These are only in the first orders of a connection.
     deployment: str | None = None
-    log_offsets: dict[str, int] | None = None  # how much the server has of each attempt's log
+    log_offsets: dict[str, int] | None = None  # what the server has of each log, and of points
     queues: tuple[str, ...] | None = None  # those that it listens to, and that exist
     refusal: str | None = None  # why the worker may not join
 

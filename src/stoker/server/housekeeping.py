@@ -52,6 +52,8 @@ async def keep_expiring(services: Services) -> None:
             await _expire_by_job(services, services.files.logs, now - logs_s)
             await _expire_by_job(services, services.files.kept, now - min(files_s, jobs_s))
             await _expire_by_job(services, services.files.results, now - min(files_s, jobs_s))
+            if settings.keep_jobs:
+                await _expire_by_job(services, services.files.curves, now - jobs_s)
             await _expire_snapshots(services, now - files_s)
             if services.writer.uncommitted_state.pools and logs_s < math.inf:
                 await services.writer.maintain(partial(Store.expire_console, before=now - logs_s))

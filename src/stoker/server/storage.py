@@ -2,6 +2,7 @@
 
 logs/JOB/ATTEMPT/       see `stoker.logs.writer`; a rank above 0 has ATTEMPT.RANK
 logs/JOB/ATTEMPT.all/   a gang's ranks together: see `stoker.logs.merging`
+curves/JOB/             its metrics: see `stoker.curves.store`
 snapshots/USER/DIGEST   by user, or knowing a digest would be enough to run another's code
 kept/JOB                what the latest attempt uploaded
 kept/JOB.ranks/         a gang's uploads, until they are merged: see `stoker.server.kept`
@@ -22,21 +23,24 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from stoker.curves.lines import SOURCES
+from stoker.curves.store import Curves
 from stoker.errors import Refused, StokerError, TooLarge
 from stoker.logs import merging
 from stoker.model.placements import with_rank
 from stoker.model.units import format_size
 
 KEY_FILE = "secret.key"
-FOLDERS = ("logs", "snapshots", "kept", "results")
+FOLDERS = ("logs", "snapshots", "kept", "results", "curves")
 
 
 class Files:
     def __init__(self, root: str) -> None:
-        self.logs, self.snapshots, self.kept, self.results = (Path(root, name) for name in FOLDERS)
+        folders = [Path(root, name) for name in FOLDERS]
+        self.logs, self.snapshots, self.kept, self.results, self.curves = folders
         self.key, self.last_job_id = Path(root, KEY_FILE), Path(root, "last-job-id")
         self.clock, self._deployments = Path(root, "clock"), Path(root, "deployments")
-        for folder in (self.logs, self.snapshots, self.kept, self.results):
+        for folder in folders:
             folder.mkdir(0o700, parents=True, exist_ok=True)
 
     def log(self, job_id: int, attempt: int, rank: int = 0) -> Path:
@@ -52,12 +56,16 @@ class Files:
         folder, only = self.merged_log(job_id, attempt), None if rank is None else [rank]
         return merging.catch_up(folder, partial(self.log, job_id, attempt), only, limit, flush)
 
+    def curves_of(self, job_id: int) -> Curves:
+        return Curves(f"{self.curves}/{job_id}")
+
     def result(self, job_id: int, attempt: int, rank: int = 0) -> Path:
         return self.results / str(job_id) / with_rank(attempt, rank)
 
     def highest_job_id(self) -> int:
         """The highest id of any job that has files here."""
-        names = (name for top in (self.logs, self.kept, self.results) for name in os.listdir(top))
+        tops = self.logs, self.kept, self.results, self.curves
+        names = (name for top in tops for name in os.listdir(top))
         return max((int(name) for name in names if re.fullmatch("[0-9]{1,9}", name)), default=0)
 
     def note_deployment(self, deployment: str) -> set[str]:
@@ -75,6 +83,7 @@ class Files:
             shutil.rmtree(log, ignore_errors=True)
         with suppress(OSError):
             self.result(job_id, attempt, rank).unlink()
+        self.curves_of(job_id).forget(f"{with_rank(attempt, rank)}/{one}" for one in SOURCES)
         if not rank and (merged := self.merged_log(job_id, attempt)).exists():
             shutil.rmtree(merged, ignore_errors=True)
         if ranks and not rank:

@@ -165,6 +165,7 @@ class Launch(TypedDict):
     may_pause: NotRequired[bool]  # for another job
     lends_when_idle: NotRequired[bool]
     rank: NotRequired[int | None]  # in a gang; its command then waits for the order to run
+    metrics: NotRequired[str]  # the file to which it may add points
 
 
 class PauseOrder(TypedDict):

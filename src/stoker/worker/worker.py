@@ -24,11 +24,13 @@ from stoker.protocol.worker import Orders, Report
 from stoker.settings import Settings
 from stoker.textfiles import write_atomically
 from stoker.worker.attempts.runner import Runner
+from stoker.worker.attempts.runs import Run
 from stoker.worker.deadline import Deadline
 from stoker.worker.host import Host
 from stoker.worker.launch.launches import LaunchMaker
 from stoker.worker.link.connection import stay_connected
 from stoker.worker.link.identity import read_id
+from stoker.worker.link.points import PointUploader
 from stoker.worker.link.transfers import Transfers
 from stoker.worker.link.uploads import LogUploader
 from stoker.worker.monitoring.enforcement import Enforcer
@@ -64,6 +66,7 @@ class Worker:
         self._runner = Runner(home.spool, maker, self._transfers, self._note_news)
         self._enforcer = Enforcer(self._host.gpus, settings.sample_interval)
         self._uploader = LogUploader(self._runner.runs, self._news.set)
+        self._points = PointUploader(self._runner.runs, self._news.set)
         self._streams = Streams(membership, self._runner.runs)
         self._deployment_file = Path(home.root, "deployment")
         self._deployment = read_id(self._deployment_file)
@@ -94,11 +97,13 @@ class Worker:
         self._streams.address = address
         self._host.note_link(link.local_address)
         self._uploader = LogUploader(self._runner.runs, self._news.set)
+        self._points = PointUploader(self._runner.runs, self._news.set)
         try:
             await link.send(encode(self._report()))
             first = decode(Orders, await link.recv(decode=True))
             self._join(first)
             tasks = [self._keep_obeying(link), self._keep_reporting(link)]
+            tasks.append(self._points.run(link, first.log_offsets or {}))
             if not self._membership.personal:
                 tasks.append(self._uploader.run(link, first.log_offsets or {}))
             await race(*tasks)
@@ -133,6 +138,7 @@ class Worker:
 
     def _note_news(self) -> None:
         self._uploader.news.set()  # First, so that an end whose log is all sent takes one report.
+        self._points.news.set()
         self._news.set()
 
     def _report(self) -> Report:
@@ -141,11 +147,15 @@ class Worker:
         return Report(
             name=self._membership.name,
             machine=self._host.describe(self._orders.live if self._orders else runs, may_pause),
-            attempts=self._runner.reports(lambda r: personal or self._uploader.has_sent_all_of(r)),
+            attempts=self._runner.reports(self._has_sent_all_of),
             refreshed=self._refreshed,
             deployment=self._deployment,
             personal=personal or None,
         )
+
+    def _has_sent_all_of(self, run: Run) -> bool:
+        has_log = self._membership.personal or self._uploader.has_sent_all_of(run)
+        return has_log and self._points.has_sent_all_of(run)
 
     def _obey(self, orders: Orders) -> None:
         was_busy = self._is_busy()

@@ -37,6 +37,7 @@ from stoker.protocol.worker import (
 )
 from stoker.server.limits.json_parts import MAX_REPORT_KEYS, JsonCounter
 from stoker.server.storage import Files
+from stoker.server.workers import points
 from stoker.server.workers.copies import hold_if_copied
 from stoker.server.workers.link import Link
 from stoker.server.workers.orders import Assign, OrderTracker
@@ -222,6 +223,9 @@ class Links:
             report = decode(Report, message)
             if not link.is_personal:
                 await self._sync_logs(link, report)
+            ended = {attempt.id for attempt in report.attempts if attempt.outcome}
+            if ended and (worker := self._writer.uncommitted_state.workers.get(link.name)):
+                await points.sync_points(self._files, worker, ended)
             await self._writer.apply(partial(self._apply_report, link, report))
             if report.refreshed == link.tracker.refresh:
                 link.refreshed.set()
@@ -236,6 +240,10 @@ class Links:
         state = self._writer.uncommitted_state
         if not self._is_current(link, state):
             raise ConnectionError("the worker must connect again")
+        if "/" in attempt_id:
+            for piece in pieces:
+                points.take_points(self._files, state.workers[link.name], attempt_id, piece)
+            return
         for folder in self._logs_on(state, link, {attempt_id}).values():
             with closing(LogWriter.resume(str(folder), self._settings.log_limit)) as copy:
                 for piece in pieces:
@@ -286,6 +294,7 @@ class Links:
                 if orders and is_first:
                     logs, queues = self._logs_on(state, link, orders.live), _queues_of(state, link)
                     offsets = {name: end_of_log(folder) for name, folder in logs.items()}
+                    offsets |= points.offsets_of(self._files, state.workers[link.name])
                     orders = replace(
                         orders, deployment=self._deployment, log_offsets=offsets, queues=queues
                     )

@@ -40,13 +40,13 @@ def furnish(storage: Storage, attempt_id: str, call: Call, account: struct_passw
     return hand_over(folder, account)
 
 
-def open_result(folder: Path) -> IO[bytes] | None:
-    """Opens a function's result, but only a plain file that the job's own account made."""
+def open_own_file(path: Path) -> IO[bytes] | None:
+    """Opens what a job left in its folder, but only a plain file that its own account made."""
     try:
-        descriptor = os.open(folder / "result", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:
         return None
-    found, owner = os.fstat(descriptor), folder.stat().st_uid
+    found, owner = os.fstat(descriptor), path.parent.stat().st_uid
     if stat.S_ISREG(found.st_mode) and owner in (found.st_uid, os.geteuid()):
         return open(descriptor, "rb")
     os.close(descriptor)

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pwd import struct_passwd
 
-from stoker.calls import FOLDER_VARIABLE
 from stoker.model.pauses import PAUSABLE
 from stoker.model.placements import PORTS, with_rank
 from stoker.model.specs import ProcessSettings, Spec
@@ -70,10 +69,14 @@ class LaunchMaker:
         devices = self.host.gpus.job_variables(assignment.gpu_uuids)
         call = spec.call and calls.furnish(self.storage, assignment.id, spec.call, account)
         extras = calls.variables_for(call, assignment.result_limit) if call else {}
+        own_folder = call or self._own_folder(assignment, account)
+        extras["STOKER_METRICS"] = metrics = f"{own_folder or spool.path}/metrics"
         extras |= node_variables(assignment, interface, base)
         startup = self.storage.startup_folder() if may_use_accelerate(spec) else None
         allocators = self._allocators(assignment)
-        container = self._container(assignment, devices, extras, port, allocators, startup)
+        container = self._container(
+            assignment, devices, extras, port, allocators, startup, own_folder
+        )
         staging = self._staging(assignment, account, container, kept)
         workspace = staging and staging["workspace"]
         folder = work_folder(workspace) if workspace else spec.workspace.path
@@ -129,7 +132,14 @@ class LaunchMaker:
             may_pause=spec.preempt in PAUSABLE,
             lends_when_idle=spec.on_idle == "pause",
             rank=assignment.rank if assignment.hosts else None,
+            metrics=metrics,
         )
+
+    def _own_folder(self, assignment: Assignment, account: struct_passwd | None) -> str | None:
+        """For a job that cannot write in its spool."""
+        if account or assignment.spec.runtime.image:
+            return hand_over(self.storage.call(assignment.id), account)
+        return None
 
     def _name(self, assignment: Assignment) -> str:
         return f"stoker-{self.party}-{assignment.id}"
@@ -187,6 +197,7 @@ class LaunchMaker:
         port: int,
         allocators: AllocatorLimit | None,
         startup: str | None,
+        own_folder: str | None,
     ) -> ContainerSpec | None:
         image, engine, pool = (
             assignment.spec.runtime.image,
@@ -207,7 +218,7 @@ class LaunchMaker:
             arguments=[
                 *containers.general_arguments(assignment.spec.request, self.settings),
                 *containers.gpu_arguments(engine, kind, gpus),
-                *map(mount, filter(None, [extras.get(FOLDER_VARIABLE), startup])),
+                *map(mount, filter(None, [own_folder, startup])),
                 *self.settings.container_args,
             ],
             variables=job_environment(

@@ -95,7 +95,7 @@ class Transfers:
         """Uploads a function's result, and returns remarks for the job's log."""
 
         def upload() -> None:
-            if file := calls.open_result(self._storage.call(attempt_id)):
+            if file := calls.open_own_file(self._storage.call(attempt_id) / "result"):
                 with file:
                     blocks = iter(partial(file.read, _BLOCK), b"")
                     self._put(f"/attempts/{attempt_id}/result", blocks)

@@ -4,7 +4,18 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from stoker.api.client import Client, gpus, job, jobs, pools, queues, submit, sweep, workers
+    from stoker.api.client import (
+        Client,
+        gpus,
+        job,
+        jobs,
+        pools,
+        queues,
+        results,
+        submit,
+        sweep,
+        workers,
+    )
     from stoker.api.executor import Executor
     from stoker.api.handles import Handle
     from stoker.api.jobs import Job, Sweep
@@ -23,7 +34,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Client", "Executor", "Forbidden", "Handle", "Job", "JobFailed", "NotFound", "Refused",
     "StokerError", "Sweep", "Task", "TimedOut", "Unreachable", "gpus", "job", "jobs", "pools",
-    "queues", "report", "submit", "sweep", "task", "workers",
+    "queues", "report", "results", "submit", "sweep", "task", "workers",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

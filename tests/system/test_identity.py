@@ -68,7 +68,7 @@ MAY = {
                 "GET /jobs/{}/log",
             ),
             *("GET /jobs/{}/files", "GET /queues", "GET /workers", "GET /gpus", "GET /history/{}"),
-            *("GET /usage", "GET /metrics"),
+            *("GET /usage", "GET /metrics", "GET /results", "GET /curves"),
         ],
         VIEWERS,
     ),

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from stoker.api.handles import Watcher
 from stoker.api.jobs import Job, Sweep
-from stoker.api.options import Options, indices_of, to_fields, words_of
+from stoker.api.options import Jobs, Options, ids_of, indices_of, to_fields, words_of
 from stoker.client import submitting
 from stoker.client.addresses import Address
 from stoker.client.discovery import connect
 from stoker.client.http import quote
+from stoker.client.results import as_records, get_results
 from stoker.client.team import TeamConnection
+from stoker.model.ids import Ids
 from stoker.model.units import parse_duration
 from stoker.textfiles import read_user_text
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from stoker.protocol import views
 
 Command = str | Sequence[object]
+Record = dict[str, Any]
 
 
 class Client:
@@ -86,6 +89,11 @@ class Client:
         """`name` is a glob."""
         query = {"finished": finished, "queue": queue, "user": user, "limit": limit, "name": name}
         return list(self.connection.get("/jobs", **query, state=list(_several(state))))
+
+    def results(self, jobs: Jobs, sort: str | None = None, desc: bool = False) -> list[Record]:
+        """A record for each job, as `pandas.DataFrame` takes them."""
+        ids = Ids.from_json(ids_of(jobs)).ranges
+        return as_records(get_results(self.connection, ids, sort, desc))
 
     def gpus(self) -> list[views.GpuView]:
         return list(self.connection.get("/gpus"))
@@ -241,6 +249,11 @@ def jobs(
     state: str | Sequence[str] = (),
 ) -> list[views.JobView]:
     return default_client().jobs(finished, queue, user, limit, name=name, state=state)
+
+
+def results(jobs: Jobs, sort: str | None = None, desc: bool = False) -> list[Record]:
+    """Each job's parameters, last metrics, time, VRAM and cost, for `pandas.DataFrame`."""
+    return default_client().results(jobs, sort, desc)
 
 
 def gpus() -> list[views.GpuView]:

@@ -15,9 +15,10 @@ from stoker.api.options import Options, to_changes, words_of
 from stoker.client import transfers
 from stoker.client.connection import ONLY_ONCE, Connection
 from stoker.client.pausing import settled, why_not_paused
+from stoker.client.results import as_records, get_curves, get_results
 from stoker.client.waiting import check_none_left, endings, wait_with_bar
 from stoker.errors import JobFailed, NotFound, Refused, StokerError
-from stoker.model.ranges import compact
+from stoker.model.ranges import as_ranges, compact
 from stoker.model.words import about_job
 
 if TYPE_CHECKING:
@@ -56,6 +57,15 @@ class Job:
 
     def usage(self) -> UsageView:
         return self.info()["usage"]
+
+    def metrics(self) -> dict[str, float | None]:
+        """The last value of each. None stands for NaN."""
+        return get_results(self._connection, as_ranges([self.id]))[0]["metrics"]
+
+    def curve(self, metric: str) -> list[tuple[float, float | None]]:
+        """Each step and value so far, over all of its attempts."""
+        (found,) = get_curves(self._connection, as_ranges([self.id]), metric)
+        return [(step, value) for step, value in found["points"]]
 
     def wait(self, timeout: float | None = None) -> JobDetailView:
         """Returns it once it has ended, in any way."""
@@ -231,6 +241,10 @@ class Sweep(Sequence[Job]):
         bad, left = wait_with_bar(self._connection, self.ids, timeout)
         check_none_left(left, timeout)
         return [Job(job_id, self._connection) for job_id in bad]
+
+    def results(self, sort: str | None = None, desc: bool = False) -> list[dict[str, Any]]:
+        """A record for each job, as `pandas.DataFrame` takes them."""
+        return as_records(get_results(self._connection, as_ranges(self.ids), sort, desc))
 
     def cancel(self) -> list[int]:
         return change(self._connection, "cancel", self.ids)

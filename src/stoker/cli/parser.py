@@ -4,7 +4,9 @@ from importlib import import_module
 
 from stoker import __version__
 from stoker.cli.arguments import (
+    add_ids,
     add_resource_flags,
+    add_selectors,
     read_port,
     read_positive,
 )
@@ -136,10 +138,39 @@ def _add_measures(commands: Commands) -> None:
         ("pool", "P"),
     ):
         subject.add_argument(f"--{flag}", metavar=value, help=f"of this {flag}")
+    history.add_argument(
+        "--metric",
+        metavar="NAME",
+        type=checked(read_name),
+        help="draw this metric instead, of --job IDS or of your latest sweep",
+    )
+    _add_results(commands)
     ui = commands.add_with_json("ui", "ui.ui", "print and open a signed-in link to the dashboard")
     ui.add_argument("--port", type=checked(read_port), default=0, help="for the personal daemon")
     ui.add_argument("--no-open", action="store_true", help="only print it")
     commands.add_with_json("metrics", "measures.metrics", "print the figures for Prometheus")
+
+
+def _add_results(commands: Commands) -> None:
+    parser = commands.add(
+        "results",
+        "results.results",
+        "compare runs by their parameters and metrics",
+        "With no id, it shows your latest job with the rest of its sweep.",
+    )
+    add_ids(parser)
+    add_selectors(parser)
+    parser.add_argument(
+        "--sort",
+        metavar="METRIC",
+        type=checked(read_name),
+        help="lowest first; or a parameter, time, vram or cost",
+    )
+    parser.add_argument("--desc", action="store_true", help="highest first")
+    parser.add_argument("--limit", metavar="N", type=checked(read_positive), help="the first N")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON")
+    form.add_argument("--csv", action="store_true", help="print CSV")
 
 
 def _add_simulate(commands: Commands) -> None:

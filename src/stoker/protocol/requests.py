@@ -274,3 +274,6 @@ class EmbedBody(Body):
     subject: Annotated[str, Field(max_length=limits.MAX_NAME_LENGTH)] = ""
     names: Names = Field(description="Of the statistics to show.")
     period: Period = "3h"
+    curves_of: Annotated[str, Field(max_length=2000)] | None = Field(
+        None, description="Jobs, as in `4-9,12`. It then shows their metric of that name."
+    )

@@ -475,7 +475,14 @@ class NewEmbedView(EmbedView):
     path: str  # holds its token, and is shown this once
 
 
+class CurveView(TypedDict):
+    id: int
+    label: str
+    points: list[tuple[float, float | None]]  # each a step and a value
+
+
 class EmbeddedView(TypedDict):
+    curves: list[CurveView] | None  # for a chart of a metric, whose history is then empty
     title: str
     period: str
     history: HistoryView
@@ -555,3 +562,21 @@ class EndEvent(TypedDict):
 
 
 LogEvent = OutputEvent | JobEvent | RetryEvent | EndEvent
+
+
+class ResultView(TypedDict):
+    id: int
+    name: str
+    state: str
+    parameters: dict[str, str]
+    metrics: dict[str, float | None]  # the last value of each; null for NaN or infinity
+    ran_s: float | None  # by its latest attempt, as is the VRAM
+    vram_peak_bytes: int | None
+    cost: float | None
+
+
+class ResultsView(TypedDict):
+    total: int
+    parameters: list[str]
+    metrics: list[str]
+    rows: list[ResultView]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from stoker.cli.commands.measures import as_text
+from stoker.cli.spreadsheets import as_text
 from stoker.model.accounting import Totals as UsageTotals
 from stoker.model.accounting import UsageRecord
 from stoker.model.advice import advise

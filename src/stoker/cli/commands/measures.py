@@ -6,7 +6,9 @@ import time
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
+from stoker.cli.commands.results import curves
 from stoker.cli.describe import describe_figure, seconds_since_epoch
+from stoker.cli.spreadsheets import print_csv
 from stoker.cli.streams import note, say, say_json
 from stoker.cli.tables import Column, print_table, screen_width
 from stoker.client.discovery import connect
@@ -28,7 +30,6 @@ _CSV_FIELDS = {
         "cpus", "memory_mib", "gpu_model", "time_limit_s", "priority", "preempt", "nodes",
     ],
 }  # fmt: skip
-_FORMULA_STARTS = tuple("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")
 BARS = "▁▂▃▄▅▆▇█"
 _WIDTH_BESIDE_CHART = 44
 
@@ -40,7 +41,7 @@ def usage(args: Namespace) -> int:
     if args.json:
         say_json(rows)
     elif args.csv:
-        _write_csv(_CSV_FIELDS[args.by] + _LATER, rows)
+        print_csv(_CSV_FIELDS[args.by] + _LATER, rows)
     elif rows:
         _print_usage(args.by, rows)
     elif args.most_wasteful:
@@ -51,6 +52,8 @@ def usage(args: Namespace) -> int:
 
 
 def history(args: Namespace) -> int:
+    if args.metric:
+        return curves(args)
     scopes = ("queue", "worker", "gpu", "job", "pool")
     scope = next((name for name in scopes if getattr(args, name) is not None), "cluster")
     found: HistoryView = connect(note).get(
@@ -79,26 +82,6 @@ def metrics(args: Namespace) -> int:
     samples = (one for family in text_string_to_metric_families(text) for one in family.samples)
     say_json([{"name": one.name, "labels": one.labels, "value": one.value} for one in samples])
     return 0
-
-
-def as_text(cell: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    if not isinstance(cell, str):
-        return cell
-    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
-
-
-def _write_csv(fields: list[str], rows: list[dict[str, Any]]) -> None:
-    # Text is always quoted, or a spreadsheet that splits at semicolons would find a formula in it.
-    say(",".join(fields))
-    for row in rows:
-        say(",".join(_csv_cell(row.get(field)) for field in fields))
-
-
-def _csv_cell(cell: object) -> str:
-    if isinstance(cell, str):
-        return '"' + str(as_text(cell)).replace('"', '""') + '"'
-    return "" if cell is None else f"{cell:.6f}".rstrip("0").rstrip(".")
 
 
 def _print_usage(by: str, rows: list[dict[str, Any]]) -> None:

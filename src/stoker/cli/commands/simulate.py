@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from stoker.cli.commands.measures import BARS, as_text
+from stoker.cli.commands.measures import BARS
+from stoker.cli.spreadsheets import as_text
 from stoker.cli.streams import note, say, say_json
 from stoker.cli.tables import Column, print_table, screen_width
 from stoker.client.progress import job_bar

@@ -147,7 +147,7 @@ def attempt_view(attempt: Attempt, now: float, may_read_log: bool) -> AttemptVie
         vram_booked_bytes=attempt.first.vram_bytes,
         started_at=_optional_timestamp(attempt.started_at),
         ended_at=_optional_timestamp(attempt.ended_at),
-        ran_s=_ran_s(attempt, now),
+        ran_s=ran_s_of(attempt, now),
         exit_code=outcome.exit_code,
         reason=reason_view(outcome.reason, may_read_log),
         usage=usage_view(attempt.usage),
@@ -189,7 +189,7 @@ def _job_view(state: State, job: Job, reason: ReasonView | None, request: Reques
         submitted_at=timestamp(submission.submitted_at),
         started_at=_optional_timestamp(attempt.started_at if attempt else None),
         ended_at=_optional_timestamp(job.ended_at),
-        ran_s=_ran_s(attempt, state.now) if attempt else None,
+        ran_s=ran_s_of(attempt, state.now) if attempt else None,
         paused_s=round(attempt.paused_s(state.now), 3) if attempt else 0.0,
         pause=_pause_view(state, job, job.pause) if job.pause else None,
         pause_refusal=attempt.first.pause_refusal if attempt and not attempt.outcome else None,
@@ -197,7 +197,7 @@ def _job_view(state: State, job: Job, reason: ReasonView | None, request: Reques
         borrowed_from=lender.id if (lender := lender_of(state, job)) else None,
         made_way=[other.id for other in state.made_way_for(job.id)],
         silent_s=_silent_s(state, job),
-        cost=_cost(job, state.now),
+        cost=cost_of(job, state.now),
         usage=usage_view(attempt.usage if attempt else Usage()),
         vram_booked_bytes=attempt.first.vram_bytes if attempt else None,
         load=load_view(_whole_load(state, attempt) if attempt else _NO_LOAD),
@@ -227,7 +227,7 @@ def _silent_s(state: State, job: Job) -> float | None:
     return max(filter(None, (worker.silent_s(state.now) for worker in live)), default=None)
 
 
-def _ran_s(attempt: Attempt, now: float) -> float | None:
+def ran_s_of(attempt: Attempt, now: float) -> float | None:
     return None if attempt.started_at is None else round(attempt.ran_s(now), 3)
 
 
@@ -245,7 +245,7 @@ def placement_view(placement: Placement) -> PlacementView:
     return {"rank": placement.rank, "worker": placement.worker, "gpus": list(placement.gpu_indices)}
 
 
-def _cost(job: Job, now: float) -> float | None:
+def cost_of(job: Job, now: float) -> float | None:
     live = job.attempt.cost(0, now) if job.attempt and not job.attempt.outcome else None
     return None if live is None and job.cost is None else round((live or 0) + (job.cost or 0), 6)
 

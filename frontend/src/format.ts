@@ -154,3 +154,10 @@ export function workers({ placements }: Pick<Job, "placements">): string {
 export function gpusAsked({ request }: Job): string {
   return (request.nodes ?? 1) > 1 ? `${request.nodes} × ${request.gpus}` : `${request.gpus}`;
 }
+
+/** A job's own number, of any size. Null is NaN. */
+export function metric(value: number | null | undefined): string {
+  if (value == null) return value === null ? "NaN" : UNKNOWN;
+  const rounded = Number(value.toPrecision(5));
+  return rounded && Math.abs(rounded) < 1e-3 ? rounded.toExponential() : `${rounded}`;
+}

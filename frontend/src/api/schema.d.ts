@@ -880,6 +880,46 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/results": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Results
+         * @description Each job's parameters, the last value of each metric, and what it used.
+         */
+        get: operations["list_results_api_v1_results_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/curves": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Curves
+         * @description One metric of each job, in the order in which it was reported. NaN is null.
+         */
+        get: operations["list_curves_api_v1_curves_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/me": {
         parameters: {
             query?: never;
@@ -1684,6 +1724,18 @@ export interface components {
             /** Text */
             text: string;
         };
+        /** CurveView */
+        CurveView: {
+            /** Id */
+            id: number;
+            /** Label */
+            label: string;
+            /** Points */
+            points: [
+                number,
+                number | null
+            ][];
+        };
         /** DrainBody */
         DrainBody: {
             /** Drained */
@@ -1725,6 +1777,11 @@ export interface components {
              * @enum {string}
              */
             period?: "3h" | "6h" | "12h" | "1d" | "1w" | "1mo" | "all";
+            /**
+             * Curves Of
+             * @description Jobs, as in `4-9,12`. It then shows their metric of that name.
+             */
+            curves_of?: string | null;
         };
         /** EmbedView */
         EmbedView: {
@@ -1741,6 +1798,8 @@ export interface components {
         };
         /** EmbeddedView */
         EmbeddedView: {
+            /** Curves */
+            curves: components["schemas"]["CurveView"][] | null;
             /** Title */
             title: string;
             /** Period */
@@ -2838,6 +2897,40 @@ export interface components {
              * @description Cuts a longer grace to this.
              */
             within_s?: number | null;
+        };
+        /** ResultView */
+        ResultView: {
+            /** Id */
+            id: number;
+            /** Name */
+            name: string;
+            /** State */
+            state: string;
+            /** Parameters */
+            parameters: {
+                [key: string]: string;
+            };
+            /** Metrics */
+            metrics: {
+                [key: string]: number | null;
+            };
+            /** Ran S */
+            ran_s: number | null;
+            /** Vram Peak Bytes */
+            vram_peak_bytes: number | null;
+            /** Cost */
+            cost: number | null;
+        };
+        /** ResultsView */
+        ResultsView: {
+            /** Total */
+            total: number;
+            /** Parameters */
+            parameters: string[];
+            /** Metrics */
+            metrics: string[];
+            /** Rows */
+            rows: components["schemas"]["ResultView"][];
         };
         /** RetryBody */
         RetryBody: {
@@ -4947,6 +5040,78 @@ export interface operations {
                 };
                 content: {
                     "application/json": (components["schemas"]["UsageRow"] | components["schemas"]["JobUsageRow"])[];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    list_results_api_v1_results_get: {
+        parameters: {
+            query: {
+                /** @description Ids and ranges, as in `4-9,12`. */
+                ids: string;
+                /** @description A metric, a parameter or a figure. */
+                sort?: string | null;
+                desc?: boolean;
+                offset?: number;
+                limit?: number | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ResultsView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    list_curves_api_v1_curves_get: {
+        parameters: {
+            query: {
+                /** @description Ids and ranges, as in `4-9,12`. */
+                ids: string;
+                metric: string;
+                /** @description Average down to so many. */
+                points?: number | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CurveView"][];
                 };
             };
             /** @description Validation Error */

@@ -34,3 +34,6 @@ export type Submitted = Schemas["SubmittedView"];
 export type Tile = Schemas["TileView"];
 export type Usage = Schemas["UsageRow"];
 export type Worker = Schemas["WorkerView"];
+export type Curve = Schemas["CurveView"];
+export type Result = Schemas["ResultView"];
+export type Results = Schemas["ResultsView"];

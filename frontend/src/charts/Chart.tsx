@@ -73,26 +73,27 @@ interface ChartProps {
 
 export function Chart({ title, source, names, tools }: ChartProps) {
   const { scope, subject, period, query } = source;
-  async function embed() {
-    const body = {
-      title: subject ? `${title}: ${scope} ${subject}` : title,
-      scope,
-      subject,
-      names,
-      period,
-    };
-    const made = await act<NewEmbed>("Made an embed code.", "POST", "/embeds", body);
-    if (made) openDialog(<EmbedCode embed={made} />);
-  }
-  const button = useRights().maySubmit && (
-    <button type="button" class="plain" aria-label={`Embed ${title}`} onClick={embed}>
-      Embed
-    </button>
+  const named = subject ? `${title}: ${scope} ${subject}` : title;
+  const button = (
+    <EmbedButton title={title} chart={{ title: named, scope, subject, names, period }} />
   );
   return (
     <Card title={title} tools={[tools, button]}>
       <Loaded query={query}>{(history) => <Lines {...{ title, history, period, names }} />}</Loaded>
     </Card>
+  );
+}
+
+export function EmbedButton({ title, chart }: { title: string; chart: object }) {
+  async function embed() {
+    const made = await act<NewEmbed>("Made an embed code.", "POST", "/embeds", chart);
+    if (made) openDialog(<EmbedCode embed={made} />);
+  }
+  if (!useRights().maySubmit) return null;
+  return (
+    <button type="button" class="plain" aria-label={`Embed ${title}`} onClick={embed}>
+      Embed
+    </button>
   );
 }
 

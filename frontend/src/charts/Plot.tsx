@@ -16,29 +16,9 @@ interface PlotProps {
 
 /** The legend has the point under the pointer or the arrow keys, and otherwise the present. */
 export function Plot({ title, series, span, areMeans }: PlotProps) {
-  const box = useRef<HTMLDivElement>(null);
-  const plot = useRef<uPlot>();
-  const [cursor, setCursor] = useState<number | null>(null);
   const data = useMemo(() => align(series, span), [series, span]);
-  const look =
-    useStore(theme) + JSON.stringify(series.map(({ points: _, present: __, ...rest }) => rest));
-
-  // New data alone needs no new plot.
-  useLayoutEffect(() => {
-    const element = box.current as HTMLDivElement;
-    const made = new uPlot(options(series, element), data, element);
-    made.hooks.setCursor = [() => setCursor(made.cursor.idx ?? null)];
-    const sizes = new ResizeObserver(() =>
-      made.setSize({ width: element.clientWidth, height: element.clientHeight }),
-    );
-    sizes.observe(element);
-    plot.current = made;
-    return () => {
-      sizes.disconnect();
-      made.destroy();
-    };
-  }, [look]);
-  useLayoutEffect(() => plot.current?.setData(data), [data]);
+  const look = JSON.stringify(series.map(({ points: _, present: __, ...rest }) => rest));
+  const { box, plot, cursor } = usePlot((element) => options(series, element), data, look);
 
   const [times, ...columns] = data;
   const latest = Math.max(
@@ -96,7 +76,34 @@ export function Plot({ title, series, span, areMeans }: PlotProps) {
   );
 }
 
-function Swatch({ colour, dashes }: { colour: string; dashes?: number[] }) {
+/** A new plot is made only when its `look` or the theme changes, and not for new data. */
+export function usePlot(
+  optionsFor: (element: HTMLElement) => uPlot.Options,
+  data: uPlot.AlignedData,
+  look: string,
+) {
+  const box = useRef<HTMLDivElement>(null);
+  const plot = useRef<uPlot>();
+  const [cursor, setCursor] = useState<number | null>(null);
+  useLayoutEffect(() => {
+    const element = box.current as HTMLDivElement;
+    const made = new uPlot(optionsFor(element), data, element);
+    made.hooks.setCursor = [() => setCursor(made.cursor.idx ?? null)];
+    const sizes = new ResizeObserver(() =>
+      made.setSize({ width: element.clientWidth, height: element.clientHeight }),
+    );
+    sizes.observe(element);
+    plot.current = made;
+    return () => {
+      sizes.disconnect();
+      made.destroy();
+    };
+  }, [useStore(theme), look]);
+  useLayoutEffect(() => plot.current?.setData(data), [data]);
+  return { box, plot, cursor };
+}
+
+export function Swatch({ colour, dashes }: { colour: string; dashes?: number[] }) {
   return (
     <svg width="20" height="8" aria-hidden="true">
       <path

@@ -50,16 +50,21 @@ export function ceilingOf(series: Series[]): Series | undefined {
   return series.find((one) => one.maximum && !["%", ""].includes(one.unit));
 }
 
-export function options(series: Series[], element: HTMLElement): uPlot.Options {
+export function axisStyle(element: HTMLElement) {
   const style = getComputedStyle(element);
   const colour = (name: string) => style.getPropertyValue(`--${name}`);
-  const units = [...new Set(series.map((one) => one.unit))];
   const grid = { stroke: colour("line"), width: 1 };
   const axis = {
     stroke: colour("muted"),
     font: `12px ${style.fontFamily}`,
     ticks: { show: false },
   };
+  return { axis, grid, colour };
+}
+
+export function options(series: Series[], element: HTMLElement): uPlot.Options {
+  const { axis, grid, colour } = axisStyle(element);
+  const units = [...new Set(series.map((one) => one.unit))];
   const scale = (unit: string): uPlot.Scale => {
     const most = Math.max(...series.map((one) => (one.unit === unit && one.maximum) || 0));
     return { range: (_, low, high) => [Math.min(0, low), Math.max(most * 1.02, high * 1.1, 1)] };
@@ -98,7 +103,7 @@ export function options(series: Series[], element: HTMLElement): uPlot.Options {
   };
 }
 
-function widthOfLabels(plot: uPlot, labels: string[] | null, axis: number): number {
+export function widthOfLabels(plot: uPlot, labels: string[] | null, axis: number): number {
   plot.ctx.font = plot.axes[axis]?.font?.[0] ?? "";
   const widths = (labels ?? []).map((text) => plot.ctx.measureText(text).width);
   return Math.ceil(Math.max(24, ...widths.map((w) => w / devicePixelRatio))) + AXIS_MARGIN_PX;
@@ -118,7 +123,7 @@ function timeLabels(_: uPlot, ticks: number[], _axis: number, _space: number, st
 }
 
 /** A reading with a gap on both sides has no line to show it. */
-function lonePoints(plot: uPlot, index: number): number[] {
+export function lonePoints(plot: uPlot, index: number): number[] {
   const values = [...(plot.data[index] ?? [])];
   return values.flatMap((value, n) =>
     value != null && values[n - 1] == null && values[n + 1] == null ? n : [],

@@ -2,6 +2,7 @@ import { useEffect } from "preact/hooks";
 import { refresh, useQuery } from "../api/live";
 import type { Embed, Embedded } from "../api/types";
 import { Lines } from "../charts/Chart";
+import { CurvePlot } from "../charts/CurvePlot";
 import { moment } from "../format";
 import { Card, Empty, Loaded, Table } from "../parts/basics";
 import { ActionButton } from "../parts/toasts";
@@ -61,7 +62,11 @@ export function EmbeddedChart({ token }: { token: string }) {
         {(chart) => (
           <>
             <h1>{chart.title}</h1>
-            <Lines {...chart} />
+            {chart.curves ? (
+              <CurvePlot title={chart.title} curves={chart.curves} />
+            ) : (
+              <Lines {...chart} />
+            )}
           </>
         )}
       </Loaded>

@@ -10,6 +10,7 @@ import { go, Link, pathTo, useRoute, useTitle } from "../router";
 import { EditDialog } from "./EditDialog";
 import { GpusNow, JobCharts } from "./JobGpus";
 import { Nodes } from "./JobNodes";
+import { JobCurves } from "./Results";
 import { SubmitDialog } from "./SubmitDialog";
 
 const MOST_PROCESSES = 30;
@@ -44,6 +45,7 @@ export function JobView({ id }: { id: string }) {
             <Tools job={job} />
           </header>
           <Summary job={job} />
+          {job.attempts > 0 && <JobCurves job={job} />}
           {job.nodes.length > 0 && <Nodes job={job} />}
           {job.gpus_now.length > 0 && <GpusNow job={job} />}
           {job.history.some((attempt) => attempt.started_at) && <JobCharts job={job} />}

@@ -9,6 +9,7 @@ import { go, Link, pathTo, useTitle } from "../router";
 import { Counts, endedOf, JobList, Progress } from "./JobList";
 import { Filters, StateChoice, useSearch } from "./Jobs";
 import { confirmCancel, idsOf, report } from "./jobActions";
+import { SweepResults } from "./Results";
 
 /** A sweep or an array, by the id of any of its jobs. */
 export function Sweep({ id }: { id: string }) {
@@ -47,6 +48,7 @@ export function Sweep({ id }: { id: string }) {
             />
             {group.command.length > 0 && <pre class="command">{commandLine(group.command)}</pre>}
           </section>
+          <SweepResults group={group} />
           <Filters onlyText />
           <Members group={group} />
         </div>

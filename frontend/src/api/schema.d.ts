@@ -1603,6 +1603,14 @@ export interface components {
             begin_at?: number | null;
             /** Output */
             output?: string | null;
+            /** Error */
+            error?: string | null;
+            /**
+             * Is Batch
+             * @description It runs the Slurm script in its variable STOKER_SBATCH.
+             * @default false
+             */
+            is_batch?: boolean;
             /**
              * Pty
              * @description Give it a terminal.
@@ -2871,6 +2879,8 @@ export interface components {
             begin_at: number | null;
             /** Output */
             output: string | null;
+            /** Error */
+            error: string | null;
             /** Pty */
             pty: boolean;
             /** Detached Limit S */
@@ -3118,6 +3128,14 @@ export interface components {
             begin_at?: number | null;
             /** Output */
             output?: string | null;
+            /** Error */
+            error?: string | null;
+            /**
+             * Is Batch
+             * @description It runs the Slurm script in its variable STOKER_SBATCH.
+             * @default false
+             */
+            is_batch?: boolean;
             /**
              * Pty
              * @description Give it a terminal.

@@ -205,6 +205,7 @@ function Summary({ job }: { job: JobDetail }) {
           ["Code", code[workspace.kind]],
           ["Image", asked.image],
           ["Output", asked.output],
+          ["Errors", asked.error],
           ["Terminal", asked.pty && !job.ended_at && <code key="">stoker attach {job.id}</code>],
         ]}
       />

@@ -56,6 +56,7 @@ class Options(TypedDict, total=False):
     like: int | HasId
     chdir: str | os.PathLike[str]
     output: str | os.PathLike[str] | None
+    error: str | os.PathLike[str] | None
     workspace: Literal["path", "snapshot"]
     git: str | None
     setup: str | None

@@ -31,6 +31,7 @@ _CLEARED: dict[str, Fields] = {
     "--preempt": {"preempt": None},
     "--signal": {"warning_signal": None},
     "--output": {"output": None},
+    "--error": {"error": None},
     "--setup": {"setup": None},
     "--image": {"runtime": {"image": None}},
     "--keep": {"keep": []},

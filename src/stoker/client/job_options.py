@@ -290,6 +290,7 @@ GROUPS = {
         Option("--chdir", "DIR", _into("chdir", _path), "run there, as if submitted from there"),
         Option("-o --output", "FILE", _into("output", _output),
                "also write the log there; %j is the id, %x the name and %a the index"),
+        Option("-e --error", "FILE", _into("error", _output), "write its stderr there instead"),
         Option("--workspace", "path|snapshot", _into("workspace", _one_of("path", "snapshot")),
                "run in this folder, or in a copy of it as it is now"),
         Option("--git", "URL[@REF]", _into("git", str), "run in a clone, at the commit of now"),
@@ -376,7 +377,9 @@ def merge(fields: Fields, more: Fields) -> None:
 def _refuse_unknown(flag: str) -> Option:
     import difflib
 
+    from stoker.client.slurm_hints import for_flag
+
     close = difflib.get_close_matches(flag, BY_FLAG, n=1, cutoff=0.75)
     close = close or [known for known in BY_FLAG if known.lower() == flag.lower()]
     hint = f"Did you mean {close[0]}?" if close else "See `stoker run --help`."
-    raise Refused(f"There is no option {flag}. {hint}")
+    raise Refused(f"There is no option {flag}. {for_flag(flag) or hint}")

@@ -158,8 +158,15 @@ class Job:
 
     @property
     def output(self) -> str | None:
-        """Its own file for its output. A name or a value cannot lead it to another folder."""
-        if self.spec.output is None:
+        return self._own_file(self.spec.output)
+
+    @property
+    def error(self) -> str | None:
+        return self._own_file(self.spec.error)
+
+    def _own_file(self, pattern: str | None) -> str | None:
+        """A name or a value cannot lead it to another folder."""
+        if pattern is None:
             return None
         marks = {
             "j": str(self.id),
@@ -169,15 +176,15 @@ class Job:
             "u": self.user,
             "%": "%",
         }
-        path = re.sub(r"%(.)", lambda found: marks.get(found[1], found[0]), self.spec.output)
+        path = re.sub(r"%(.)", lambda found: marks.get(found[1], found[0]), pattern)
         values = {name: text.replace("/", "_") for name, text in (self.parameters or {}).items()}
         return sweeps.fill(path, values)
 
-    @property
-    def shares_output(self) -> bool:
-        if not self.spec.output or self.submission.size == 1:
+    def shares(self, pattern: str | None) -> bool:
+        """Whether the other jobs of its array write to the same file."""
+        if not pattern or self.submission.size == 1:
             return False
-        return {"j", "a"}.isdisjoint(re.findall(r"%(.)", self.spec.output))
+        return {"j", "a"}.isdisjoint(re.findall(r"%(.)", pattern))
 
     @property
     def environment(self) -> Environment:

@@ -61,6 +61,7 @@ def made_consistent(spec: Spec) -> Spec:
         Ability.OUTPUT_FILE: spec.output,
         Ability.PAUSE: spec.on_idle == "pause",
         Ability.NODES: spec.request.nodes,
+        Ability.BATCH: spec.is_batch or spec.error,
     }
     return replace(
         spec,

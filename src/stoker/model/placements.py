@@ -37,6 +37,7 @@ class Ability(StrEnum):
     OUTPUT_FILE = "output_file"
     PAUSE = "pause"
     NODES = "nodes"
+    BATCH = "batch"  # Slurm scripts, and a file for errors
 
 
 class StartStep(IntEnum):

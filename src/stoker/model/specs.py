@@ -148,6 +148,10 @@ class Spec:
         None, ge=0, le=limits.LATEST_TIME, description="The earliest start, in seconds since 1970."
     )
     output: str | None = option(None, **PATH, label="Output")  # a file that gets the log too
+    error: str | None = option(None, **PATH, label="Errors")  # gets stderr, in place of that one
+    is_batch: bool = option(
+        False, shown=False, description="It runs the Slurm script in its variable STOKER_SBATCH."
+    )
     pty: bool = option(False, description="Give it a terminal.")
     terminal_size: tuple[int, ...] = option(
         (), max_length=2, each=Bounds(ge=0, le=0xFFFF), shown=False, description="Rows, columns."

@@ -56,6 +56,8 @@ class Assignment:
     secrets: dict[str, str] = field(default_factory=dict)
     git_login: tuple[str, str] | None = None
     shares_output: bool = False  # Other jobs of its array write to the same file.
+    shares_error: bool = False
+    array_id: int | None = None
     snapshot_limit: int
     result_limit: int
     problem: str | None = None  # why it must fail without starting

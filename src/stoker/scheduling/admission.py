@@ -108,7 +108,7 @@ def _conditions(request: Request, workers: Iterable[Worker]) -> str:
         Obstacle.LABELS: f"labelled {labels}",
         Obstacle.LIFETIME: f"that lasts {format_duration(request.time_limit_s or 0)}",
         Obstacle.CONTAINER: "with Docker or Podman",
-        Obstacle.ABILITY: "with a newer Stoker, for --pty, --signal, --output, --on-idle or -N",
+        Obstacle.ABILITY: "with a newer Stoker, for its options",
         Obstacle.FOLDER: f"that has its folder ({listing(request.among or ())})",
         Obstacle.FAILED_THERE: f"other than {listing(request.not_on)}, where it could not start",
     }

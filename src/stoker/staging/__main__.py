@@ -128,7 +128,7 @@ def _stage_and_start(
     if staging["workspace"]:
         workspaces.fill(launch, staging, snapshot)
     launching.enter_folder(launch["folder"])
-    if wanted := launch.get("output_file"):
+    for wanted in filter(None, [launch.get("output_file"), launch.get("error_file")]):
         with _open_output(wanted) as file:
             report(file.fileno())
     container = Container(staging["container"], launch, report) if staging["container"] else None

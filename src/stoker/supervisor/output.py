@@ -18,11 +18,15 @@ class Output:
         self._log = LogWriter(launch["log_folder"], launch["log_limit"])
         self._secrets = launch.get("secrets", [])
         self._maskers = {stderr: Masker(self._secrets) for stderr in (False, True)}
-        self._poller, self._wanted_file = poller, launch.get("output_file")
+        self._poller = poller
+        # By whether it is for stderr. That goes to the other, if it has no file of its own.
+        wanted = {False: launch.get("output_file"), True: launch.get("error_file")}
+        self._wanted_files = {stderr: file for stderr, file in wanted.items() if file}
+        self._files: dict[bool, int] = {}
+        self._unopened = list(self._wanted_files)
         self._newline = "\r\n" if launch.get("terminal") else "\n"
         self._pipes: dict[int, bool] = {}  # whether each is stderr
         self._is_mid_line = False
-        self.file: int | None = None
         self.on_write: Callable[[bytes], None] = lambda _: None
 
     @property
@@ -37,6 +41,10 @@ class Output:
         self._pipes[ours] = stderr
         self._poller.watch(ours, partial(self._copy, ours))
         return theirs
+
+    def take_file(self, descriptor: int) -> None:
+        """That for the output comes first."""
+        self._files[self._unopened.pop(0)] = descriptor
 
     def feed(self, data: bytes, stderr: bool = False) -> None:
         """With no data, it lets go of what was held back."""
@@ -59,7 +67,8 @@ class Output:
                 pass
         for pipe in list(self._pipes):  # Someone outside the job has kept it open.
             self._close(pipe)
-        self._close_file()
+        for stderr in list(self._files):
+            self._close_file(stderr)
         self._log.close()
         self._log.sync()
 
@@ -78,21 +87,20 @@ class Output:
         self.on_write(data)
         self._log.write(data, stderr)
         self._is_mid_line = not data.endswith(b"\n")
-        if self.file is None or self._wanted_file is None:
+        if (which := stderr and stderr in self._wanted_files) not in self._files:
             return
+        wanted = self._wanted_files[which]
         try:
-            with _acting_as(self._wanted_file["uid"]):
+            with _acting_as(wanted["uid"]):
                 while data:
-                    data = data[os.write(self.file, data) :]
+                    data = data[os.write(self._files[which], data) :]
         except OSError as error:
-            self._close_file()
-            self.note(f"{self._wanted_file['path']} gets no more output: {error.strerror}.")
+            self._close_file(which)
+            self.note(f"{wanted['path']} gets no more output: {error.strerror}.")
 
-    def _close_file(self) -> None:
-        file, self.file = self.file, None
-        if file is not None:
-            with suppress(OSError):  # A network file system may report a failed write only now.
-                os.close(file)
+    def _close_file(self, stderr: bool) -> None:
+        with suppress(OSError):  # A network file system may report a failed write only now.
+            os.close(self._files.pop(stderr))
 
     def _close(self, pipe: int) -> None:
         self._poller.forget(pipe)

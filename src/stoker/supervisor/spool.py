@@ -162,6 +162,7 @@ class Launch(TypedDict):
     terminal: NotRequired[TerminalSpec | None]
     warning: NotRequired[WarningSpec | None]
     output_file: NotRequired[OutputFile | None]
+    error_file: NotRequired[OutputFile | None]
     may_pause: NotRequired[bool]  # for another job
     lends_when_idle: NotRequired[bool]
     rank: NotRequired[int | None]  # in a gang; its command then waits for the order to run

@@ -384,8 +384,8 @@ class Supervisor:
 
     def _hear(self, stager: StagerReports) -> None:
         stager.read()
-        if stager.files:
-            self._output.file = stager.files.pop()
+        while stager.files:
+            self._output.take_file(stager.files.pop(0))
         if stager.is_closed:
             self._poller.forget(stager.descriptor)
         if stager.facts.pop("is_ready", False):

@@ -11,7 +11,7 @@ from pathlib import Path
 from stoker.staging.folders import remove_tree
 from stoker.supervisor.spool import Launch
 
-_SITECUSTOMIZE = Path(__file__).parent / "launch/startup/sitecustomize.py"
+STARTUP, SLURM = "startup", "slurm"  # folders of programs that run inside a job
 
 
 class Storage:
@@ -19,7 +19,7 @@ class Storage:
         self._snapshots = Path(root, "snapshots")
         self._workspaces = Path(root, "workspaces")
         self._kept = Path(root, "kept")
-        self._startup = Path(root, "startup")
+        self._root = root
         self._calls = Path(root, "calls")
         self._environments = Path(root, "environments")
 
@@ -42,14 +42,15 @@ class Storage:
     def call(self, attempt_id: str) -> Path:
         return self._calls / attempt_id
 
-    def startup_folder(self) -> str:
-        """A copy of ours, which other accounts and containers may not be able to read."""
-        self._startup.mkdir(exist_ok=True)
-        self._startup.chmod(0o755)
-        draft = Path(shutil.copyfile(_SITECUSTOMIZE, self._startup / "draft"))
-        draft.chmod(0o444)
-        draft.rename(self._startup / _SITECUSTOMIZE.name)
-        return str(self._startup)
+    def copy_of(self, programs: str) -> str:
+        """Other accounts and containers may not be able to read ours."""
+        (folder := Path(self._root, programs)).mkdir(exist_ok=True)
+        folder.chmod(0o755)
+        for file in Path(__file__).with_name("launch").glob(f"{programs}/*.py"):
+            draft = Path(shutil.copyfile(file, folder / "draft"))
+            draft.chmod(0o444)
+            draft.rename(folder / file.name)
+        return str(folder)
 
     def environments(self, user: str) -> Path:
         return self._environments / user

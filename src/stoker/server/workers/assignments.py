@@ -30,7 +30,8 @@ def assignment_of(
         name=job.name,
         command=job.command,
         keep=job.keep,
-        output=job.output and with_rank(job.output, placement.rank),
+        output=_file_of_rank(job, job.output, placement.rank),
+        error=_file_of_rank(job, job.error, placement.rank),
         preempt=None if attempt.gang else job.spec.preempt,
         notify=None,
         after=NO_IDS,  # An older worker reads no ranges.
@@ -53,7 +54,9 @@ def assignment_of(
         environment=job.environment,
         user=job.user,
         workspace_name=workspace_name(job),
-        shares_output=job.shares_output,
+        shares_output=job.shares(job.spec.output),
+        shares_error=job.shares(job.spec.error),
+        array_id=job.submission.id,
         snapshot_limit=settings.snapshot_limit,
         result_limit=settings.result_limit,
     )
@@ -65,6 +68,11 @@ def assignment_of(
     except Refused as error:
         return replace(assignment, problem=f"a secret is missing. {error}")
     return replace(assignment, secrets=secrets, git_login=login)
+
+
+def _file_of_rank(job: Job, path: str | None, rank: int) -> str | None:
+    """A Slurm script's other nodes send their output to the first."""
+    return None if path is None or (rank and job.spec.is_batch) else with_rank(path, rank)
 
 
 def workspace_name(job: Job) -> str:

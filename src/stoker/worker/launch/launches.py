@@ -33,12 +33,12 @@ from stoker.supervisor.spool import (
     WarningSpec,
 )
 from stoker.worker.host import Host
-from stoker.worker.launch import calls, containers
+from stoker.worker.launch import batches, calls, containers
 from stoker.worker.launch.allocators import AllocatorLimit
 from stoker.worker.launch.nodes import may_use_accelerate, node_variables
 from stoker.worker.launch.variables import job_environment, own_environment
 from stoker.worker.options import Membership
-from stoker.worker.storage import Storage, hand_over
+from stoker.worker.storage import SLURM, STARTUP, Storage, hand_over
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,10 +72,12 @@ class LaunchMaker:
         own_folder = call or self._own_folder(assignment, account)
         extras["STOKER_METRICS"] = metrics = f"{own_folder or spool.path}/metrics"
         extras |= node_variables(assignment, interface, base)
-        startup = self.storage.startup_folder() if may_use_accelerate(spec) else None
+        slurm = self.storage.copy_of(SLURM) if spec.is_batch else None
+        extras |= batches.variables_for(assignment) if slurm else {}
+        startup = self.storage.copy_of(STARTUP) if may_use_accelerate(spec) else None
         allocators = self._allocators(assignment)
         container = self._container(
-            assignment, devices, extras, port, allocators, startup, own_folder
+            assignment, devices, extras, port, allocators, startup, [own_folder, slurm]
         )
         staging = self._staging(assignment, account, container, kept)
         workspace = staging and staging["workspace"]
@@ -94,12 +96,16 @@ class LaunchMaker:
                 allocators,
                 startup,
             )
+        command = calls.command_for(spec.call) if spec.call else list(spec.command)
+        if slurm and own_folder:
+            command = batches.command_for(assignment, slurm, own_folder)
+        is_repeat = assignment.number > 1
         return Launch(
-            command=calls.command_for(spec.call) if spec.call else list(spec.command),
+            command=command,
             folder=folder,
             umask=spec.workspace.umask,
             environment=environment,
-            split_streams=spec.split_streams,
+            split_streams=spec.split_streams or bool(spec.error),
             time_limit_s=spec.time_limit_s,
             grace_s=spec.grace_s,
             memory_bytes=request.memory_bytes,
@@ -128,7 +134,8 @@ class LaunchMaker:
             inheritance=_inheritance(process, cores) if process else None,
             terminal=_terminal(spec),
             warning=_warning(spec),
-            output_file=_output_file(assignment, account),
+            output_file=_file(spec.output, is_repeat or assignment.shares_output, account),
+            error_file=_file(spec.error, is_repeat or assignment.shares_error, account),
             may_pause=spec.preempt in PAUSABLE,
             lends_when_idle=spec.on_idle == "pause",
             rank=assignment.rank if assignment.hosts else None,
@@ -136,8 +143,8 @@ class LaunchMaker:
         )
 
     def _own_folder(self, assignment: Assignment, account: struct_passwd | None) -> str | None:
-        """For a job that cannot write in its spool."""
-        if account or assignment.spec.runtime.image:
+        """For a job that cannot write in its spool, or has much to put there."""
+        if account or assignment.spec.runtime.image or assignment.spec.is_batch:
             return hand_over(self.storage.call(assignment.id), account)
         return None
 
@@ -167,7 +174,8 @@ class LaunchMaker:
         kept: Kept | None,
     ) -> Staging | None:
         source, setup, storage = assignment.spec.workspace, assignment.spec.setup, self.storage
-        needs = account, container, setup, assignment.spec.output, assignment.hosts
+        files = assignment.spec.output or assignment.spec.error
+        needs = account, container, setup, files, assignment.hosts
         if source.kind == "path" and not any(needs):
             return None
         workspace = storage.workspace(assignment.workspace_name)
@@ -197,7 +205,7 @@ class LaunchMaker:
         port: int,
         allocators: AllocatorLimit | None,
         startup: str | None,
-        own_folder: str | None,
+        folders: Sequence[str | None],
     ) -> ContainerSpec | None:
         image, engine, pool = (
             assignment.spec.runtime.image,
@@ -218,7 +226,7 @@ class LaunchMaker:
             arguments=[
                 *containers.general_arguments(assignment.spec.request, self.settings),
                 *containers.gpu_arguments(engine, kind, gpus),
-                *map(mount, filter(None, [own_folder, startup])),
+                *map(mount, filter(None, [*folders, startup])),
                 *self.settings.container_args,
             ],
             variables=job_environment(
@@ -261,14 +269,9 @@ def _warning(spec: Spec) -> WarningSpec | None:
     )
 
 
-def _output_file(assignment: Assignment, account: struct_passwd | None) -> OutputFile | None:
-    if not assignment.spec.output:
-        return None
-    return OutputFile(
-        path=assignment.spec.output,
-        append=assignment.number > 1 or assignment.shares_output,
-        uid=account.pw_uid if account else None,
-    )
+def _file(path: str | None, append: bool, account: struct_passwd | None) -> OutputFile | None:
+    uid = account.pw_uid if account else None
+    return OutputFile(path=path, append=append, uid=uid) if path else None
 
 
 def _free_port(taken: set[int]) -> int:

@@ -9,7 +9,7 @@ from stoker.protocol.worker import Assignment
 from stoker.worker.link.addresses import LOOPBACK
 
 # On a Slurm pool these describe the worker's own batch job, and Lightning and JAX would go by them.
-OF_THE_WORKER = re.compile(r"SLURM_\w+")
+OF_THE_WORKER = re.compile(r"SLURMD?_\w+")
 _SCRIPT = re.compile(r"(ba|da|z)?sh|make|.*\.sh")
 
 
@@ -43,4 +43,4 @@ def may_use_accelerate(spec: Spec) -> bool:
     program = os.path.basename(spec.command[0].split()[0])
     is_distributed = spec.request.nodes or spec.request.gpus > 1
     is_named = any("accelerate" in word for word in spec.command)
-    return is_named or bool(is_distributed and _SCRIPT.fullmatch(program))
+    return not spec.is_batch and (is_named or bool(is_distributed and _SCRIPT.fullmatch(program)))

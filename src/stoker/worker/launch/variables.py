@@ -63,7 +63,7 @@ def job_environment(
     startup_folder: str | None = None,
 ) -> dict[str, str]:
     base, index = _without_submitters_role(base), assignment.array_index
-    if assignment.hosts:
+    if assignment.hosts or assignment.spec.is_batch:
         base = {name: value for name, value in base.items() if not OF_THE_WORKER.fullmatch(name)}
     limit_s = assignment.spec.time_limit_s
     ours = {

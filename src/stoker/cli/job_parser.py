@@ -34,6 +34,11 @@ _UPDATING = """A job that waits can change in any of these ways. One that runs c
 --time, --idle-limit, --on-idle, --name, --priority, --preempt, --retries,
 --continue, --on-lost and --notify. `--time +2h` adds to its limit. With no ids,
 --name and --queue choose jobs."""
+_SBATCH_HELP = """It takes Slurm's --gres, --gpus and their kin, --cpus-per-task, --mem, --time,
+--job-name, --partition, --array, --dependency, --output, --error, --nodes, --ntasks,
+--signal, --begin, --export, --chdir, --hold, --nice, --wrap, --wait, --parsable and
+--test-only, and Stoker's --vram, --continue, --retries, --preempt and --keep. It
+names the flags that it leaves out, and refuses those that the job depends on."""
 _COMMAND = "[--] COMMAND..."
 
 _JOB_EXAMPLES = """examples:
@@ -45,6 +50,11 @@ _JOB_EXAMPLES = """examples:
 
 def add_job_commands(commands: Commands) -> None:
     _add_submitting(commands)
+    commands.add(
+        "sbatch", "sbatch.sbatch", "queue a Slurm script as it is", _SBATCH_HELP
+    ).add_argument(
+        "script", metavar="[FLAG...] SCRIPT [ARG...]", help="flags beat its #SBATCH lines"
+    )
     _add_reaching_in(commands)
     _add_inspecting(commands)
     _add_controlling(commands)

@@ -49,6 +49,10 @@ def _dispatch(arguments: list[str]) -> int:
         else:
             verbs = {"submit": submit.submit, "run": submit.run, "shell": submit.shell}
             return verbs[arguments[0]](options, command)
+    if arguments[:1] == ["sbatch"]:
+        from stoker.cli.commands.sbatch import sbatch
+
+        return sbatch(arguments[1:])
 
     from stoker.cli.parser import dispatch
 

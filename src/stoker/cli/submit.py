@@ -6,6 +6,7 @@ import os
 
 from stoker.cli.streams import detach_key, note, say, say_json, terminal_size
 from stoker.client.discovery import connect
+from stoker.client.slurm_hints import for_command
 from stoker.client.submitting import SWEEP_OPTIONS, body_for, send
 from stoker.errors import Refused
 
@@ -67,6 +68,8 @@ def refuse_several(verb: str, options: Fields) -> None:
 
 def _body_for(options: Fields, command: list[str], connection: Connection) -> Fields:
     """A terminal starts as the user's own is."""
+    if not options.get("is_batch") and (warning := for_command(command)):
+        note(warning)
     if options.get("pty"):
         detach_key()  # A bad one is refused before anything is queued.
         term = {"TERM": os.environ["TERM"]} if os.isatty(1) and "TERM" in os.environ else {}

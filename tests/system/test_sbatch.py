@@ -1,0 +1,134 @@
+"""Slurm scripts, run as they are written."""
+
+import re
+
+import pytest
+
+from tests.support.box import reason_code, until
+from tests.support.components import torch_program
+
+
+def sbatch(box, body, *flags, header=(), arguments=()):
+    lines = ["#!/bin/bash", *(f"#SBATCH {line}" for line in header), body]
+    (box.work / "job.sh").write_text("\n".join(lines))
+    return int(box.stoker("sbatch", "--parsable", *flags, "job.sh", *arguments).stdout)
+
+
+def test_a_script_gets_its_request_variables_and_files_and_later_edits_do_not_reach_it(box):
+    header = "--gres=gpu:2", "-J train", "-c 1", "-o %x-%j.out", "-e %x-%j.err", "-t 5"
+    body = 'echo "$1" $SLURM_JOB_ID $SLURM_JOB_NAME $SLURM_GPUS_ON_NODE $SLURM_CPUS_PER_TASK\n'
+    body += "scontrol show hostnames $SLURM_JOB_NODELIST; echo oops >&2; yes | head -1; exit 3"
+    job = sbatch(box, body, "--hold", header=header, arguments=["a  b"])
+    (box.work / "job.sh").write_text("exit 9")
+    box.stoker("release", job)
+    done = box.finished(job)
+    assert (done["exit_code"], done["command"], done["gpus"]) == (3, ["job.sh", "a  b"], [0, 1])
+    assert box.lines("train-1.out") == ["a  b 1 train 2 1", "127.0.0.1", "y"]
+    assert (box.lines("train-1.err"), "oops" in box.logs(job)) == (["oops"], True)
+    box.stoker("retry", job)
+    box.finished(job)
+    assert box.lines("train-1.err") == ["oops"] * 2
+
+
+def test_a_dependency_on_an_array_waits_for_all_of_it(box):
+    gate = box.gate()
+    body = f"[ $SLURM_ARRAY_TASK_ID = 3 ] || {gate.shell}; echo $SLURM_ARRAY_JOB_ID"
+    first = sbatch(box, body, header=["--array=3,5"])
+    box.finished(first)
+    said = box.stoker("sbatch", f"--dependency=afterok:{first}", "--wrap", "cat slurm-1_?.out")
+    assert said.stdout == "Submitted batch job 3\n"
+    box.waits_for(3, "dependency")
+    gate.open()
+    box.finished(3)
+    assert box.lines("slurm-3.out") == ["1", "1"]
+
+
+def test_a_script_saved_on_windows_or_piped_in_runs(box):
+    (box.work / "job.sh").write_text("#!/bin/sh\r\n#SBATCH -o out\r\necho hi\r\n", "utf-8-sig")
+    box.stoker("sbatch", "--wait", "job.sh")
+    box.stoker("sbatch", "-W", input="#!/bin/sh\nexit 4", code=1)
+    assert box.lines("out") == ["hi"]
+    assert "Begin it with" in box.stoker("sbatch", input="echo", code=2).stderr
+    assert "--gres" in box.stoker("sbatch", "--help").stdout
+
+
+def test_run_and_submit_point_a_slurm_user_to_sbatch(box):
+    (box.work / "job.sh").write_text("#!/bin/sh\n#SBATCH -G 2\n")
+    assert "only with `stoker sbatch`" in box.stoker("run", "sh", "job.sh").stderr
+    assert "Use -G N" in box.stoker("submit", "--gres=gpu:1", "true", code=2).stderr
+
+
+def test_srun_starts_a_task_for_each_gpu(box):
+    body = "srun -l sh -c 'echo $SLURM_LOCALID/$SLURM_NTASKS $CUDA_VISIBLE_DEVICES' | sort\n"
+    body += "srun -n1 nothing-here; echo $?\n"
+    body += "srun -K sh -c '[ $SLURM_PROCID = 0 ] && exit 7; exec sleep 600'"
+    job = sbatch(box, body, header=["--ntasks-per-node=2", "--gpus-per-task=1"])
+    assert box.finished(job)["exit_code"] == 143
+    assert [line for line in box.lines("slurm-1.out") if not line.startswith("srun")] == [
+        "0: 0/2 0",
+        "1: 1/2 1",
+        "2",
+    ]
+
+
+@pytest.fixture
+def ada(team):
+    for number, name in enumerate("ab", 1):
+        team.worker(name, f"--address=127.0.0.{number}")
+    return team.user("ada")
+
+
+def test_the_script_runs_once_and_its_srun_on_every_node(ada):
+    body = """echo once; export TOKEN=$RANDOM; touch here
+    nodes=($(scontrol show hostnames "$SLURM_JOB_NODELIST"))
+    srun bash -c 'echo $SLURM_NODEID $SLURM_PROCID $WORKER $((TOKEN - '$TOKEN')) $(ls job.sh)' |
+        sort
+    echo got $(srun --nodes=1 --ntasks=1 -w ${nodes[1]} printenv WORKER)
+    srun -N1 -n1 -r1 sh -c 'exit 5'"""
+    job = sbatch(ada, body, "-o/dev/null", header=["-N2", "--ntasks-per-node=2"])
+    assert ada.finished(job)["exit_code"] == 5
+    assert ada.stoker("logs", job, "--rank=0").stdout.splitlines()[:6] == [
+        "once",
+        *(f"{task // 2} {task} {'ab'[task // 2]} 0 job.sh" for task in range(4)),
+        "got b",
+    ]
+
+
+def test_a_warning_and_a_cancel_reach_the_tasks_of_every_node(ada):
+    (ada.work / "task.sh").write_text(
+        f"trap 'touch {ada.work}/warned$WORKER' USR1\n"
+        f"trap 'touch {ada.work}/saved$WORKER; exit' TERM\n"
+        "echo up; while :; do sleep 0.1; done"
+    )
+    job = sbatch(ada, "srun bash task.sh", header=["-N2", "-t 120", "--signal=USR1@3600"])
+    until(lambda: ada.logs(job).count("up") == 2)
+    ada.stoker("update", job, "--time=3601s")
+    until(lambda: len(list(ada.work.glob("warned?"))) == 2)
+    ada.stoker("cancel", job)
+    assert reason_code(ada.finished(job)) == "cancelled"
+    assert len(list(ada.work.glob("saved?"))) == 2
+
+
+LIGHTNING = """
+import lightning, torch
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.line = torch.nn.Linear(1, 1)
+    def training_step(self, batch):
+        return self.line(batch).sum()
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+run = lightning.Trainer(num_nodes=2, devices=2, strategy="ddp", max_steps=2, barebones=True)
+run.fit(Model(), torch.utils.data.DataLoader(torch.ones(8, 1)))
+print(f"is {run.global_rank} of {run.world_size} by {type(run.strategy.cluster_environment)}")
+"""
+
+
+@pytest.mark.thorough
+def test_lightning_takes_it_for_slurm(ada):
+    (ada.work / "train.py").write_text(LIGHTNING)
+    body = f"srun {torch_program('python')} train.py"
+    job = sbatch(ada, body, header=["--nodes=2", "--ntasks-per-node=2"])
+    assert ada.finished(job)["state"] == "succeeded", ada.logs(job)
+    assert sorted(re.findall(r"is (\d) of 4 by .*SLURM", ada.logs(job))) == list("0123")

@@ -172,6 +172,49 @@ def _note_deleted(archive: tarfile.TarFile, paths: Collection[str]) -> None:
         archive.addfile(entry)
 
 
+def entries(source: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+    """Each with its contents, if it is a file. Those can be read only until the next is taken."""
+    source.seek(0)
+    with _reading(source) as plain, tarfile.open(fileobj=plain, mode="r|") as archive:
+        for entry in archive:
+            marks, entry.pax_headers = entry.pax_headers, {}
+            if _DELETED not in marks:
+                yield entry, archive.extractfile(entry) if entry.isreg() else None
+
+
+def has_under(source: IO[bytes], top: str) -> bool:
+    return any(_is_under(entry.name, top) for entry, _ in entries(source))
+
+
+def copy_part(source: IO[bytes], top: str, new_top: str, out: IO[bytes]) -> bool:
+    """A file, or a folder with all that is in it, under a new name. False if there is none."""
+    is_found = False
+    with writing(out) as part:
+        for entry, file in entries(source):
+            if _is_under(entry.name, top):
+                below = os.path.relpath(f"/{entry.name}", f"/{top}")
+                entry.name, is_found = os.path.normpath(os.path.join(new_top, below)), True
+                part.addfile(entry, file)
+    return is_found
+
+
+def patch(base: IO[bytes], changes: IO[bytes], out: IO[bytes], most_bytes: int) -> None:
+    """The changes name what they delete."""
+    left_out, total = deleted_in(changes), 0
+    with writing(out) as whole:
+        for source in (changes, base):
+            for entry, file in entries(source):
+                if (total := total + entry.size + tarfile.BLOCKSIZE) > 2 * most_bytes:
+                    raise TooLarge(f"The snapshot would hold over {format_size(most_bytes)}.")
+                if entry.name not in left_out:
+                    left_out.add(entry.name)
+                    whole.addfile(entry, file)
+
+
+def _is_under(name: str, top: str) -> bool:
+    return top == "." or f"{name}/".startswith(f"{top}/")
+
+
 def check_whole(source: IO[bytes]) -> None:
     """Reads it to its checksum, and goes back to its start."""
     with _reading(source) as plain:

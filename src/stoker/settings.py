@@ -157,6 +157,7 @@ class Settings:
     public_url: str | None = _setting(None, _web_address)
     address: str | None = _setting(None, check_address)
     shared_paths: tuple[str, ...] = _setting((), _absolute_paths)
+    mount_paths: tuple[str, ...] = _setting((), _absolute_paths)
     copy_env_on_shared_paths: bool = _setting(False, _switch)
     fair_share_half_life: float = _setting(_DAY, _interval)
     snapshot_limit: int = _setting(500 * MIB, parse_size)

@@ -77,6 +77,7 @@ MAY = {
             *("POST /jobs", "POST /jobs/cancel", "POST /jobs/hold", "POST /jobs/release"),
             *("POST /jobs/requeue", "POST /jobs/pause", "POST /jobs/resume"),
             *("POST /jobs/retry", "POST /jobs/{}/move", "GET /snapshots/{}", "PUT /snapshots/{}"),
+            "POST /snapshots/{}/patched",
             *("GET /secrets", "PUT /secrets/{}", "DELETE /secrets/{}"),
         ],
         MEMBERS,
@@ -98,6 +99,7 @@ MAY = {
         [
             "GET /attempts/{}/snapshot",
             "GET /attempts/{}/kept",
+            "GET /attempts/{}/files/{}",
             "PUT /attempts/{}/kept",
             "PUT /transfers/{}",
             "DELETE /transfers/{}",

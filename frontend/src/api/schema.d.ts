@@ -560,6 +560,46 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/snapshots/{digest}/patched": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Patch Snapshot
+         * @description Makes a new snapshot from this one and an archive of changes.
+         */
+        post: operations["patch_snapshot_api_v1_snapshots__digest__patched_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/attempts/{attempt_id}/files/{number}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Input Files
+         * @description One of the attempt's `--input`, counted from 0, as an archive.
+         */
+        get: operations["get_input_files_api_v1_attempts__attempt_id__files__number__get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/jobs/{job_id}/files": {
         parameters: {
             query?: never;
@@ -1515,6 +1555,12 @@ export interface components {
              * @description A label that all of its nodes have one value of. Default: rack.
              */
             within?: string | null;
+            /**
+             * Mounts
+             * @description Each as PATH or PATH:AS.
+             * @default []
+             */
+            mounts?: string[];
             /** Gpu Model */
             gpu_model?: string | null;
             /** Min Vram Bytes */
@@ -1542,6 +1588,12 @@ export interface components {
              * @default []
              */
             keep?: string[];
+            /**
+             * Inputs
+             * @description Each as ID:PATH or ID:PATH:AS.
+             * @default []
+             */
+            inputs?: string[];
             /**
              * On Lost
              * @default wait
@@ -2544,6 +2596,11 @@ export interface components {
             /** Workers */
             workers: components["schemas"]["MachineView"][];
         };
+        /** PatchedView */
+        PatchedView: {
+            /** Digest */
+            digest: string;
+        };
         /** PauseBody */
         PauseBody: {
             /** Ids */
@@ -2829,6 +2886,8 @@ export interface components {
             nodes: number | null;
             /** Within */
             within: string | null;
+            /** Mounts */
+            mounts: string[];
             /** Gpu Model */
             gpu_model: string | null;
             /** Min Vram Bytes */
@@ -2847,6 +2906,8 @@ export interface components {
             secrets: string[];
             /** Keep */
             keep: string[];
+            /** Inputs */
+            inputs: string[];
             /**
              * On Lost
              * @enum {string}
@@ -3040,6 +3101,12 @@ export interface components {
              * @description A label that all of its nodes have one value of. Default: rack.
              */
             within?: string | null;
+            /**
+             * Mounts
+             * @description Each as PATH or PATH:AS.
+             * @default []
+             */
+            mounts?: string[];
             /** Gpu Model */
             gpu_model?: string | null;
             /** Min Vram Bytes */
@@ -3067,6 +3134,12 @@ export interface components {
              * @default []
              */
             keep?: string[];
+            /**
+             * Inputs
+             * @description Each as ID:PATH or ID:PATH:AS.
+             * @default []
+             */
+            inputs?: string[];
             /**
              * On Lost
              * @default wait
@@ -4468,6 +4541,69 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["StoredView"];
                 };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    patch_snapshot_api_v1_snapshots__digest__patched_post: {
+        parameters: {
+            query: {
+                changes: string;
+            };
+            header?: never;
+            path: {
+                digest: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["PatchedView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_input_files_api_v1_attempts__attempt_id__files__number__get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                attempt_id: string;
+                number: number;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description Validation Error */
             422: {

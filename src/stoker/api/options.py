@@ -63,6 +63,8 @@ class Options(TypedDict, total=False):
     rebuild: bool
     image: str | None
     keep: str | Sequence[str | os.PathLike[str]]
+    inputs: str | Sequence[str]
+    mounts: str | Sequence[str | os.PathLike[str]]
     name: str | None
     env: Mapping[str, str | None]  # None leaves a variable out.
     secrets: str | Sequence[str]
@@ -70,7 +72,7 @@ class Options(TypedDict, total=False):
     notify: str | None
 
 
-_FLAGS = {"labels": "--label", "secrets": "--secret"}
+_FLAGS = {"labels": "--label", "secrets": "--secret", "inputs": "--input", "mounts": "--mount"}
 
 
 def to_fields(options: Mapping[str, object]) -> Fields:

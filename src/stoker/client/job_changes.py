@@ -11,7 +11,7 @@ Fields = dict[str, Any]
 
 _ONLY_FOR_A_SUBMIT = {
     *("--hold", "--array", "--sweep", "--sweep-file", "--from-file", "--at-once", "--like"),
-    *("--workspace", "--git", "--copy-env", "--dry-run", "--json", "--help"),
+    *("--workspace", "--git", "--input", "--copy-env", "--dry-run", "--json", "--help"),
 }
 # What `none` gives.
 _CLEARED: dict[str, Fields] = {
@@ -35,6 +35,7 @@ _CLEARED: dict[str, Fields] = {
     "--setup": {"setup": None},
     "--image": {"runtime": {"image": None}},
     "--keep": {"keep": []},
+    "--mount": {"mounts": []},
     "--secret": {"secrets": []},
     "--notify": {"notify": None},
 }

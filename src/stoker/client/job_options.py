@@ -159,6 +159,20 @@ def _output(text: str) -> str:
     return _path(text).encode(errors="backslashreplace").decode()
 
 
+def _input(text: str) -> list[str]:
+    from stoker.model.data import Input
+
+    Input.read(_path(text))
+    return [text]
+
+
+def _mount(text: str) -> list[str]:
+    from stoker.model.data import Mount
+
+    Mount.read(_path(text))
+    return [text]
+
+
 def _env(text: str) -> Fields:
     name, equals, value = text.partition("=")
     if not name or not (equals or name in os.environ):
@@ -299,6 +313,10 @@ GROUPS = {
         Option("--rebuild", None, _switch("rebuild"), "run --setup afresh"),
         Option("--image", "IMAGE", lambda text: {"runtime": {"image": read_image(text)}},
                "run in a container"),
+        Option("--input", "ID:PATH[:AS]", _into("inputs", _input),
+               "put what that job kept in its folder, once it succeeds; may be repeated"),
+        Option("--mount", "PATH[:AS]", _into("mounts", _mount),
+               "link this folder of its worker's into its own; may be repeated"),
         Option("--keep", "PATH", _into("keep", lambda text: [read_name(text)]),
                "save this on the server when it ends, for `stoker fetch`; may be repeated"),
     ],
@@ -366,7 +384,7 @@ def _split(word: str) -> tuple[str, str | None]:
 def merge(fields: Fields, more: Fields) -> None:
     """Repeated lists and variables add up. Of any other option, the last counts."""
     for name, value in more.items():
-        if name in ("after", "after_any", "keep", "secrets", "sweep"):
+        if name in ("after", "after_any", "keep", "inputs", "mounts", "secrets", "sweep"):
             fields.setdefault(name, []).extend(value)
         elif name in ("env", "labels"):
             fields.setdefault(name, {}).update(value)

@@ -29,14 +29,16 @@ def try_elsewhere(state: State, job: Job, outcome: Outcome) -> str | None:
         return None
     if (worker := state.workers.get(job.live_attempt.decisive.worker)) is None:
         return None
-    is_suspect = outcome.blame == "machine" or worker.start_error is not None
-    worker.start_error = reason.message.partition("\n")[0]
+    lacks_folder = outcome.blame == "folder"  # for a --mount, which is no fault of the worker
+    is_suspect = bool(outcome.blame) or worker.start_error is not None
+    if not lacks_folder:
+        worker.start_error = reason.message.partition("\n")[0]
     request = replace(job.request, not_on=(*job.request.not_on, worker.name))
     others = _others_for(state, job, request)
     # A lone failure is most likely a typo, which is not worth a wait for a busy worker.
     spares = [other for other in others if job.id not in other.jobs]
     is_worth_it = any(is_suspect or Capacity.of(other).fits(request) for other in spares)
-    again = is_worth_it and len(request.not_on) < _MOST_WORKERS_TRIED
+    again = is_worth_it and (lacks_folder or len(request.not_on) < _MOST_WORKERS_TRIED)
     with state.editing(job):
         job.request = request if again else replace(request, not_on=())
     return f"no retry spent, as the fault may be {worker.name}'s" if again else None

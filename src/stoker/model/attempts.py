@@ -19,7 +19,7 @@ class Outcome:
     exit_code: int | None = None  # 128+n for a signal; None if it never ran or was lost
     signal: int | None = None
     # For a failed start, where the cause is plain. A missing program could be either's fault.
-    blame: Literal["job", "machine"] | None = None
+    blame: Literal["job", "machine", "folder"] | None = None
     left_running: tuple[str, ...] | None = None  # what was ended after its command had exited
     shut_down: bool | None = None  # systemd stopped it in good order, as at a reboot
     may_have_finished: bool | None = None  # It is lost, but is not to be run again unasked.

@@ -171,6 +171,7 @@ class Machine:
     queues: tuple[str, ...] = (EVERY_QUEUE,)  # in the order in which it takes from them
     labels: dict[str, str] = field(default_factory=dict)
     container_engine: str | None = None
+    mount_paths: tuple[str, ...] = ()  # under which jobs may ask for its folders
     host_name: str | None = None
     address: str | None = None  # at which a job's other nodes reach it
     account: str | None = None  # that its jobs run as; None if each runs as its submitter

@@ -62,6 +62,7 @@ def made_consistent(spec: Spec) -> Spec:
         Ability.PAUSE: spec.on_idle == "pause",
         Ability.NODES: spec.request.nodes,
         Ability.BATCH: spec.is_batch or spec.error,
+        Ability.INPUTS: spec.inputs,
     }
     return replace(
         spec,

@@ -38,6 +38,7 @@ class Ability(StrEnum):
     PAUSE = "pause"
     NODES = "nodes"
     BATCH = "batch"  # Slurm scripts, and a file for errors
+    INPUTS = "inputs"
 
 
 class StartStep(IntEnum):

@@ -36,6 +36,9 @@ class Request:
         label="Within one",
         description="A label that all of its nodes have one value of. Default: rack.",
     )
+    mounts: tuple[str, ...] = option(
+        (), max_length=100, each=PATH, label="Mounts", description="Each as PATH or PATH:AS."
+    )
     gpu_model: str | None = option(None, **NAME)
     min_vram_bytes: int | None = option(None, **_SIZE)
     vram_bytes: int | None = option(
@@ -125,6 +128,9 @@ class Spec:
     setup: str | None = option(None, min_length=1, max_length=10_000, label="Set-up")
     secrets: tuple[str, ...] = option((), **_LIST, each=NAME, label="Secrets")  # their names
     keep: tuple[str, ...] = option((), **_LIST, each=NAME, label="Keeps")
+    inputs: tuple[str, ...] = option(
+        (), max_length=100, each=PATH, label="Inputs", description="Each as ID:PATH or ID:PATH:AS."
+    )
     on_lost: Literal["wait", "requeue"] = option("wait")
     time_limit_s: float | None = option(None, **TIME_LIMIT)
     idle_limit_s: float | None = option(None, **TIME_LIMIT)

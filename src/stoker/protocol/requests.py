@@ -13,6 +13,7 @@ from pydantic import (
 
 from stoker.model import limits
 from stoker.model.access import Role
+from stoker.model.data import Input
 from stoker.model.fail_fast import fail_fast
 from stoker.model.ids import Ids
 from stoker.model.limits import MAX_INTEGER as MAX_INTEGER
@@ -125,7 +126,8 @@ class SubmitBody(Body, OptionsBody):
     @property
     def parents(self) -> Ids:
         """The jobs that must succeed first."""
-        return self.after | Ids(self.call.inputs if self.call else ())
+        sources = [Input.read(text).job_id for text in self.inputs]
+        return self.after | Ids([*sources, *(self.call.inputs if self.call else ())])
 
     @property
     def describes_gpus(self) -> bool:

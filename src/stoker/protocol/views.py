@@ -580,3 +580,7 @@ class ResultsView(TypedDict):
     parameters: list[str]
     metrics: list[str]
     rows: list[ResultView]
+
+
+class PatchedView(TypedDict):
+    digest: str

@@ -110,6 +110,7 @@ def _conditions(request: Request, workers: Iterable[Worker]) -> str:
         Obstacle.CONTAINER: "with Docker or Podman",
         Obstacle.ABILITY: "with a newer Stoker, for its options",
         Obstacle.FOLDER: f"that has its folder ({listing(request.among or ())})",
+        Obstacle.MOUNT: f"whose mount_paths allow {listing(request.mounts)}",
         Obstacle.FAILED_THERE: f"other than {listing(request.not_on)}, where it could not start",
     }
     unmet = {unmet_condition(worker, request) for worker in workers}

@@ -149,5 +149,10 @@ def _cards_of(machine: Machine) -> int:
 def _terms_of(worker: Worker) -> int:
     """Hashes all but its hardware. Each pool machine differs, as its price and idle time count."""
     machine = worker.machine
-    terms = (machine.container_engine, machine.time_left_s, worker.lease and worker.name)
+    terms = (
+        machine.container_engine,
+        machine.mount_paths,
+        machine.time_left_s,
+        worker.lease and worker.name,
+    )
     return hash((*terms, machine.abilities, *machine.labels.items()))

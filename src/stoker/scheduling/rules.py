@@ -9,6 +9,7 @@ worker has (`lasting_obstacle`). A new rule needs an `Obstacle`, and its wording
 import math
 from enum import Enum, auto
 
+from stoker.model.data import Mount, is_under
 from stoker.model.machines import Machine
 from stoker.model.specs import Request
 from stoker.model.workers import Worker
@@ -25,6 +26,7 @@ class Obstacle(Enum):
     CONTAINER = auto()
     ABILITY = auto()
     FOLDER = auto()
+    MOUNT = auto()
     FAILED_THERE = auto()
 
     # Amounts
@@ -47,9 +49,16 @@ def unmet_condition(worker: Worker, request: Request) -> Obstacle | None:
         return Obstacle.ABILITY
     if request.among is not None and worker.name not in request.among:
         return Obstacle.FOLDER
+    if request.mounts and not _may_mount(machine, request):
+        return Obstacle.MOUNT
     if worker.name in request.not_on:
         return Obstacle.FAILED_THERE
     return None
+
+
+def _may_mount(machine: Machine, request: Request) -> bool:
+    """Whether a folder is really there shows only at the start."""
+    return all(is_under(Mount.read(text).path, machine.mount_paths) for text in request.mounts)
 
 
 def shortage(request: Request, gpus: int, millicpus: int, memory_bytes: int) -> Obstacle | None:

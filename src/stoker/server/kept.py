@@ -4,8 +4,10 @@ import asyncio
 import os
 import shutil
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import IO
 from weakref import WeakValueDictionary
 
 from stoker import archives
@@ -28,6 +30,24 @@ async def kept_path(folder: Path, job: Job) -> Path:
             ended = job.attempts - (job.state in ACTIVE)
             await asyncio.to_thread(_merge_attempts, parts, whole, ended)
     return whole
+
+
+def part_of(archive: Path, path: str, place: str) -> Iterator[bytes] | None:
+    """An archive of one kept file or folder, under a new name."""
+    with ExitStack() as stack, suppress(FileNotFoundError):
+        part = stack.enter_context(tempfile.TemporaryFile(dir=archive.parent, prefix="draft"))
+        with archive.open("rb") as source:
+            if archives.copy_part(source, path, place, part):
+                stack.pop_all()
+                return _blocks_of(part)
+    return None
+
+
+def _blocks_of(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        while block := file.read(1 << 20):
+            yield block
 
 
 def _merge_attempts(parts: Path, whole: Path, last: int) -> None:

@@ -23,6 +23,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from stoker import archives
 from stoker.curves.lines import SOURCES
 from stoker.curves.store import Curves
 from stoker.errors import Refused, StokerError, TooLarge
@@ -129,6 +130,25 @@ async def receive(
         await asyncio.to_thread(_sync_folders, path.parent, path.parent.parent)
     except OSError as error:
         raise NoRoom(f"The server cannot store the upload: {error.strerror}.") from None
+
+
+def apply_patch(base: Path, changes: Path, limit: int) -> str:
+    """Stores a snapshot that is another with changes, and returns its digest."""
+    try:
+        with tempfile.NamedTemporaryFile(dir=base.parent, prefix="draft") as draft:
+            with base.open("rb") as old, changes.open("rb") as new:
+                archives.patch(old, new, draft, limit)
+            draft.seek(0)
+            digest = hashlib.file_digest(draft, "sha256").hexdigest()
+            os.fsync(draft.fileno())
+            os.link(draft.name, f"{draft.name}.whole")
+            os.replace(f"{draft.name}.whole", base.with_name(digest))
+        _sync_folders(base.parent)
+    except OSError as error:
+        raise NoRoom(f"The server cannot store the snapshot: {error.strerror}.") from None
+    except StokerError as error:
+        raise Refused(str(error)) from None
+    return digest
 
 
 def _sync_folders(*folders: Path) -> None:

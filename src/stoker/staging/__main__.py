@@ -15,7 +15,7 @@ from functools import partial
 from typing import IO
 
 from stoker.errors import StokerError
-from stoker.staging import results, setups, workspaces
+from stoker.staging import data, results, setups, workspaces
 from stoker.staging.accounts import become, hand_over_streams, keep_through_logout
 from stoker.staging.activation import Activation
 from stoker.staging.containers import Container
@@ -53,11 +53,13 @@ def run(spool_path: str, descriptor: str) -> int:
             _open(staging["snapshot"]),
             _open(kept["archive"] if kept else None),
         )
+        inputs = [file for path in staging.get("inputs", ()) if (file := _open(path))]
         keep_through_logout(staging["account"])
         if launch.get("terminal"):
             hand_over_streams(staging["account"])
         become(staging["account"])
-        return _stage_and_start(launch, staging, snapshot, kept_archive, report, await_other_ranks)
+        _make_folder(launch, staging, snapshot, inputs)
+        return _stage_and_start(launch, staging, kept_archive, report, await_other_ranks)
     except StartFailed as failure:
         report(error=str(failure)[:600], blame=failure.blame)
     except StokerError as error:
@@ -116,18 +118,29 @@ def _read(spool_path: str) -> tuple[Launch, Staging]:
     return launch, staging
 
 
+def _make_folder(
+    launch: Launch, staging: Staging, snapshot: IO[bytes] | None, inputs: list[IO[bytes]]
+) -> None:
+    """A later attempt finds its inputs as it left them."""
+    launching.restore_scratch_folders(launch["environment"])
+    folder, workspace = launch["folder"], staging["workspace"]
+    is_new = bool(workspace and not workspaces.is_filled(workspace))
+    if workspace:
+        workspaces.fill(launch, staging, snapshot)
+    launching.enter_folder(folder)
+    for archive in inputs:
+        data.place_input(archive, folder, is_new, staging.get("is_repeat", False))
+    for path, place in staging.get("links", ()):
+        data.link_mount(path, place, folder)
+
+
 def _stage_and_start(
     launch: Launch,
     staging: Staging,
-    snapshot: IO[bytes] | None,
     kept_archive: IO[bytes] | None,
     report: Report,
     await_other_ranks: Callable[[], None],
 ) -> int:
-    launching.restore_scratch_folders(launch["environment"])
-    if staging["workspace"]:
-        workspaces.fill(launch, staging, snapshot)
-    launching.enter_folder(launch["folder"])
     for wanted in filter(None, [launch.get("output_file"), launch.get("error_file")]):
         with _open_output(wanted) as file:
             report(file.fileno())

@@ -228,7 +228,8 @@ def _activated(command: list[str], activation: Activation) -> list[str]:
     return ["/bin/sh", "-c", 'PATH=$0:$PATH; exec "$@"', ":".join(activation.programs), *command]
 
 
-def mount(path: str) -> str:
-    """At the same place inside. The option is parsed as CSV."""
-    quoted = path.replace('"', '""')
-    return f'--mount=type=bind,"source={quoted}","target={quoted}"'
+def mount(path: str, place: str = "") -> str:
+    """At the same path inside, unless the place is absolute. The option is parsed as CSV."""
+    paths = path, place if place.startswith("/") else path
+    source, target = (one.replace('"', '""') for one in paths)
+    return f'--mount=type=bind,"source={source}","target={target}"'

@@ -24,7 +24,9 @@ T = TypeVar("T")
 
 
 class StartFailed(Exception):
-    def __init__(self, cause: str, blame: Literal["job", "machine"] | None = None) -> None:
+    def __init__(
+        self, cause: str, blame: Literal["job", "machine", "folder"] | None = None
+    ) -> None:
         super().__init__(cause)
         self.blame = blame
 

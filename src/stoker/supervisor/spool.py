@@ -87,6 +87,9 @@ class Staging(TypedDict):
     container: ContainerSpec | None
     rebuild: NotRequired[str | None]  # see `Spec.rebuild`
     kept: NotRequired[Kept | None]
+    inputs: NotRequired[list[str]]  # archives
+    links: NotRequired[list[tuple[str, str]]]  # each a path, and its name in the job's folder
+    is_repeat: NotRequired[bool]
 
 
 class Results(TypedDict):
@@ -209,7 +212,7 @@ class Exit(TypedDict):
     cause: Cause | None  # None if it ended by itself
     status: NotRequired[int]  # an exit code, or minus a signal's number
     error: NotRequired[str]
-    blame: NotRequired[Literal["job", "machine"] | None]
+    blame: NotRequired[Literal["job", "machine", "folder"] | None]
     message: NotRequired[str | None]  # the worker's own words for a stop that it ordered
     cpu_seconds: NotRequired[float]
     memory_peak_bytes: NotRequired[int | None]

@@ -62,6 +62,7 @@ class Host:
         self._boot_id = boot_id()
         self._trouble, self._trouble_until = "", 0.0
         self._chosen_address, self._address = settings.address, LOOPBACK
+        self.mount_paths = ("/",) if membership.personal else settings.mount_paths
 
     def note_link(self, own_end: object) -> None:
         """Call it with the socket's own address, on each connection to the server."""
@@ -98,6 +99,7 @@ class Host:
             queues=self._membership.queues,
             labels=self._membership.labels,
             container_engine=self.container_engine,
+            mount_paths=self.mount_paths,
             host_name=socket.gethostname(),
             address=self._address,
             account=None if self._membership.run_as_submitter else user_name(os.geteuid()),

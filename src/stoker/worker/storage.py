@@ -39,6 +39,10 @@ class Storage:
         """Names the kept files that the workspace has, or has gone on from."""
         return self.kept(f"{workspace_name}.sha256")
 
+    def inputs(self, attempt_id: str) -> Path:
+        """A folder with an archive for each `--input`."""
+        return Path(self._root, "inputs", attempt_id)
+
     def call(self, attempt_id: str) -> Path:
         return self._calls / attempt_id
 

@@ -17,19 +17,22 @@ from starlette.requests import ClientDisconnect
 from stoker.engine.state import State
 from stoker.errors import Forbidden, NotFound
 from stoker.model.access import Caller
+from stoker.model.data import Input
 from stoker.model.jobs import Job
 from stoker.model.limits import MAX_NODES
 from stoker.model.placements import rank_in
 from stoker.model.words import count
 from stoker.protocol.requests import Digest, JobId
-from stoker.protocol.views import StoredView
+from stoker.protocol.views import PatchedView, StoredView
 from stoker.protocol.worker import Fetch
-from stoker.server.kept import kept_path, upload_path
+from stoker.server.kept import kept_path, part_of, upload_path
 from stoker.server.limits.users import check_storage
+from stoker.server.listings import find_job
 from stoker.server.routes.context import Machine, Member, Services, Viewer
 from stoker.server.routes.job_queries import own_job
 from stoker.server.routes.replies import respond
-from stoker.server.storage import receive
+from stoker.server.storage import apply_patch, receive
+from stoker.server.submit.inputs import not_kept
 from stoker.server.workers.assignments import workspace_name
 
 router = APIRouter(tags=["files"])
@@ -68,6 +71,35 @@ async def put_snapshot(
     await check_room()
     await receive(request.stream(), path, services.settings.snapshot_limit, digest, check_room)
     return respond(StoredView(stored=True))
+
+
+@router.post("/snapshots/{digest}/patched", response_model=PatchedView)
+async def patch_snapshot(
+    caller: Member, digest: Digest, changes: Digest, services: Services
+) -> Response:
+    """Makes a new snapshot from this one and an archive of changes."""
+    base, patch = (services.files.snapshot(caller.name, one) for one in (digest, changes))
+    if not (base.exists() and patch.exists()) or digest == changes:
+        raise NotFound("PUT the snapshot and its changes first.")
+    await check_storage(base.parent, caller, services.settings)
+    limit = services.settings.snapshot_limit
+    return respond(PatchedView(digest=await asyncio.to_thread(apply_patch, base, patch, limit)))
+
+
+@router.get("/attempts/{attempt_id}/files/{number}", response_class=StreamingResponse)
+async def get_input_files(
+    caller: Machine, attempt_id: str, number: JobId, services: Services
+) -> Response:
+    """One of the attempt's `--input`, counted from 0, as an archive."""
+    texts = job_of_attempt(services.writer.uncommitted_state, caller, attempt_id).spec.inputs
+    if number >= len(texts):
+        raise NotFound(f"It has {count(len(texts), 'input')}.")
+    wanted = Input.read(texts[number])
+    source = await find_job(services.writer, wanted.job_id)
+    archive = await kept_path(services.files.kept, source)
+    if (part := await asyncio.to_thread(part_of, archive, wanted.path, wanted.place)) is None:
+        raise NotFound(not_kept(source, wanted.path, archive))
+    return StreamingResponse(part, media_type=_GZIP)
 
 
 @router.get("/jobs/{job_id}/files", response_class=StreamingResponse)

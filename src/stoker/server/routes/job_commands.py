@@ -40,6 +40,7 @@ from stoker.server.routes.context import Member, Services
 from stoker.server.routes.job_queries import own_job
 from stoker.server.routes.replies import respond
 from stoker.server.submit import workspace
+from stoker.server.submit.inputs import check_inputs
 from stoker.server.submit.notes import notes_for
 from stoker.server.submit.validation import to_draft, to_edit, with_options_of, without_gpus
 from stoker.server.views.jobs import request_view, workspace_view
@@ -61,6 +62,7 @@ async def submit(caller: Member, body: SubmitBody, services: Services) -> Respon
         body = with_options_of(original, DEFAULT_QUEUE if queue.deleted else queue.name, body)
     body = _with_default_queue(services.writer.uncommitted_state, body)
     _check_rights(body, caller, services.settings)
+    await check_inputs(body.inputs, caller, services)
     if body.call and not services.files.touch_snapshot(caller.name, body.call.digest):
         raise Refused(f"The call {body.call.digest} has not been sent. PUT it first.")
     if body.copy_of is None:

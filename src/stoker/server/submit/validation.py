@@ -11,6 +11,7 @@ from stoker.engine.edits import NO_GPU_DETAILS, Edit
 from stoker.engine.submitting import Draft
 from stoker.errors import Refused
 from stoker.model import limits, sweeps
+from stoker.model.data import Mount
 from stoker.model.jobs import Job, Overrides
 from stoker.model.machines import VISIBLE_DEVICES
 from stoker.model.options import Option
@@ -76,6 +77,9 @@ def to_draft(body: SubmitBody, user: str, workspace: Workspace) -> Draft:
 def to_edit(body: ChangesBody) -> Edit:
     given = {name: getattr(body, name) for name in body.model_fields_set}
     own = {name: given.pop(name) for name in given.keys() & {"more_time_s", "priority", "queue"}}
+    if given.keys() & {"inputs", "is_batch"}:
+        raise Refused("An input is only for a new job. Submit one with --like.")
+    _check_mounts(body.mounts)
     _check_chosen(body.env)
     _check_folder(body.folder)
     limits.byte_length(body.setup or "")
@@ -146,11 +150,18 @@ def _check(body: SubmitBody, environment: Environment) -> None:
     limits.check_command(body.command)
     limits.check_environment(environment.apply({}))
     _check_folder(body.workspace.path)
+    _check_mounts(body.mounts)
     limits.byte_length(body.setup or "")
     if body.rebuild and not body.setup:
         raise Refused("--rebuild runs a set-up afresh, and this job has none. Add --setup.")
     if body.runtime.kind == "container" and not body.runtime.image:
         raise Refused("A container needs an image.")
+
+
+def _check_mounts(texts: Iterable[str]) -> None:
+    places = [Mount.read(text).place for text in set(texts)]
+    if len(set(places)) < len(places):
+        raise Refused("Two of its mounts have one name. Give one another, with --mount PATH:AS.")
 
 
 def _check_chosen(variables: Mapping[str, str | None]) -> None:

@@ -66,7 +66,7 @@ def outcome_of(record: Exit, launch: Launch, started: Started | None) -> Outcome
     )
 
 
-def start_failed(cause: str, blame: Literal["job", "machine"] | None) -> Outcome:
+def start_failed(cause: str, blame: Literal["job", "machine", "folder"] | None) -> Outcome:
     message = f"Could not start: {printable(cause).rstrip('.')}."
     return Outcome(reason=Reason(Code.START_FAILED, message), blame=blame)
 

@@ -12,6 +12,7 @@ from stoker.logs.writer import LogWriter
 from stoker.model.pauses import PAUSABLE
 from stoker.model.reports import AttemptReport, Phase
 from stoker.protocol.worker import Assignment, Orders
+from stoker.staging.folders import remove_tree
 from stoker.supervisor.launching import StartFailed
 from stoker.supervisor.locks import lock_for_life
 from stoker.supervisor.spool import Launch, Spool
@@ -124,6 +125,8 @@ class Runner:
 
     def _discard(self, run: Run) -> None:
         run.discard()
+        if run.launch is None or run.launch.get("staging"):
+            remove_tree(self._maker.storage.inputs(run.id))
         if (folder := self._maker.storage.call(run.id)).exists():
             asyncio.get_running_loop().run_in_executor(None, calls.clear, folder)
 
@@ -287,7 +290,8 @@ class Runner:
 
 def _needs_files(assignment: Assignment) -> bool:
     spec = assignment.spec
-    return bool(spec.workspace.digest or spec.call or _may_have_kept_files(assignment))
+    has_files = spec.workspace.digest or spec.call or spec.inputs
+    return bool(has_files or _may_have_kept_files(assignment))
 
 
 def _may_have_kept_files(assignment: Assignment) -> bool:

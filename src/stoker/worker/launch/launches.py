@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pwd import struct_passwd
 
+from stoker.model.data import Mount
 from stoker.model.pauses import PAUSABLE
 from stoker.model.placements import PORTS, with_rank
 from stoker.model.specs import ProcessSettings, Spec
@@ -35,6 +36,7 @@ from stoker.supervisor.spool import (
 from stoker.worker.host import Host
 from stoker.worker.launch import batches, calls, containers
 from stoker.worker.launch.allocators import AllocatorLimit
+from stoker.worker.launch.mounts import find_mounts
 from stoker.worker.launch.nodes import may_use_accelerate, node_variables
 from stoker.worker.launch.variables import job_environment, own_environment
 from stoker.worker.options import Membership
@@ -76,10 +78,13 @@ class LaunchMaker:
         extras |= batches.variables_for(assignment) if slurm else {}
         startup = self.storage.copy_of(STARTUP) if may_use_accelerate(spec) else None
         allocators = self._allocators(assignment)
+        mounts = find_mounts(spec, self.host.mount_paths)
         container = self._container(
             assignment, devices, extras, port, allocators, startup, [own_folder, slurm]
         )
-        staging = self._staging(assignment, account, container, kept)
+        if container:
+            container["arguments"] += [mount(*one) for one in mounts]
+        staging = self._staging(assignment, account, container, kept, mounts)
         workspace = staging and staging["workspace"]
         folder = work_folder(workspace) if workspace else spec.workspace.path
         limited = replace(request, cpus=None, memory_bytes=None) if container else request
@@ -172,10 +177,12 @@ class LaunchMaker:
         account: struct_passwd | None,
         container: ContainerSpec | None,
         kept: Kept | None,
+        mounts: Sequence[Mount],
     ) -> Staging | None:
         source, setup, storage = assignment.spec.workspace, assignment.spec.setup, self.storage
         files = assignment.spec.output or assignment.spec.error
-        needs = account, container, setup, files, assignment.hosts
+        inputs = range(len(assignment.spec.inputs))
+        needs = account, container, setup, files, assignment.hosts, inputs, mounts
         if source.kind == "path" and not any(needs):
             return None
         workspace = storage.workspace(assignment.workspace_name)
@@ -192,6 +199,9 @@ class LaunchMaker:
             else None,
             setup=setup,
             kept=kept,
+            inputs=[str(storage.inputs(assignment.id) / str(number)) for number in inputs],
+            links=[(one.path, one.place) for one in mounts if not one.place.startswith("/")],
+            is_repeat=assignment.number > 1,
             rebuild=assignment.spec.rebuild,
             environments=hand_over(storage.environments(assignment.user), account) if setup else "",
             container=container,

@@ -52,6 +52,12 @@ class Transfers:
         route, call = f"/attempts/{assignment.id}", assignment.spec.call
         if digest := assignment.spec.workspace.digest:
             await self._get_once(f"{route}/snapshot", digest)
+        for number in range(len(assignment.spec.inputs)):
+            (folder := self._storage.inputs(assignment.id)).mkdir(
+                0o700, parents=True, exist_ok=True
+            )
+            download = partial(self._download, f"{route}/files/{number}", folder / str(number))
+            await self._until_reached(download)
         if call:
             await self._get_once(f"{route}/call", call.digest)
             folder = self._storage.call(assignment.id)

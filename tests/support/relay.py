@@ -10,6 +10,7 @@ class Relay:
 
     def __init__(self, port):
         self._port, self._sockets, self._is_cut = port, [], False
+        self.bytes_up = 0
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -39,13 +40,14 @@ class Relay:
                     near.close()
                     continue
                 self._sockets += [near, far]
-                for pair in ((near, far), (far, near)):
+                for pair in ((near, far, True), (far, near, False)):
                     threading.Thread(target=self._pump, args=pair, daemon=True).start()
 
-    def _pump(self, source, sink):
+    def _pump(self, source, sink, is_up):
         has_lost_bytes = False
         with suppress(OSError):
             while data := source.recv(1 << 16):
+                self.bytes_up += len(data) * is_up
                 if not (has_lost_bytes := has_lost_bytes or self._is_cut):
                     sink.sendall(data)
         if not self._is_cut:

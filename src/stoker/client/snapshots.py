@@ -2,8 +2,8 @@
 
 import hashlib
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from typing import IO, TypedDict
 
 from stoker import archives
@@ -11,11 +11,12 @@ from stoker.client import transfers
 from stoker.client.connection import Connection
 from stoker.client.contents import ADVICE, Cause, Contents
 from stoker.client.omissions import describe_omissions
-from stoker.errors import Refused, TooLarge
+from stoker.client.patches import Sent, last_sent, marks_in_archive, marks_in_folder, note_sent
+from stoker.errors import NotFound, Refused, TooLarge
 
 Progress = Callable[[str, int, int], None]  # what is being done, and the bytes done and in all
 
-_BLOCK = 1 << 20
+_BLOCK = _WORTH_A_PATCH_BYTES = 1 << 20
 
 
 class Preview(TypedDict):
@@ -33,18 +34,57 @@ def list_files(folder: str) -> list[str]:
 
 
 def send_snapshot(connection: Connection, contents: Contents, progress: Progress) -> str:
-    """Returns its digest. A snapshot that the server has already is not sent again."""
+    """Returns its digest. What the server has already, of a large one, is not sent again."""
+    folder = contents.folder
+    with _naming_unreadable():
+        sizes = archives.measure(folder, contents.paths)
+        _check_size(connection, folder, sizes)
+        if sum(sizes.values()) < _WORTH_A_PATCH_BYTES:
+            return _send(connection, folder, sizes, progress).digest
+        sent = _send_changes(connection, folder, sizes, progress)
+        sent = sent or _send(connection, folder, sizes, progress)
+    note_sent(folder, sent)
+    return sent.digest
+
+
+def _send_changes(
+    connection: Connection, folder: str, sizes: dict[str, int], progress: Progress
+) -> Sent | None:
+    last = last_sent(folder)
+    if not (last and connection.get(f"/snapshots/{last.digest}")["stored"]):
+        return None
+    if (now := marks_in_folder(folder, sizes)) == last.marks:
+        return last
+    changed = {path: sizes[path] for path, mark in now.items() if last.marks.get(path) != mark}
+    if 2 * sum(changed.values()) > sum(sizes.values()):
+        return None
+    deleted = last.marks.keys() - now.keys()
+    patch = _send(connection, folder, changed, progress, deleted)
+    progress("Applying the changes", 0, 1)
+    with suppress(NotFound):  # An older server has no such route.
+        made = transfers.post(
+            connection, f"/snapshots/{last.digest}/patched?changes={patch.digest}"
+        )
+        kept = {path: mark for path, mark in last.marks.items() if path not in deleted}
+        return Sent(made["digest"], kept | patch.marks)
+    return None
+
+
+def _send(
+    connection: Connection,
+    folder: str,
+    sizes: dict[str, int],
+    progress: Progress,
+    deleted: Collection[str] = (),
+) -> Sent:
     with tempfile.TemporaryFile() as archive:
-        with _naming_unreadable():
-            sizes = archives.measure(contents.folder, contents.paths)
-            _check_size(connection, contents.folder, sizes)
-            _pack(contents.folder, sizes, archive, progress)
+        _pack(folder, sizes, archive, progress, deleted)
         size = archive.tell()
         archive.seek(0)
         digest = hashlib.file_digest(archive, "sha256").hexdigest()
         if not connection.get(f"/snapshots/{digest}")["stored"]:
             transfers.upload(connection, f"/snapshots/{digest}", _blocks(archive, size, progress))
-    return digest
+        return Sent(digest, marks_in_archive(archive))
 
 
 def preview(connection: Connection, folder: str, command: list[str]) -> Preview:
@@ -73,7 +113,13 @@ def _naming_unreadable() -> Iterator[None]:
         raise Refused(f"Cannot read {error.filename} for the snapshot. {ADVICE}") from None
 
 
-def _pack(folder: str, sizes: dict[str, int], archive: IO[bytes], progress: Progress) -> None:
+def _pack(
+    folder: str,
+    sizes: dict[str, int],
+    archive: IO[bytes],
+    progress: Progress,
+    deleted: Collection[str],
+) -> None:
     total, done = sum(sizes.values()), 0
 
     def advance(size: int) -> None:
@@ -81,7 +127,7 @@ def _pack(folder: str, sizes: dict[str, int], archive: IO[bytes], progress: Prog
         done += size
         progress("Packing", done, total)
 
-    archives.pack(folder, sizes, archive, advance)
+    archives.pack(folder, sizes, archive, advance, deleted=deleted)
 
 
 def _blocks(archive: IO[bytes], size: int, progress: Progress) -> Iterator[bytes]:

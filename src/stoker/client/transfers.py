@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from stoker.client.connection import Connection
 from stoker.client.http import failure_of
@@ -19,6 +19,13 @@ _STALL_S = 300  # with no byte moving
 def upload(connection: Connection, path: str, blocks: Iterable[bytes]) -> None:
     with _request(connection, "PUT", f"/api/v1{path}", blocks):
         pass
+
+
+def post(connection: Connection, path: str) -> Any:
+    """For work on files, which may take the server longer than any other request."""
+    with _request(connection, "POST", f"/api/v1{path}") as response:
+        response.read()
+        return response.json()
 
 
 @contextmanager

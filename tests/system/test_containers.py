@@ -221,3 +221,11 @@ def test_a_container_has_a_terminal_and_can_be_entered_and_reached(engine_env, t
     again.wait_for("3up")
     ada.stoker("cancel", 1)
     assert (again.exit_code() != 0, entered.exit_code() != 0) == (True, True)
+
+
+def test_a_container_has_its_mounts_and_can_report_metrics(box, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    (data / "point").write_text('{"loss": 2}\n')
+    mounts = f"--mount={data}", f"--mount={data}:/inner/place"
+    box.stoker("run", IMAGE, "-G0", *mounts, "cat data/point /inner/place/point >>$STOKER_METRICS")
+    assert box.json("history", "--metric=loss")[0]["points"] == [[0, 2], [1, 2]]

@@ -345,3 +345,13 @@ def test_a_job_on_a_pools_machine_has_a_terminal_and_can_be_entered(team, admin)
     assert ada.stoker("enter", 1, "echo $STOKER_JOB_ID").stdout == "1\n"
     terminal.run("it", "got it")
     assert terminal.exit_code() == 0
+
+
+def test_a_pools_machine_has_its_mounts_and_leaves_inputs_and_metrics(team, admin, tmp_path):
+    (tmp_path / "point").write_text('{"loss": 2}')
+    make_pool(admin, gpus=1, max_machines=1, tables=f"[worker]\nmount_paths = '{tmp_path}'")
+    ada = team.user("ada")
+    ada.stoker("run", f"--mount={tmp_path}:data", "tee out <data/point >$STOKER_METRICS")
+    until(lambda: not pilots(admin))
+    assert ada.json("results", 1)[0]["metrics"] == {"loss": 2}
+    assert ada.stoker("run", "--input=1:out", "cat out").stdout == '{"loss": 2}'

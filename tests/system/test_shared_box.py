@@ -178,6 +178,19 @@ def test_privileges_drop_before_any_path_of_the_users_is_touched(service, people
     assert "no account named stranger" in stranger.stoker("run", "true", code=1).stderr
 
 
+def test_a_script_and_its_metrics_are_the_submitters_and_lead_root_to_no_other_file(
+    root, service, people
+):
+    ada, secret = people[0], root / "roots-own"
+    secret.write_text('{"secret": 1}\n')
+    secret.chmod(0o600)
+    script = """srun id -un; echo '{"loss": 1}' >>$STOKER_METRICS"""
+    ada.stoker("sbatch", "--wait", "--wrap", script)
+    assert (ada.home / "slurm-1.out").read_text() == f"{ada.name}\n"
+    ada.stoker("run", "-G0", f"ln -sf {secret} $STOKER_METRICS")
+    assert [row["metrics"] for row in service.admin.json("results", "1-2")] == [{"loss": 1}, {}]
+
+
 def test_a_service_that_is_down_is_an_error(service, people):
     service.server.kill()
     assert "systemctl start" in people[0].stoker("ps", code=1).stderr

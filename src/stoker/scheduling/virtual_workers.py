@@ -1,5 +1,7 @@
 """Imaginary workers: what a pool's machine will look like once it has joined."""
 
+import re
+
 from stoker.model.machines import Gpu, Machine
 from stoker.model.placements import Ability
 from stoker.model.pools import Lease, Offer, Pool, Shape
@@ -33,6 +35,7 @@ def virtual_worker(pool: Pool, offer: Offer, lease: Lease | None = None) -> Work
         gpus=tuple(gpus),
         labels=pool.settings.labels,
         container_engine="any" if shape.has_containers else None,
+        mount_paths=tuple(re.findall(r"/[^\n:]*", pool.settings.worker.get("mount_paths", ""))),
         account="",
         abilities=tuple(Ability),
         time_left_s=offer.lifetime_s and _useful_part(offer.lifetime_s, offer.timing.wind_down_s),

@@ -160,10 +160,23 @@ run = lightning.Trainer(max_epochs=2, callbacks=[bar], enable_checkpointing=Fals
 run.fit(Model(), torch.utils.data.DataLoader(torch.ones(4, 1)))
 json.dump(truth, open("truth.json", "w"))
 """
+KERAS = """
+import json, os
+os.environ["KERAS_BACKEND"] = "torch"
+import keras, numpy
+model, data = keras.Sequential([keras.layers.Dense(1)]), (numpy.ones((8, 1)), numpy.full(8, 9.0))
+model.compile("sgd", "mse")
+run = model.fit(*data, batch_size=2, epochs=3, validation_data=data)
+model.evaluate(*data)
+truth = {"val_loss": [[4 * n, loss] for n, loss in enumerate(run.history["val_loss"], 1)]}
+json.dump(truth, open("truth.json", "w"))
+"""
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("source", [TRAINER, LIGHTNING], ids=["trainer", "lightning"])
+@pytest.mark.parametrize(
+    "source", [TRAINER, LIGHTNING, KERAS], ids=["trainer", "lightning", "keras"]
+)
 def test_real_frameworks_need_report_nothing(box, source):
     (box.work / "train.py").write_text(source)
     box.finished(box.submit("-G0", torch_program("python"), "train.py"))

@@ -11,6 +11,7 @@ from stoker.model.words import printable
 REPORTED, PRINTED = SOURCES = ("reported", "printed")
 _LONGEST_NAME = 100
 _NOT_METRICS = ("step", "total")
+_DECODER = json.JSONDecoder(parse_int=float)
 
 
 class Point(NamedTuple):
@@ -23,10 +24,9 @@ def write_points(points: Iterable[Point]) -> bytes:
 
 
 def read_points(data: bytes) -> Iterator[Point]:
-    """A line that is no object is skipped, as is a value that is no number."""
-    for line in data.decode(errors="replace").split("\n"):
-        # A writer that was killed in mid-line leaves its start before the next one's.
-        if found := _object_in(line) or _object_in(line[max(0, line.rfind("{")) :]):
+    """What is no object is skipped, as is a value that is no number."""
+    for line in data.splitlines():
+        for found in _objects_in(line.decode(errors="replace")):
             step = _number(found.get("step"))
             values = {
                 printable(name[:_LONGEST_NAME]): number
@@ -36,13 +36,21 @@ def read_points(data: bytes) -> Iterator[Point]:
             yield Point(step if step is not None and math.isfinite(step) else None, values)
 
 
-def _object_in(line: str) -> dict[str, object] | None:
-    with suppress(ValueError, RecursionError):
-        if isinstance(found := json.loads(line.lstrip("\ufeff"), parse_int=float), dict):
-            return found
-    return None
+def _objects_in(line: str) -> Iterator[dict[str, object]]:
+    """A writer may leave out the line break, or be killed in mid-line before the next one."""
+    end = 0
+    while (start := line.find("{", end)) >= 0:
+        try:
+            found, end = _DECODER.raw_decode(line, start)
+        except (ValueError, RecursionError):
+            end = max(start + 1, line.rfind("{"))
+        else:
+            yield found
 
 
 def _number(value: object) -> float | None:
-    """JSON has no NaN, so writers other than Python's put null for it."""
-    return value if isinstance(value, float) else math.nan if value is None else None
+    """JSON has no NaN, so writers other than Python's put null for it. Scripts quote numbers."""
+    with suppress(ValueError):
+        if isinstance(value, float | str):
+            return float(value)
+    return math.nan if value is None else None

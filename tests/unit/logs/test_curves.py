@@ -134,3 +134,8 @@ def test_plain_lines(line, points):
 def test_a_parameter_is_a_number_where_it_looks_like_one():
     texts = ["1e-3", "32", "-1", "0.5", "0", "007", "1_0", "nan", "adam", "", None]
     assert list(map(as_value, texts)) == [0.001, 32, -1, 0.5, 0, *texts[5:]]
+
+
+def test_numbers_in_quotes_and_objects_with_no_line_between_them_count(tmp_path):
+    add(tmp_path, 1, '{"a": "1e-3"}{"a": 2},\r[{"a": 3}, {"a": "4"}]\n' + "{" * 100_000)
+    assert curve(tmp_path, "a") == [(0, 0.001), (1, 2), (2, 3), (3, 4)]

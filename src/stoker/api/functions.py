@@ -80,6 +80,7 @@ def submit_calls(
     function: Callable[..., Any],
     arguments: Sequence[Arguments],
     fields: Mapping[str, Any],
+    parameters: Sequence[Mapping[str, str]] = (),
 ) -> list[Handle[Any]]:
     """In one request, unless they wait for different jobs. All are pickled before any is queued."""
     if len(arguments) > MAX_JOBS_AT_ONCE:
@@ -95,15 +96,18 @@ def submit_calls(
     for inputs, group in groups.items():
         digest = _upload(client, calls.pack(code.data, list(group.values()), _module_paths()))
         call = {"digest": digest, "pythons": _pythons(fields), "inputs": sorted(inputs)}
-        array = compact(range(len(group))) if len(group) > 1 else None
-        ids.update(
-            zip(
-                group,
-                client.send([f"{name}(…)"], {**fields, "call": call, "array": array}),
-                strict=True,
-            )
-        )
+        many = _as_many([parameters[place] if parameters else {} for place in group])
+        sent = client.send([f"{name}(…)"], {**fields, "call": call, **many})
+        ids.update(zip(group, sent, strict=True))
     return client.watcher.watch(ids[place] for place in range(len(arguments)))
+
+
+def _as_many(parameters: Sequence[Mapping[str, str]]) -> dict[str, object]:
+    """A sweep if they have parameters, for `results` to show."""
+    if names := list(dict.fromkeys(name for values in parameters for name in values)):
+        rows = [[values.get(name, "") for name in names] for values in parameters]
+        return {"sweep": {"names": names, "rows": rows}}
+    return {"array": compact(range(len(parameters))) if len(parameters) > 1 else None}
 
 
 def _pickle(value: object, describe: Callable[[], str]) -> _Pickled:

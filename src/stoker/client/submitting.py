@@ -94,7 +94,7 @@ def _body_like(options: Fields, command: list[str], connection: Connection) -> F
 def _with_sweep(
     options: Fields, command: list[str], connection: Connection
 ) -> tuple[Fields, list[str]]:
-    if not SWEEP_OPTIONS & options.keys():
+    if "call" in options or not SWEEP_OPTIONS & options.keys():
         return options, command
     from stoker.client.sweeps import expand
 

@@ -188,7 +188,7 @@ def _call(call: CallBody) -> Call:
 
 def _parameters(body: SubmitBody, sweep: SweepBody) -> list[dict[str, str]]:
     names = sweep.names or [sweeps.LINE]
-    if body.array or body.call:
+    if body.array or (body.call and not sweep.names):
         raise Refused("A sweep is an array of its own, of commands. Leave out --array.")
     if len(set(map(sweeps.variable_for, names))) < len(names):
         raise Refused("Two of the sweep's names differ only in case or punctuation. Rename one.")

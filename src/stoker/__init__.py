@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from stoker.api.jobs import Job, Sweep
     from stoker.api.reporting import report
     from stoker.api.tasks import Task, task
+    from stoker.backends import register_joblib
     from stoker.errors import (
         Forbidden,
         JobFailed,
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Client", "Executor", "Forbidden", "Handle", "Job", "JobFailed", "NotFound", "Refused",
     "StokerError", "Sweep", "Task", "TimedOut", "Unreachable", "gpus", "job", "jobs", "pools",
-    "queues", "report", "results", "submit", "sweep", "task", "workers",
+    "queues", "register_joblib", "report", "results", "submit", "sweep", "task", "workers",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:
@@ -42,7 +43,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        modules = ("errors", "api.reporting", "api.client", "api.tasks", "api.executor")
+        modules = ("errors", "api.reporting", "backends", "api.client", "api.tasks", "api.executor")
         for module in modules if name in __all__ else ():
             if found := getattr(import_module(f"stoker.{module}"), name, None):
                 return globals().setdefault(name, found)

@@ -55,6 +55,7 @@ def build_parser() -> Parser:
     _add_measures(commands)
     _add_simulate(commands)
     add_exec(commands)
+    _add_mcp(commands)
     _add_daemon(commands)
     add_team(commands)
     _add_setup(commands)
@@ -171,6 +172,15 @@ def _add_results(commands: Commands) -> None:
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print JSON")
     form.add_argument("--csv", action="store_true", help="print CSV")
+
+
+def _add_mcp(commands: Commands) -> None:
+    commands.add(
+        "mcp",
+        "mcp.mcp",
+        "let a coding agent use the queue",
+        "A Model Context Protocol server on stdio, with your own rights.",
+    ).add_argument("--read-only", action="store_true", help="no tool submits or cancels")
 
 
 def _add_simulate(commands: Commands) -> None:

@@ -1,0 +1,1 @@
+"""`stoker mcp`, through which a coding agent uses the queue with its user's rights."""

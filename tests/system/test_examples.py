@@ -79,3 +79,10 @@ def test_a_function_is_refused_by_another_python_before_it_runs(box):
     )
     assert re.search(r"StokerError: .* by Python 3.\d+, and the job has 3.12", child.stderr.read())
     assert not (box.work / "ran").exists()
+
+
+@pytest.mark.thorough
+def test_optuna_stops_a_poor_trial_from_its_live_loss(box):
+    assert "The best lr is 0.1." in run(box, sys.executable, ROOT / "examples/pruning.py")
+    jobs = box.finished(*range(1, 7))
+    assert {job["state"] for job in jobs} == {"succeeded", "cancelled"}

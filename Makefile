@@ -75,6 +75,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.arrays
 	$(BIN)/python -m benchmarks.readers
 	$(BIN)/python -m benchmarks.streams
+	$(BIN)/python -m benchmarks.results
 
 soak: $(READY) components
 	TEST_SOAK_JOBS=5000 $(BIN)/pytest -s tests/system/test_soak.py

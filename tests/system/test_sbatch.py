@@ -1,6 +1,7 @@
 """Slurm scripts, run as they are written."""
 
 import re
+import sys
 
 import pytest
 
@@ -71,6 +72,24 @@ def test_srun_starts_a_task_for_each_gpu(box):
     ]
 
 
+def test_srun_writes_its_own_files_and_takes_variables(box):
+    body = "srun -o task-%2t.%j --export=ALL,X=1 sh -c 'echo $X; echo $SLURM_PROCID >&2'\n"
+    box.finished(sbatch(box, body + "scancel $SLURM_JOB_ID", header=["-n2"]))
+    assert sorted(box.lines("task-00.1")) == ["0", "1"]
+    assert box.lines("task-01.1") == ["1", "1"]
+    assert "runs under Stoker" in box.logs(1)
+
+
+def test_a_script_that_requeues_itself_runs_again_though_it_exits_with_0(box):
+    body = '[ "$SLURM_RESTART_COUNT" = 2 ] || scontrol requeue $SLURM_JOB_ID'
+    jobs = [sbatch(box, body, *flags) for flags in (["--continue=5"], ["--continue=1"], [])]
+    assert [(job["state"], job["attempts"]) for job in box.finished(*jobs)] == [
+        ("succeeded", 3),
+        ("failed", 2),
+        ("failed", 1),
+    ]
+
+
 @pytest.fixture
 def ada(team):
     for number, name in enumerate("ab", 1):
@@ -107,6 +126,34 @@ def test_a_warning_and_a_cancel_reach_the_tasks_of_every_node(ada):
     ada.stoker("cancel", job)
     assert reason_code(ada.finished(job)) == "cancelled"
     assert len(list(ada.work.glob("saved?"))) == 2
+
+
+def test_each_task_gets_one_sigterm(ada):
+    (ada.work / "task.py").write_text(
+        "import signal, time\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [15]), print('up', flush=True)\n"
+        "signal.sigwait([15])\n"
+        "print('again' if signal.sigtimedwait([15], 1) else 'once')"
+    )
+    job = sbatch(ada, f"srun {sys.executable} task.py", header=["-N2"])
+    until(lambda: ada.logs(job).count("up") == 2)
+    ada.stoker("cancel", job)
+    ada.finished(job)
+    assert ada.logs(job).count("once") == 2, ada.logs(job)
+
+
+def test_steps_side_by_side_get_gpus_of_their_own_or_wait(ada):
+    gate = ada.gate()
+    step = (
+        f'srun -N1 -n1 --gres=gpu:1 sh -c "echo on \\$WORKER\\$CUDA_VISIBLE_DEVICES; {gate.shell}"'
+    )
+    body = f"for n in 1 2 3 4 5; do {step} & done; wait; srun --gres=gpu:3 true"
+    job = sbatch(ada, body, header=["-N2", "--gres=gpu:2"])
+    places = until(lambda: len(found := re.findall(r"on (..)", ada.logs(job))) >= 4 and found)
+    assert sorted(places) == ["a0", "a1", "b0", "b1"]
+    gate.open()
+    assert ada.finished(job)["exit_code"] == 1
+    assert (ada.logs(job).count("on "), "has 2 on each" in ada.logs(job)) == (6, True)
 
 
 LIGHTNING = """

@@ -165,6 +165,7 @@ class Launch(TypedDict):
     terminal: NotRequired[TerminalSpec | None]
     warning: NotRequired[WarningSpec | None]
     output_file: NotRequired[OutputFile | None]
+    requeue_marker: NotRequired[str | None]  # a file by which it asks to be continued
     error_file: NotRequired[OutputFile | None]
     may_pause: NotRequired[bool]  # for another job
     lends_when_idle: NotRequired[bool]
@@ -236,6 +237,11 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
 
 def is_in_gang(launch: Launch) -> bool:
     return launch.get("rank") is not None
+
+
+def asks_for_more(launch: Launch) -> bool:
+    """Whether its script has run `scontrol requeue`."""
+    return os.path.lexists(launch.get("requeue_marker") or "")
 
 
 def container_of(launch: Launch) -> ContainerSpec | None:

@@ -29,6 +29,7 @@ from stoker.supervisor.spool import (
     Exit,
     Launch,
     Spool,
+    asks_for_more,
     container_of,
 )
 from stoker.supervisor.stager import (
@@ -426,7 +427,7 @@ class Supervisor:
         ended_at, monotonic = time.time(), time.monotonic()
         if self._terminal:
             self._terminal.close()
-        if self._status == 0 and self._cause is None:
+        if self._status == 0 and self._cause is None and not asks_for_more(self._launch):
             self._time_limit.note_clean_exit()
         self._output.finish()
         record = Exit(

@@ -11,7 +11,7 @@ from stoker.model.attempts import Outcome
 from stoker.model.reasons import Code, Reason
 from stoker.model.units import format_duration, format_size
 from stoker.model.words import printable
-from stoker.supervisor.spool import Cause, Exit, Launch, Started, is_in_gang
+from stoker.supervisor.spool import Cause, Exit, Launch, Started, asks_for_more, is_in_gang
 
 LOST = Outcome(
     reason=Reason(
@@ -47,6 +47,9 @@ def outcome_of(record: Exit, launch: Launch, started: Started | None) -> Outcome
         reason = _broken_by_pause("it crashed just after it was resumed") if is_crash else None
     if (status > 0 or status == -signal.SIGABRT) and not reason:
         reason = _out_of_vram(launch)
+    if not reason and asks_for_more(launch):
+        message = "Asked to run again, with `scontrol requeue`.\nIf it may not, raise --continue."
+        reason = Reason(Code.TIME_LIMIT, message)
     if status and not reason and record.get("was_warned"):
         reason = _ended_at_warning(status, launch)
     if status and not reason:

@@ -145,6 +145,7 @@ class LaunchMaker:
             lends_when_idle=spec.on_idle == "pause",
             rank=assignment.rank if assignment.hosts else None,
             metrics=metrics,
+            requeue_marker=slurm and f"{own_folder}/requeue",
         )
 
     def _own_folder(self, assignment: Assignment, account: struct_passwd | None) -> str | None:

@@ -36,16 +36,9 @@ def main(folder: str, arguments: list[str]) -> None:
         _serve(meeting, hosts[rank], rank, key)
     else:
         ports, lifelines = _gather(meeting, len(hosts) - 1, key)
-        _write_tools(
-            folder,
-            {
-                **batch,
-                "hosts": hosts,
-                "ports": ports,
-                "base": dict(os.environ),
-                "folder": os.getcwd(),
-            },
-        )
+        nodes = {"hosts": hosts, "ports": ports, "supervisor": os.getppid()}
+        start = {"base": dict(os.environ), "folder": os.getcwd(), "own_folder": folder}
+        _write_tools(folder, {**batch, **nodes, **start})
         _become_the_script(folder, batch["script"], arguments, lifelines)
 
 
@@ -86,7 +79,7 @@ def _write_tools(folder: str, layout: dict[str, Any]) -> None:
         json.dump(layout, file)
     os.makedirs(f"{folder}/bin", exist_ok=True)
     program = [sys.executable, "-ES", os.path.join(os.path.dirname(__file__), "tools.py")]
-    for name in ("srun", "scontrol"):
+    for name in ("srun", "scontrol", "sbatch", "scancel"):
         command = shlex.join([*program, f"{folder}/layout", name])
         _write_program(f"{folder}/bin/{name}", f'#!/bin/sh\nexec {command} "$@"\n')
     os.environ["PATH"] = f"{folder}/bin:{os.environ.get('PATH', os.defpath)}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import subprocess
 import threading
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from itertools import groupby
 from multiprocessing.connection import Connection
 from typing import IO, Any
 
+PASSED_ON = (signal.SIGTERM, signal.SIGINT)
 _CANNOT_RUN = 2  # as Slurm has it
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
@@ -34,6 +36,10 @@ def receive(link: Connection) -> Any:
     return json.loads(link.recv_bytes())
 
 
+def _unblock_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, PASSED_ON)
+
+
 class Part:
     """`tell` hears each task's end and, unless they share this process's own, its output."""
 
@@ -52,6 +58,7 @@ class Part:
                     stdin=None if shares_streams and not task else subprocess.DEVNULL,
                     stdout=pipe,
                     stderr=pipe,
+                    preexec_fn=_unblock_signals,
                 )
             except OSError as error:
                 self._tell([task, 2, f"srun: {error.filename}: {error.strerror}\n"])
@@ -68,9 +75,11 @@ class Part:
         changes = {**self._order["variables"], "SLURM_PROCID": str(task)}
         given = {**os.environ, **changes, "SLURM_LOCALID": str(local)}
         variables = {name: value for name, value in given.items() if value is not None}
-        if each := self._order["gpus_per_task"]:
-            gpus = variables.get("CUDA_VISIBLE_DEVICES", "").split(",")
-            variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[local * each :][:each])
+        if places := self._order["gpus"]:
+            each = self._order["gpus_per_task"]
+            places = places[local * each :][:each] if each else places
+            gpus = enumerate(variables.get("CUDA_VISIBLE_DEVICES", "").split(","))
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpu for n, gpu in gpus if n in places)
         cpus, on_node = map(variables.get, ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"))
         for name in _THREADS:  # Stoker set them for the whole node.
             if cpus and variables.get(name) == on_node:

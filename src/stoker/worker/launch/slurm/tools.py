@@ -5,135 +5,94 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from multiprocessing.connection import Client, Connection
 from queue import Queue
 from typing import Any
 
+import steps
 import tasks
 
-_SWITCHES = "-u --unbuffered --exclusive --exact --overlap -v --verbose -Q --quiet --whole"
-# The job's own booking stands for these.
-_UNUSED = """
-    --cpu-bind --cpu_bind --gpu-bind --mem-bind --hint --mem --mem-per-cpu --mem-per-gpu --gres
-    --gpus -G --gpus-per-node -J --job-name -m --distribution -W --wait --jobid -p --partition -A
-    --account -t --time --threads-per-core --cpus-per-gpu
-"""
 
+class _Signaller:
+    def __init__(self) -> None:
+        self.parts: list[tasks.Part] = []
+        self.links: list[Connection] = []
 
-def read_srun_flags(words: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("srun", usage="Stoker's srun takes only some of Slurm's flags")
-    for names in ("-n --ntasks", "-N --nodes", "--ntasks-per-node --tasks-per-node"):
-        parser.add_argument(*names.split(), type=int)
-    parser.add_argument("-r", "--relative", type=int, default=0)
-    parser.add_argument("-c", "--cpus-per-task")
-    parser.add_argument("--gpus-per-task", type=lambda text: int(text.rpartition(":")[2]))
-    parser.add_argument("-w", "--nodelist")
-    parser.add_argument("-D", "--chdir", default=".")
-    parser.add_argument("-l", "--label", action="store_true")
-    parser.add_argument("-K", "--kill-on-bad-exit", type=int, default=0)
-    parser.add_argument("--export", choices=["ALL", "all"])
-    parser.add_argument("--mpi", default="none")
-    parser.add_argument(*_SWITCHES.split(), action="store_true")
-    parser.add_argument(*_UNUSED.split())
-    parser.add_argument("command", nargs=argparse.REMAINDER)
-    bare = {"-K": "-K1", "--kill-on-bad-exit": "-K1"}
-    flags = parser.parse_args([bare.get(word, word) for word in words])
-    flags.command = words[len(words) - len(flags.command) :]
-    flags.command = flags.command[flags.command[:1] == ["--"] :]
-    if not flags.command:
-        parser.error("name a command")
-    if flags.mpi != "none":  # Many scripts have it, and never call MPI.
-        print("srun: Stoker has no MPI, so --mpi is left out.", file=sys.stderr, flush=True)
-    return flags
+    def send(self, number: int, to_other_nodes: bool = True) -> None:
+        for part in self.parts:
+            part.signal(number)
+        for link in self.links if to_other_nodes else ():
+            with suppress(OSError):
+                tasks.send(link, number)
 
-
-def place_tasks(flags: argparse.Namespace, layout: Any) -> dict[int, list[int]]:
-    """The tasks on each node, by its rank."""
-    hosts, each = layout["hosts"], flags.ntasks_per_node
-    named = flags.nodelist.split(",") if flags.nodelist else []
-    if unknown := set(named) - set(hosts):
-        sys.exit(f"srun: {min(unknown)} is not one of this job's nodes, {','.join(hosts)}.")
-    ranks = [hosts.index(name) for name in named] or list(range(flags.relative, len(hosts)))
-    if not 0 < (flags.nodes or 1) <= len(ranks):
-        sys.exit(f"srun: this job has only {len(ranks)} such nodes.")
-    ranks = ranks[: flags.nodes]
-    per_node = each or -(-(layout["tasks"] or 1) // len(hosts))
-    is_as_asked = len(ranks) == len(hosts) and not each and layout["tasks"]
-    total = flags.ntasks or (layout["tasks"] if is_as_asked else per_node * len(ranks))
-    numbers = iter(range(total))
-    counts = enumerate(tasks.spread(total, len(ranks)))
-    return {ranks[n]: [next(numbers) for _ in range(count)] for n, count in counts if count}
-
-
-def orders_for(flags: argparse.Namespace, layout: Any) -> dict[int, dict[str, Any]]:
-    """Other nodes get only what the script has changed, and keep their own GPUs and secrets."""
-    placed, base = place_tasks(flags, layout), layout["base"]
-    counts, hosts = [len(one) for one in placed.values()], layout["hosts"]
-    variables: dict[str, str | None] = {
-        **dict.fromkeys(base.keys() - os.environ.keys()),
-        **{name: value for name, value in os.environ.items() if base.get(name) != value},
-        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), str(sum(counts))),
-        **dict.fromkeys(("SLURM_NNODES", "SLURM_STEP_NUM_NODES"), str(len(counts))),
-        **dict.fromkeys(
-            ("SLURM_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE"), tasks.as_slurm_counts(counts)
-        ),
-        **dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), "0"),
-        "SLURM_STEP_NODELIST": ",".join(hosts[rank] for rank in placed),
-        "SLURM_LAUNCH_NODE_IPADDR": hosts[0],
-        "SLURM_CPUS_PER_TASK": flags.cpus_per_task or os.environ.get("SLURM_CPUS_PER_TASK"),
-    }
-    of_the_job = base.get("SLURM_GPUS_PER_TASK", "0").rpartition(":")[2]
-    common = {"command": flags.command, "gpus_per_task": flags.gpus_per_task or int(of_the_job)}
-    return {
-        rank: {
-            **common,
-            "tasks": placed[rank],
-            "folder": _folder_on(rank, os.path.abspath(flags.chdir), layout["folder"]),
-            "variables": {**variables, "SLURM_NODEID": str(number)},
-        }
-        for number, rank in enumerate(placed)
-    }
-
-
-def _folder_on(rank: int, folder: str, top: str) -> str:
-    """Each node may have the job's folder in a place of its own."""
-    is_within = os.path.commonpath([folder, top]) == top
-    return os.path.relpath(folder, top) if rank and is_within else folder
+    def keep_passing_on(self, supervisor: int) -> None:
+        """What comes from Stoker comes on every node, and a second signal may cut a save short."""
+        while True:
+            heard = signal.sigwaitinfo(tasks.PASSED_ON)
+            self.send(heard.si_signo, heard.si_pid not in (0, supervisor))
 
 
 def srun(layout: Any, words: list[str]) -> int:
-    flags = read_srun_flags(words)
-    orders = orders_for(flags, layout)
+    flags, signaller = steps.read_flags(words), _Signaller()
     news: Queue[list[Any]] = Queue(100)  # A slow reader slows the tasks.
-    signallers: list[Callable[[int], None]] = []
-    for rank, order in orders.items():
-        if rank:
-            address = layout["hosts"][rank], layout["ports"][str(rank)]
-            link = Client(address, authkey=layout["key"].encode())
-            tasks.send(link, order)
-            threading.Thread(target=_listen, args=[link, order["tasks"], news], daemon=True).start()
-            signallers.append(partial(tasks.send, link))
-        else:
-            part = tasks.Part(order, news.put)
-            threading.Thread(target=part.start, args=[not flags.label], daemon=True).start()
-            signallers.append(part.signal)
+    with ExitStack() as gpus:
+        orders = steps.plan(flags, layout, gpus)
+        write = partial(_write, flags, _open_files(flags, orders))
+        signal.pthread_sigmask(signal.SIG_BLOCK, tasks.PASSED_ON)
+        for rank, order in orders.items():
+            if rank:
+                address = layout["hosts"][rank], layout["ports"][str(rank)]
+                signaller.links.append(link := Client(address, authkey=layout["key"].encode()))
+                tasks.send(link, order)
+                _beside(_listen, link, order["tasks"], news)
+            else:
+                signaller.parts.append(part := tasks.Part(order, news.put))
+                _beside(part.start, not (flags.label or flags.output or flags.error))
+        _beside(signaller.keep_passing_on, layout["supervisor"])
+        total = sum(len(order["tasks"]) for order in orders.values())
+        stop = partial(signaller.send, signal.SIGTERM) if flags.kill_on_bad_exit else lambda: None
+        return _relay(news, total, write, stop)
 
-    def pass_on(number: int, _: object = None) -> None:
-        for signaller in signallers:
-            with suppress(OSError):
-                signaller(number)
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, pass_on)
-    total = sum(len(order["tasks"]) for order in orders.values())
-    on_failure = partial(pass_on, signal.SIGTERM) if flags.kill_on_bad_exit else lambda: None
-    return _relay(news, total, flags.label, on_failure)
+def _beside(work: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+def _open_files(flags: argparse.Namespace, orders: Any) -> dict[tuple[int, int], int]:
+    """By task and stream. Tasks that name one file share it."""
+    by_path: dict[str, int] = {}
+    files = {}
+    for task, order in ((task, order) for order in orders.values() for task in order["tasks"]):
+        for stream, pattern in ((1, flags.output), (2, flags.error or flags.output)):
+            if pattern and (path := _fill(pattern, task, order)) not in by_path:
+                try:
+                    by_path[path] = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+                except OSError as error:
+                    sys.exit(f"srun: {path} cannot be written: {error.strerror}.")
+            files[task, stream] = by_path[path] if pattern else stream
+    return files
+
+
+def _fill(pattern: str, task: int, order: Any) -> str:
+    names = {"j": "JOB_ID", "J": "JOB_ID", "x": "JOB_NAME", "u": "JOB_USER", "A": "ARRAY_JOB_ID"}
+    marks = {mark: os.environ.get(f"SLURM_{name}", "") for mark, name in names.items()}
+    node = order["variables"]["SLURM_NODEID"]
+    marks.update(a=os.environ.get("SLURM_ARRAY_TASK_ID", ""), t=str(task), s="0")
+    marks.update({"n": node, "N": f"node{node}", "%": "%"})
+    return re.sub(r"%(\d*)(.)", lambda m: marks.get(m[2], m[0]).zfill(int(m[1] or 0)), pattern)
+
+
+def _write(flags: argparse.Namespace, files: Any, task: int, stream: int, text: str) -> None:
+    lines = (f"{task}: {line}" if line and flags.label else line for line in text.split("\n"))
+    with open(files[task, stream], "wb", closefd=False) as file:
+        file.write("\n".join(lines).encode("latin-1", "replace"))
 
 
 def _listen(link: Connection, waiting: list[int], news: Queue[list[Any]]) -> None:
@@ -146,17 +105,15 @@ def _listen(link: Connection, waiting: list[int], news: Queue[list[Any]]) -> Non
         news.put([task, None, 1])
 
 
-def _relay(news: Queue[list[Any]], total: int, label: bool, on_failure: Callable[[], None]) -> int:
+def _relay(
+    news: Queue[list[Any]],
+    total: int,
+    write: Callable[[int, int, str], None],
+    on_failure: Callable[[], None],
+) -> int:
     """In whole lines, so that tasks do not cut into each other's. Returns the highest code."""
     held: dict[tuple[int, int], str] = {}
     codes: list[int] = []
-
-    def write(task: int, stream: int, text: str) -> None:
-        lines = text.split("\n")
-        text = "\n".join(f"{task}: {line}" if line and label else line for line in lines)
-        with open(stream, "wb", closefd=False) as file:
-            file.write(text.encode("latin-1", "replace"))
-
     while len(codes) < total:
         task, stream, content = news.get()
         if stream is not None:
@@ -167,26 +124,37 @@ def _relay(news: Queue[list[Any]], total: int, label: bool, on_failure: Callable
             continue
         for stream in (1, 2):
             write(task, stream, held.pop((task, stream), ""))
-        codes.append(content)
         if content:
             print(f"srun: task {task} exited with code {content}.", file=sys.stderr, flush=True)
+        if content and not any(codes):
             on_failure()
+        codes.append(content)
     return max(codes)
 
 
 def scontrol(layout: Any, words: list[str]) -> int:
     if words[:2] in (["show", "hostnames"], ["show", "hostname"]):
         print(*(words[2] if words[2:] else os.environ["SLURM_JOB_NODELIST"]).split(","), sep="\n")
-        return 0
-    if words[:1] == ["requeue"] and os.environ.get("STOKER_MAY_CONTINUE"):
-        return 0  # Stoker does that at the time limit.
-    if words[:1] == ["requeue"]:
-        sys.exit("scontrol: to run on past its time limit, a job needs: stoker sbatch --continue N")
-    sys.exit("scontrol: Stoker has only `show hostnames` and `requeue`.")
+    elif words[:1] != ["requeue"]:
+        sys.exit("scontrol: Stoker has only `show hostnames` and `requeue`.")
+    elif os.environ.get("STOKER_MAY_CONTINUE"):
+        open(f"{layout['own_folder']}/requeue", "w").close()  # The worker looks for it at the end.
+    else:
+        sys.exit("scontrol: to be queued again, a job needs: stoker sbatch --continue N")
+    return 0
+
+
+def main(path: str, name: str, *words: str) -> int:
+    if name not in (
+        "srun",
+        "scontrol",
+    ):  # A real Slurm on this host would take our ids for its own.
+        sys.exit(
+            f"{name}: this job runs under Stoker. To run on, use `stoker sbatch --continue N`."
+        )
+    with open(path) as file:
+        return (srun if name == "srun" else scontrol)(json.load(file), list(words))
 
 
 if __name__ == "__main__":
-    with open(sys.argv[1]) as layout_file:
-        sys.exit(
-            {"srun": srun, "scontrol": scontrol}[sys.argv[2]](json.load(layout_file), sys.argv[3:])
-        )
+    sys.exit(main(*sys.argv[1:]))

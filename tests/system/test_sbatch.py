@@ -47,8 +47,9 @@ def test_a_dependency_on_an_array_waits_for_all_of_it(box):
 def test_a_script_saved_on_windows_or_piped_in_runs(box):
     (box.work / "job.sh").write_text("#!/bin/sh\r\n#SBATCH -o out\r\necho hi\r\n", "utf-8-sig")
     box.stoker("sbatch", "--wait", "job.sh")
-    box.stoker("sbatch", "-W", input="#!/bin/sh\nexit 4", code=1)
-    assert box.lines("out") == ["hi"]
+    box.stoker("sbatch", "-W", input="#!/bin/sh\nexit 4", code=4)
+    box.stoker("sbatch", "--wait", "--open-mode=append", "job.sh")
+    assert box.lines("out") == ["hi", "hi"]
     assert "Begin it with" in box.stoker("sbatch", input="echo", code=2).stderr
     assert "--gres" in box.stoker("sbatch", "--help").stdout
 
@@ -57,6 +58,7 @@ def test_run_and_submit_point_a_slurm_user_to_sbatch(box):
     (box.work / "job.sh").write_text("#!/bin/sh\n#SBATCH -G 2\n")
     assert "only with `stoker sbatch`" in box.stoker("run", "sh", "job.sh").stderr
     assert "Use -G N" in box.stoker("submit", "--gres=gpu:1", "true", code=2).stderr
+    assert "Did you mean ps?" in box.stoker("squeue", code=2).stderr
 
 
 def test_srun_starts_a_task_for_each_gpu(box):

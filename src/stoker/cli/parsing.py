@@ -10,6 +10,8 @@ from stoker.errors import Refused
 
 T = TypeVar("T")
 
+_FOR_SLURMS = {"squeue": ["ps"], "sacct": ["ps"], "sinfo": ["gpus"], "salloc": ["shell"]}
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
@@ -19,6 +21,7 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if unknown := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
             close = difflib.get_close_matches(unknown[1], re.findall(r"[\w-]+", unknown[2]), n=1)
+            close = _FOR_SLURMS.get(unknown[1], close)
             message = f"there is no {unknown[1]!r} here" + (
                 f". Did you mean {close[0]}?" if close else ""
             )

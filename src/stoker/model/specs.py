@@ -155,6 +155,7 @@ class Spec:
     )
     output: str | None = option(None, **PATH, label="Output")  # a file that gets the log too
     error: str | None = option(None, **PATH, label="Errors")  # gets stderr, in place of that one
+    appends_output: bool = option(False, shown=False)  # also in its first attempt
     is_batch: bool = option(
         False, shown=False, description="It runs the Slurm script in its variable STOKER_SBATCH."
     )

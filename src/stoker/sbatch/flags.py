@@ -14,13 +14,13 @@ _TAKEN = """
     array,a= begin,b= chdir,D= cpus-per-gpu= cpus-per-task,c= dependency,d= error,e= export=
     gpus,G= gpus-per-node= gpus-per-task= gres= hold,H job-name,J= mem= mem-per-cpu= mem-per-gpu=
     nice? no-requeue nodelist,w= nodes,N= ntasks,n= ntasks-per-gpu= ntasks-per-node= output,o=
-    parsable partition,p= quiet,Q requeue signal= test-only time,t= wait,W wrap= help,h
+    open-mode= parsable partition,p= quiet,Q requeue signal= test-only time,t= wait,W wrap= help,h
 """
 _NO_COUNTERPART = """
     account,A= acctg-freq= batch= clusters,M= comment= constraint,C= contiguous core-spec,S=
     cores-per-socket= cpu-freq= distribution,m= exclude,x= exclusive? get-user-env? gpu-bind=
     gpu-freq= gres-flags= hint= kill-on-invalid-dep= licenses,L= mail-type= mail-user= mem-bind=
-    mincpus= network= no-kill,k ntasks-per-core= ntasks-per-socket= open-mode= overcommit,O
+    mincpus= network= no-kill,k ntasks-per-core= ntasks-per-socket= overcommit,O
     oversubscribe,s prefer= priority= profile= propagate? qos,q= reservation= sockets-per-node=
     spread-job switches= threads-per-core= time-min= tmp= use-min-nodes verbose,v wait-all-nodes=
     wckey=

@@ -36,7 +36,8 @@ def options_for(flags: Flags, script: str, name: str, note: Note) -> Fields:
         "variables": _variables(flags, asked),
     }
     variables = _exported(flags.get("export", "ALL")) | {"STOKER_SBATCH": json.dumps(batch)}
-    return options | {"is_batch": True, "env": variables}
+    appends = flags.get("open-mode", "").lower().startswith("a")
+    return options | {"is_batch": True, "env": variables, "appends_output": appends}
 
 
 def _words(flags: Flags, asked: Resources, note: Note) -> Iterator[str]:

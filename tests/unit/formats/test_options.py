@@ -37,7 +37,8 @@ NUMBERS = ["-1", "0", "0.001", "0.01", "1", "1000", "1001", "100000", "1000000",
 EDGES = [*NUMBERS, "0s", "3650d", "3651d", "1M", "8192T", "8193T", "x" * 200, "x" * 201]
 
 CLIENTS_OWN = {"git", "workspace", "sweep", "sweep_file", "from_file", "chdir", "json", "help"}
-WITHOUT_FLAG = {"limit_group", "split_streams", "terminal_size", "is_batch"}  # Commands set these.
+# Commands set these.
+WITHOUT_FLAG = {"limit_group", "split_streams", "terminal_size", "is_batch", "appends_output"}
 WITHOUT_KEYWORD = {
     *("--array", "--sweep", "--sweep-file", "--from-file"),
     *("--unset-env", "--dry-run", "--json", "--help"),

@@ -14,11 +14,17 @@ from stoker.client.waiting import wait_with_bar
 from stoker.errors import Refused
 from stoker.model.ids import Ids
 from stoker.model.ranges import to_json
+from stoker.model.words import about_job
 from stoker.sbatch.flags import Flags, combined, read_flags, read_header
 from stoker.sbatch.options import options_for
 from stoker.textfiles import read_user_text
 
 _LONGEST_SCRIPT = 100_000  # It travels in a variable.
+_FAILURES_NAMED = 5
+_NOT_SHARED = (
+    "Each node has its own copy of the folder, and does not see what the others write. Name "
+    "checkpoints with --keep, so that every node resumes from them."
+)
 
 
 def sbatch(arguments: list[str]) -> int:
@@ -37,10 +43,23 @@ def sbatch(arguments: list[str]) -> int:
     options |= _with_whole_arrays(connection, options)
     if "test-only" in flags:
         return submit(options, command)
-    ids = send(connection, body_for(options, command, connection))["ids"]
+    submitted = send(connection, body_for(options, command, connection))
+    ids = submitted["ids"]
+    if options.get("nodes") and submitted["workspace"]["kind"] != "path":
+        note(_NOT_SHARED)
+    if len(ids) > 1:
+        note(f"Its tasks are the jobs {ids[0]}-{ids[-1]}.")
     if "parsable" in flags or "quiet" not in flags:
         say(str(ids[0]) if "parsable" in flags else f"Submitted batch job {ids[0]}")
-    return int("wait" in flags and bool(wait_with_bar(connection, ids, None)[0]))
+    return _wait(connection, ids) if "wait" in flags else 0
+
+
+def _wait(connection: Connection, ids: list[int]) -> int:
+    """The highest exit code, as in Slurm."""
+    failed = [connection.get(f"/jobs/{one}") for one in wait_with_bar(connection, ids, None)[0]]
+    for job in (job for job in failed[:_FAILURES_NAMED] if job["reason"]):
+        note(about_job(job["id"], job["reason"]["message"].partition("\n")[0]))
+    return max((job["exit_code"] or 1 for job in failed), default=0)
 
 
 def _read_script(flags: Flags, command: list[str]) -> tuple[str, list[str]]:

@@ -84,7 +84,7 @@ def test_a_job_that_rewrites_floods_or_replaces_its_file_succeeds(box):
     first, second = box.gate(), box.gate()
     job = box.submit(
         "-G0",
-        f"""echo '{{"a": 1, "long name": 1}}' >$STOKER_METRICS; {first.shell}
+        f"""echo '{{"a": 1}}' >$STOKER_METRICS; {first.shell}
         echo '{{"a": 2}}' >$STOKER_METRICS; {second.shell}
         head -c 1000000 /dev/zero >>$STOKER_METRICS; printf '\\n{{"a": 3}}' >>$STOKER_METRICS""",
     )
@@ -94,6 +94,19 @@ def test_a_job_that_rewrites_floods_or_replaces_its_file_succeeds(box):
     pipe = box.submit("-G0", "mkfifo $STOKER_METRICS")
     assert [one["state"] for one in box.finished(job, pipe)] == ["succeeded"] * 2
     assert points(box, job, "a") == [[0, 1], [1, 2], [2, 3]]
+
+
+def test_progress_alone_leaves_the_printed_loss_to_count(box):
+    box.stoker("run", *box.script("import stoker; stoker.report(3, 9); print('step 3 loss 2')"))
+    assert points(box, 1, "loss") == [[3, 2]]
+
+
+def test_a_metric_with_a_parameters_name_is_told_apart(box):
+    box.stoker("submit", "--sweep=lr=2,1", """echo '{"lr":' -{lr} '}' >$STOKER_METRICS""")
+    box.finished(1, 2)
+    orders = [box.json("results", f"--sort={name}") for name in ("lr", "metric_lr")]
+    assert [[row["id"] for row in rows] for rows in orders] == [[2, 1], [1, 2]]
+    assert box.stoker("results").stdout.split()[2:4] == ["lr", "metric_lr"]
 
 
 def test_printed_losses_count_on_a_team_too(lab):

@@ -1658,6 +1658,11 @@ export interface components {
             /** Error */
             error?: string | null;
             /**
+             * Appends Output
+             * @default false
+             */
+            appends_output?: boolean;
+            /**
              * Is Batch
              * @description It runs the Slurm script in its variable STOKER_SBATCH.
              * @default false
@@ -3203,6 +3208,11 @@ export interface components {
             output?: string | null;
             /** Error */
             error?: string | null;
+            /**
+             * Appends Output
+             * @default false
+             */
+            appends_output?: boolean;
             /**
              * Is Batch
              * @description It runs the Slurm script in its variable STOKER_SBATCH.

@@ -98,7 +98,10 @@ function ResultTable({ results }: { results: Results }) {
   const hasCost = results.rows.some((row) => row.cost);
   const columns: Column[] = [
     ...results.parameters.map((name): Column => [name, name, (row) => row.parameters[name]]),
-    ...results.metrics.map((name): Column => [name, name, (row) => metric(row.metrics[name])]),
+    ...results.metrics.map((name): Column => {
+      const title = results.parameters.includes(name) ? `metric_${name}` : name;
+      return [title, title, (row) => metric(row.metrics[name])];
+    }),
     ["time", "Time", (row) => duration(row.ran_s)],
     ["vram", "Peak VRAM", (row) => size(row.vram_peak_bytes)],
     ...(hasCost ? [["cost", "Cost", (row) => dollars(row.cost ?? 0)] as Column] : []),

@@ -25,6 +25,7 @@ class _Reporter:
         self._lock = threading.Lock()
         self._latest: dict[str, float] = {"step": 0}
         self._is_resting = self._has_news = False
+        self.step: int | None = None  # the latest that was given
 
     def tell(self, figures: dict[str, float]) -> None:
         with self._lock:
@@ -61,18 +62,27 @@ def report(
     """Sets the job's progress, and adds a point to each metric. Outside a job it does nothing."""
     if "STOKER_JOB_ID" not in os.environ:
         return
-    try:
-        figures: dict[str, float] = {_plain(name): float(n) for name, n in metrics.items()}
-    except (TypeError, ValueError) as error:
-        raise Refused(f"A metric must be a number: {error}.") from None
+    figures = {_plain(name): _as_number(name, value) for name, value in metrics.items()}
     if step is not None:
-        figures["step"] = int(step)
-    pairs = (f"{_quoted(k)}:{_JSON_WORDS.get(text := repr(n), text)}" for k, n in figures.items())
-    with suppress(OSError):  # A full disk costs the points, and not the job.
-        os.write(_file(os.environ.get("STOKER_METRICS")), f"{{{','.join(pairs)}}}\n".encode())
+        figures["step"] = _reporter.step = int(step)
+    if metrics:  # One that gives only its progress may still print its loss.
+        _write_point(figures if _reporter.step is None else figures | {"step": _reporter.step})
     if total is not None:
         figures["total"] = int(total)
     _reporter.tell(figures)
+
+
+def _as_number(name: str, value: SupportsFloat) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError) as error:
+        raise Refused(f"A metric must be a number, and {name} is not: {error}.") from None
+
+
+def _write_point(figures: dict[str, float]) -> None:
+    pairs = (f"{_quoted(k)}:{_JSON_WORDS.get(text := repr(n), text)}" for k, n in figures.items())
+    with suppress(OSError):  # A full disk costs the points, and not the job.
+        os.write(_file(os.environ.get("STOKER_METRICS")), f"{{{','.join(pairs)}}}\n".encode())
 
 
 @cache

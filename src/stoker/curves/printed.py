@@ -20,11 +20,11 @@ _KERAS_EPOCH = re.compile(r"Epoch (\d{1,9})/\d+")
 _KERAS_BAR = re.compile(r" *(\d{1,15})/(\d{1,15}) (?:━|\[[=>.]|- )")
 _KERAS_PAIR = re.compile(rf" - ([\w/]+): {_NUMBER}")
 _EPOCH = re.compile(r"\bepoch\W{0,3}(\d{1,9})", re.IGNORECASE)
-_STEP = re.compile(r"(?:\b|_)(?:step|iter|iteration)\W{0,3}(\d{1,15})", re.IGNORECASE)
-_PLAIN_PAIR = re.compile(
-    rf"\b((?:(?:train|val|valid|validation|test|eval) )?{_LIKE_LOSS})(?:: +|=| ){_NUMBER}",
-    re.IGNORECASE,
-)
+_STEP = re.compile(r"(?:(?:\b|_)(?:step|iter|iteration|batch)\W{0,3}|\]\[ *)(\d{1,15})")
+_THOUSANDS = re.compile(r"(?<![\w.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d)")
+_HELD_OUT = "val|valid|validation|test|eval"
+_HEADING = re.compile(rf"\W*({_HELD_OUT})(?: set)?: ")
+_PLAIN_PAIR = re.compile(rf"\b((?:(?:train|best|{_HELD_OUT}) )*{_LIKE_LOSS})(?:: +|=| ){_NUMBER}")
 _HAS_LOSS = re.compile(rf"{_LIKE_LOSS}(?:_\w+)?=", re.IGNORECASE)
 
 
@@ -35,6 +35,7 @@ class Printed:
         self._keras_epoch: int | None = None  # from 0, while one runs
         self._shown: dict[str, float] = {}  # by the latest bar
         self._has_bars = False
+        self._counted, self._earlier_steps = (0, 0), 0
         # A Trainer's line has no step. That is in the bar, which is drawn again just after it.
         self._waiting: dict[str, float] | None = None
         self._training_total: str | None = None
@@ -66,8 +67,28 @@ class Printed:
                 yield Point(step, self._news(_values(_KERAS_PAIR, frame), ends_line))
             self._keras_epoch = None if ends_line else self._keras_epoch
         else:
-            count = _STEP.search(frame) or _EPOCH.search(frame)
-            yield Point(int(count[1]) if count else None, _values(_PLAIN_PAIR, frame.lower()))
+            yield self._in_words(_THOUSANDS.sub(lambda n: n[0].replace(",", ""), frame.lower()))
+
+    def _in_words(self, line: str) -> Point:
+        values = _values(_PLAIN_PAIR, line)
+        if heading := _HEADING.match(line):  # as in "Test set: loss 0.1"
+            values = {
+                f"{heading[1]}_{k.removeprefix(f'{heading[1]}_')}": v for k, v in values.items()
+            }
+        step, epoch = (
+            found and int(found[1]) for found in (_STEP.search(line), _EPOCH.search(line))
+        )
+        if values and step is not None and epoch is not None and not heading:
+            return Point(self._over_epochs(epoch, step), values)
+        return Point(None if heading else epoch if step is None else step, values)
+
+    def _over_epochs(self, epoch: int, step: int) -> int:
+        """Many programs count the steps of each epoch afresh."""
+        last_epoch, last_step = self._counted
+        if epoch > last_epoch and step <= last_step:
+            self._earlier_steps += last_step
+        self._counted = epoch, step
+        return self._earlier_steps + step
 
     def _in_tqdm(self, frame: str, done: str, total: str) -> Iterator[Point]:
         if self._waiting and "loss" in self._waiting:

@@ -9,6 +9,7 @@ The index is replaced last, so whatever a crash leaves past its lengths is writt
 import json
 import math
 import os
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable
@@ -34,13 +35,13 @@ class _Index(TypedDict):
     curves: dict[str, _Curve]
     offsets: dict[str, int]  # by attempt, rank and source
     step: float | None  # the latest that was given
-    is_printed: bool
+    reported_in: str | None  # the latest attempt that gave points itself
 
 
 class Curves:
     def __init__(self, folder: str | Path) -> None:
         self._folder = str(folder)
-        self._index = _Index(curves={}, offsets={}, step=None, is_printed=True)
+        self._index = _Index(curves={}, offsets={}, step=None, reported_in=None)
         with suppress(OSError, ValueError, TypeError), open(f"{folder}/index", "rb", 0) as file:
             self._index |= json.loads(file.read())
 
@@ -64,10 +65,13 @@ class Curves:
     def add(self, source: str, end: int, points: Iterable[Point], rank: int = 0) -> None:
         """Takes the points that the source has up to that offset, unless it has them already."""
         index, is_printed = self._index, source.endswith(PRINTED)
-        if end <= self.offset(source) or (is_printed and not index["is_printed"]):
+        attempt = re.split(r"\D", source)[0]
+        if end <= self.offset(source) or (is_printed and index["reported_in"] == attempt):
             return
-        if index["is_printed"] and not is_printed:  # What a job says itself beats any guess.
-            index["curves"], index["step"], index["is_printed"] = {}, None, False
+        if not is_printed:
+            if index["reported_in"] is None:  # What a job says itself beats any guess.
+                index["curves"], index["step"] = {}, None
+            index["reported_in"] = attempt
         os.makedirs(self._folder, 0o700, exist_ok=True)
         for name, numbers in self._sort_out(points, rank).items():
             self._append(index["curves"][name], numbers)

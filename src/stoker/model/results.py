@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -24,18 +24,24 @@ def columns_of(rows: Sequence[ResultView]) -> tuple[list[str], list[str]]:
     return list(parameters), list(dict.fromkeys(name for row in rows for name in row["metrics"]))
 
 
+def titles_of(metrics: Iterable[str], parameters: Container[str]) -> dict[str, str]:
+    """Each metric by its title, which differs from its name if a parameter has that."""
+    return {f"metric_{name}" if name in parameters else name: name for name in metrics}
+
+
 def in_order(rows: Sequence[ResultView], by: str, descending: bool = False) -> list[ResultView]:
-    """Those that lack the value come last, either way. A metric beats a column of its name."""
-    parameters, metrics = columns_of(rows)
+    """Those that lack the value come last, either way. A metric beats a figure of its name."""
+    parameters, names = columns_of(rows)
+    metrics = titles_of(names, parameters)
     values: Iterable[object]
     if by in metrics:
-        values = (row["metrics"].get(by) for row in rows)
+        values = (row["metrics"].get(metrics[by]) for row in rows)
     elif by in parameters:
         values = (as_value(row["parameters"].get(by)) for row in rows)
     elif by in _OWN_COLUMNS:
         values = (row.get(_OWN_COLUMNS[by]) for row in rows)
     else:
-        choices = listing([*metrics, *parameters, *FIGURES])
+        choices = listing(list(dict.fromkeys([*metrics, *parameters, *FIGURES])))
         raise Refused(f"None of these jobs has {by!r}. Sort by one of: {choices}.")
     pairs = list(zip(values, rows, strict=True))
     known = [pair for pair in pairs if pair[0] is not None]

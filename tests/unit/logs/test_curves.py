@@ -52,6 +52,8 @@ def test_a_repeat_is_ignored_and_a_report_replaces_guesses(tmp_path):
         [(0, 2)],
         {"loss": 2, "loss@2": 4},
     )
+    add(tmp_path, 1, '{"loss": 5}', "2/printed")  # after an edit and a retry
+    assert curve(tmp_path, "loss") == [(0, 2), (1, 5)]
 
 
 def test_what_a_crash_left_past_the_index_is_written_over(tmp_path):
@@ -122,6 +124,14 @@ def test_keras_evaluate_is_not_taken_for_training():
         ("step 0: train loss 4, val loss 5.", [(0, {"train_loss": 4, "val_loss": 5})]),
         ("Epoch [3/9] Loss: 0.5 Acc: 91.5%", [(3, {"loss": 0.5, "acc": 91.5})]),
         ("test accuracy=0.93", [(None, {"test_accuracy": 0.93})]),
+        ("step 1,000 loss 1,234.5", [(1000, {"loss": 1234.5})]),
+        ("Test set: Average loss: 0.05", [(None, {"test_loss": 0.05})]),
+        ("step 6 best val loss 0.1", [(6, {"best_val_loss": 0.1})]),
+        ("Epoch: [0][ 10/5005] Loss 6.9", [(10, {"loss": 6.9})]),
+        (
+            "Epoch [1/9], Step [60/60], Loss: 2\nEpoch [2/9], Step [10/60], Loss: 1",
+            [(60, {"loss": 2}), (70, {"loss": 1})],
+        ),
         ("    loss = 0.0", []),
         ("loss scale 65536, Accuracy: 9912/10000, glossary 2.1.0", []),
         ("stoker: step=3 loss=1", []),

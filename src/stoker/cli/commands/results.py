@@ -16,7 +16,7 @@ from stoker.client.results import as_records, get_curves, get_results
 from stoker.errors import NotFound, Refused
 from stoker.model.jobs import JobState
 from stoker.model.pools import dollars
-from stoker.model.results import columns_of
+from stoker.model.results import columns_of, titles_of
 from stoker.model.units import format_duration, format_size
 from stoker.model.words import listing, printable
 
@@ -46,14 +46,16 @@ def results(args: Namespace) -> int:
 
 def _print_results(rows: list[ResultView], sort: str | None) -> None:
     parameters, metrics = columns_of(rows)
-    metrics.sort(key=lambda name: name != sort)  # A narrow screen drops the last.
+    named = titles_of(metrics, parameters)
+    titles = sorted(named, key=lambda title: title != sort)  # A narrow screen drops the last.
+    metrics = [named[title] for title in titles]
     has_names = len({row["name"] for row in rows}) > 1 or not parameters
     columns = (
         Column("ID", right=True),
         Column("NAME", least=10),
         Column("STATE", is_state=True),
         *(Column(printable(name), least=10) for name in parameters),
-        *(Column(printable(name), right=True, optional=name != metrics[0]) for name in metrics),
+        *(Column(printable(name), right=True, optional=name != titles[0]) for name in titles),
         *(Column(title, right=True, optional=True) for title in ("TIME", "VRAM", "COST")),
     )
     cells = [

@@ -19,6 +19,7 @@ from stoker.worker.launch.calls import open_own_file
 
 _POLL_S = 1.0
 _BLOCK_BYTES = 128 << 10  # which is also the longest line
+_TAIL_BYTES = 1024
 _MOST_BEHIND_BYTES = 4 << 20  # A flood of output must not hold up a job's end.
 
 
@@ -30,6 +31,7 @@ class _Follower:
         self._reported = offsets.get(f"{attempt_id}/{REPORTED}", 0)
         self._printed = offsets.get(f"{attempt_id}/{PRINTED}", 0)
         self._lost = 0  # bytes that the job has cut from its file, by opening it to write
+        self._tail = b""  # of what has been read, to tell when that happens
         self._parser = Printed()
 
     def read(self, is_last: bool) -> bytes | None:
@@ -56,13 +58,17 @@ class _Follower:
         if not (self._file and (file := open_own_file(Path(self._file)))):
             return b""
         with file:
-            if os.fstat(file.fileno()).st_size < self._reported - self._lost:
-                self._lost = self._reported
+            if self._was_rewritten(file.fileno()):
+                self._lost, self._tail = self._reported, b""
             data = os.pread(file.fileno(), _BLOCK_BYTES, self._reported - self._lost)
         whole = data[: data.rfind(b"\n") + 1]
         data = whole or (data if is_last or len(data) == _BLOCK_BYTES else b"")
-        self._reported += len(data)
+        self._reported, self._tail = self._reported + len(data), (self._tail + data)[-_TAIL_BYTES:]
         return data
+
+    def _was_rewritten(self, file: int) -> bool:
+        end, size = self._reported - self._lost, len(self._tail)
+        return os.fstat(file).st_size < end or os.pread(file, size, end - size) != self._tail
 
     def _message(self, source: str, end: int, lines: bytes) -> bytes:
         return encode_log(f"{self._id}/{source}", [Piece(end, False, lines)])

@@ -95,7 +95,9 @@ def test_a_hydra_run_that_raises_fails_its_job_and_the_sweep_but_not_the_others(
     write_config(ada)
     assert "ZeroDivisionError" in run(ada, HYDRA, *SWEEP, "lr=0,1", code=1)
     assert [job["state"] for job in jobs_of(ada)] == ["failed", "succeeded"]
-    assert "time: " in run(ada, HYDRA, *SWEEP, "hydra.launcher.time=5", code=1)
+    assert run(ada, HYDRA, *SWEEP, "hydra.launcher.time=5", code=1).startswith("stoker: time: ")
+    leaving = HYDRA.replace("time.sleep(", "raise SystemExit(")
+    assert ("HTTP" in run(ada, leaving, *SWEEP), ada.job(3)["state"]) == (False, "succeeded")
 
 
 def test_ctrl_c_cancels_a_hydra_sweep(ada):

@@ -1,5 +1,6 @@
 """One run of a Hydra sweep, inside its job."""
 
+import functools
 import os
 
 from hydra.core.singleton import Singleton
@@ -16,6 +17,16 @@ def run(
     with read_write(config), open_dict(config):
         config.hydra.job.id = os.environ["STOKER_JOB_ID"]
         config.hydra.runtime.cwd = os.getcwd()  # It may be a copy of the submitter's folder.
-    returned = run_job(function, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
+    task = functools.partial(_call, function)
+    returned = run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
     _ = returned.return_value  # It raises what the run did, so that the job fails too.
     return returned
+
+
+def _call(function: TaskFunction, config: DictConfig) -> object:
+    try:
+        return function(config)
+    except SystemExit as leaving:
+        if leaving.code:
+            raise
+        return None

@@ -60,6 +60,7 @@ def test_it_can_ask_why_and_cancel_while_it_waits(box):
         assert (await call("cancel_job", job_id=job))["jobs"] == 1
         assert (await waiting)["cancelled"] == "1"
         assert "Did you mean cpus" in await call("submit_job", command="true", options={"cpu": 1})
+        assert "no argument cwd" in await call("submit_job", command="true", cwd="/")
         assert "99 GPUs" in await call("submit_job", command="true", gpus=99)
         for tool in ("why_job", "job_logs", "cancel_job"):
             assert "no job 77" in await call(tool, job_id=77)

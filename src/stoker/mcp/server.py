@@ -29,10 +29,18 @@ _READING = (
 )
 
 
+class _Server(MCPServer[Any]):
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        """The SDK drops an argument that it does not know, such as a limit that was meant."""
+        for tool in (tool for tool in await self.list_tools() if tool.name == name):
+            known = list(tool.input_schema["properties"])
+            if unknown := arguments.keys() - known:
+                raise ToolError(f"{name} has no argument {min(unknown)[:100]}. It takes: {known}")
+        return await super().call_tool(name, arguments, context)
+
+
 def build_server(read_only: bool) -> MCPServer[Any]:
-    server = MCPServer[Any](
-        "stoker", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING"
-    )
+    server = _Server("stoker", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
     for tool in _READING:
         _offer(server, tool, ToolAnnotations(read_only_hint=True))
     for change in () if read_only else (tools.submit_job, tools.cancel_job):

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from stoker.api.client import default_client
 from stoker.api.jobs import change
-from stoker.api.options import to_fields, words_of
+from stoker.api.options import Options, to_fields, words_of
 from stoker.client import submitting
 from stoker.client.discovery import connect
 from stoker.client.job_options import read_ids
@@ -63,7 +63,7 @@ def submit_job(
     ] = None,
     options: Annotated[
         dict[str, Any] | None,
-        Field(description="Other flags of `stoker submit`, such as cpus, queue, after or keep."),
+        Field(description=f"Any of: {', '.join(Options.__annotations__)}."),
     ] = None,
 ) -> Answer:
     """Queues a command and returns at once. It gets one GPU if there are any, unless gpus is 0."""

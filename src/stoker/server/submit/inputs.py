@@ -11,6 +11,7 @@ from stoker.errors import Refused
 from stoker.model.access import Caller
 from stoker.model.data import Input, is_under
 from stoker.model.jobs import Job, JobState
+from stoker.model.words import listing
 from stoker.server.kept import kept_path
 from stoker.server.routes.context import Services
 from stoker.server.routes.job_queries import own_job
@@ -33,7 +34,12 @@ async def check_inputs(texts: Iterable[str], caller: Caller, services: Services)
 def not_kept(source: Job, path: str, archive: Path) -> str:
     if source.keep and not archive.exists():
         return f"The files that job {source.id} kept have expired. Retry it, or fetch them."
-    return f"Job {source.id} did not keep {path}. Only what its --keep names can be an input."
+    kept = (
+        f"what it made under {listing(source.keep)}" if source.keep else "nothing, with no --keep"
+    )
+    return (
+        f"Job {source.id} did not keep {path}. It kept {kept}. An input is a path, not a pattern."
+    )
 
 
 def _has(archive: Path, path: str) -> bool:

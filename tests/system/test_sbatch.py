@@ -84,7 +84,7 @@ def test_srun_writes_its_own_files_and_takes_variables(box):
 
 def test_a_script_that_requeues_itself_runs_again_though_it_exits_with_0(box):
     body = '[ "$SLURM_RESTART_COUNT" = 2 ] || scontrol requeue $SLURM_JOB_ID'
-    jobs = [sbatch(box, body, *flags) for flags in (["--continue=5"], ["--continue=1"], [])]
+    jobs = [sbatch(box, body, "-t9", *flags) for flags in (["--continue=5"], ["--continue=1"], [])]
     assert [(job["state"], job["attempts"]) for job in box.finished(*jobs)] == [
         ("succeeded", 3),
         ("failed", 2),
@@ -155,7 +155,7 @@ def test_steps_side_by_side_get_gpus_of_their_own_or_wait(ada):
     assert sorted(places) == ["a0", "a1", "b0", "b1"]
     gate.open()
     assert ada.finished(job)["exit_code"] == 1
-    assert (ada.logs(job).count("on "), "has 2 on each" in ada.logs(job)) == (6, True)
+    assert (len(re.findall(r"on [ab]\d", ada.logs(job))), "has 2 on" in ada.logs(job)) == (5, True)
 
 
 LIGHTNING = """

@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 from typing import IO, Any
 
 PASSED_ON = (signal.SIGTERM, signal.SIGINT)
+_BIT_OF_SIGSYS = 1 << (signal.SIGSYS - 1)
 _CANNOT_RUN = 2  # as Slurm has it
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
@@ -40,12 +41,21 @@ def _unblock_signals() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, PASSED_ON)
 
 
+def _handles(pid: int, number: int) -> bool:
+    """By its own choice. A shell with a trap on EXIT catches every signal."""
+    with suppress(OSError), open(f"/proc/{pid}/status") as status:
+        masks = [int(line.split()[1], 16) for line in status if line[:6] in ("SigCgt", "SigBlk")]
+        return any(mask & 1 << (number - 1) and not mask & _BIT_OF_SIGSYS for mask in masks)
+    return False
+
+
 class Part:
     """`tell` hears each task's end and, unless they share this process's own, its output."""
 
     def __init__(self, order: dict[str, Any], tell: Callable[[list[Any]], None]) -> None:
         self._order, self._tell = order, tell
         self._processes: list[subprocess.Popen[bytes]] = []
+        self._has_started = threading.Event()
 
     def start(self, shares_streams: bool) -> None:
         order, pipe = self._order, None if shares_streams else subprocess.PIPE
@@ -66,10 +76,14 @@ class Part:
                 continue
             self._processes.append(process)
             threading.Thread(target=self._follow, args=[task, process], daemon=True).start()
+        self._has_started.set()
 
-    def signal(self, number: int) -> None:
+    def signal(self, number: int, is_from_stoker: bool = False) -> None:
+        """Stoker itself tells those that handle it."""
+        self._has_started.wait()
         for process in self._processes:
-            process.send_signal(number)
+            if not (is_from_stoker and _handles(process.pid, number)):
+                process.send_signal(number)
 
     def _environment(self, local: int, task: int) -> dict[str, str]:
         changes = {**self._order["variables"], "SLURM_PROCID": str(task)}

@@ -25,10 +25,10 @@ class _Signaller:
         self.parts: list[tasks.Part] = []
         self.links: list[Connection] = []
 
-    def send(self, number: int, to_other_nodes: bool = True) -> None:
+    def send(self, number: int, is_from_stoker: bool = False) -> None:
         for part in self.parts:
-            part.signal(number)
-        for link in self.links if to_other_nodes else ():
+            part.signal(number, is_from_stoker)
+        for link in () if is_from_stoker else self.links:
             with suppress(OSError):
                 tasks.send(link, number)
 
@@ -36,7 +36,7 @@ class _Signaller:
         """What comes from Stoker comes on every node, and a second signal may cut a save short."""
         while True:
             heard = signal.sigwaitinfo(tasks.PASSED_ON)
-            self.send(heard.si_signo, heard.si_pid not in (0, supervisor))
+            self.send(heard.si_signo, heard.si_pid in (0, supervisor))
 
 
 def srun(layout: Any, words: list[str]) -> int:
@@ -69,7 +69,7 @@ def _open_files(flags: argparse.Namespace, orders: Any) -> dict[tuple[int, int],
     """By task and stream. Tasks that name one file share it."""
     by_path: dict[str, int] = {}
     files = {}
-    for task, order in ((task, order) for order in orders.values() for task in order["tasks"]):
+    for task, order in [(n, one) for one in orders.values() for n in one["tasks"]]:
         for stream, pattern in ((1, flags.output), (2, flags.error or flags.output)):
             if pattern and (path := _fill(pattern, task, order)) not in by_path:
                 try:

@@ -54,8 +54,13 @@ def run(
         saved.parent.mkdir(parents=True, exist_ok=True)
         delayed = DelayedSubmission.load(saved) if saved.exists() else delayed
     task = partial(_run_task, delayed, saved, job.node * each)
-    outcomes = _gather(job, key, [task(0)] if each == 1 else _run_side_by_side(task, each))
-    if saved and not job.node:
+    links = _meet(job, key)
+    outcomes = [task(0)] if each == 1 else _run_side_by_side(task, each)
+    if job.node:  # Only the first node's result reaches the caller.
+        links[0].send(outcomes)
+        return []
+    outcomes += [outcome for link in links for outcome in _outcomes_from(link)]
+    if saved:
         saved.unlink(missing_ok=True)
     return outcomes
 
@@ -71,12 +76,12 @@ def _enter(folder: str, each: int) -> StokerJobEnvironment:
     )
     for name in ("MASTER_ADDR", "MASTER_PORT"):  # submitit's `export` refuses to replace them.
         os.environ.pop(name, None)
-    _keep_export_on_own_gpus()
+    _keep_export_within_the_job()
     return job
 
 
-def _keep_export_on_own_gpus() -> None:
-    """It would give task N the machine's card N. Only Slurm's cgroups make that the job's own."""
+def _keep_export_within_the_job() -> None:
+    """It would give task N the machine's card N, and a port that another program may have."""
     export, own = TorchDistributedEnvironment.export, os.environ.get("CUDA_VISIBLE_DEVICES", "")
 
     def export_own(
@@ -84,6 +89,7 @@ def _keep_export_on_own_gpus() -> None:
     ) -> Any:
         if set_cuda_visible_devices:
             os.environ["CUDA_VISIBLE_DEVICES"] = "".join(own.split(",")[self.local_rank :][:1])
+        self.master_port = int(os.environ["PET_MASTER_PORT"])
         return export(self, False, overwrite)
 
     TorchDistributedEnvironment.export = export_own  # type: ignore[method-assign]
@@ -158,19 +164,35 @@ def _outcome_from(answers: Connection, local: int) -> bytes:
     raise ChildProcessError(f"Task {local} of this node failed:\n{answer}")
 
 
-def _gather(job: StokerJobEnvironment, key: bytes, outcomes: list[bytes]) -> list[bytes]:
-    """Only the first node's result reaches the caller."""
-    if job.num_nodes == 1:
-        return outcomes
+def _outcomes_from(link: Connection) -> list[bytes]:
+    """A node that has failed must be the one to be blamed, so this one waits to be stopped."""
+    with suppress(EOFError, OSError):
+        return list(link.recv())
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    while True:
+        signal.pause()
+
+
+def _meet(job: StokerJobEnvironment, key: bytes) -> list[Connection]:
+    """The first node's links to the others in order, or another's link to it.
+
+    They are made before the tasks start, so that the job's port is then free for those.
+    """
     meeting = job.hostnames[0], int(os.environ["PET_MASTER_PORT"])
     while job.node:
-        with suppress(ConnectionRefusedError), Client(meeting, authkey=key) as link:
-            link.send((job.node, outcomes))
-            return []
-        time.sleep(0.1)  # The first node's own tasks still run.
-    by_node = {0: outcomes}
-    with Listener(meeting, backlog=job.num_nodes, authkey=key) as listener:
-        while len(by_node) < job.num_nodes:
-            with suppress(multiprocessing.AuthenticationError, EOFError), listener.accept() as link:
-                by_node.update([link.recv()])
-    return [outcome for node in sorted(by_node) for outcome in by_node[node]]
+        with suppress(ConnectionRefusedError):
+            link = Client(meeting, authkey=key)
+            link.send(job.node)
+            link.recv()
+            return [link]
+        time.sleep(0.05)
+    links: dict[int, Connection] = {}
+    if job.num_nodes > 1:
+        with Listener(meeting, backlog=job.num_nodes, authkey=key) as listener:
+            while len(links) < job.num_nodes - 1:
+                with suppress(multiprocessing.AuthenticationError, EOFError):
+                    link = listener.accept()
+                    links[link.recv()] = link
+    for link in links.values():
+        link.send("begin")
+    return [links[node] for node in sorted(links)]

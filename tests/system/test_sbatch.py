@@ -180,4 +180,4 @@ def test_lightning_takes_it_for_slurm(ada):
     body = f"srun {torch_program('python')} train.py"
     job = sbatch(ada, body, header=["--nodes=2", "--ntasks-per-node=2"])
     assert ada.finished(job)["state"] == "succeeded", ada.logs(job)
-    assert sorted(re.findall(r"is (\d) of 4 by .*SLURM", ada.logs(job))) == list("0123")
+    assert sorted(re.findall(r"is (\d) of 4 by .*?SLURM", ada.logs(job))) == list("0123")

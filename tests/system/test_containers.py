@@ -136,7 +136,7 @@ def test_containers_on_two_nodes_meet_and_one_that_waits_for_the_other_can_be_ca
     ada = team.user("ada")
     (ada.work / "run.sh").write_text(
         "ls $PYTHONPATH; [ $NODE_RANK = 1 ] || exec nc -l -p $MASTER_PORT\n"
-        "until echo hello | nc $MASTER_ADDR $MASTER_PORT 2>/dev/null; do sleep 0.1; done"
+        "until nc $MASTER_ADDR $MASTER_PORT -e echo hello 2>/dev/null; do sleep 0.1; done"
     )
     said = ada.stoker("run", "-N2", "-G0", IMAGE, "sh", "run.sh").stdout.splitlines()
     assert sorted(said) == ["[0] hello", "[0] sitecustomize.py", "[1] sitecustomize.py"]

@@ -71,7 +71,7 @@ def test_vim_is_drawn_again_on_attach_and_leaves_the_terminal_as_it_was(lab):
 
 
 def test_all_that_a_short_or_a_wordy_job_prints_is_shown_once(lab):
-    for count in (3, 200_000):
+    for count in (3, 100_000):  # within what is kept, as all of it may come before the viewer
         done = lab.ada.stoker("run", "--pty", "seq", count, input="")
         assert done.stdout.split() == [str(n) for n in range(1, count + 1)]
 

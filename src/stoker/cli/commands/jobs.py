@@ -9,21 +9,20 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from stoker.cli import describe
+from stoker.cli.commands.endings import name_failures, views_of
 from stoker.cli.commands.naming import chosen_ids
 from stoker.cli.streams import note, say_json, say_json_list
 from stoker.cli.tables import Column, print_table
-from stoker.client.connection import Connection
 from stoker.client.discovery import connect
 from stoker.client.waiting import check_none_left, wait_with_bar
 from stoker.errors import Refused
 from stoker.model.jobs import FINISHED, JobState
 from stoker.model.limits import MAX_JOBS_AT_ONCE
-from stoker.model.ranges import compact
 from stoker.model.units import format_duration
-from stoker.model.words import about_job, count
+from stoker.model.words import count
 
 if TYPE_CHECKING:
-    from stoker.protocol.views import JobView, LineView
+    from stoker.protocol.views import LineView
 
 _ROWS_ON_A_TERMINAL = 200
 _FAILURES_NAMED = 10
@@ -100,19 +99,12 @@ def wait(args: Namespace) -> int:
         note("No job matches, so there is nothing to wait for.")
     bad, left = wait_with_bar(connection, ids, args.timeout)
     if args.json:
-        say_json(_views(connection, ids))
+        say_json(views_of(connection, ids))
     check_none_left(left, args.timeout)
-    for job in _views(connection, bad[:_FAILURES_NAMED]):
-        if job["reason"]:  # unless it has just been retried
-            note(about_job(job["id"], job["reason"]["message"].partition("\n")[0]))
+    name_failures(views_of(connection, bad[:_FAILURES_NAMED]))
     if len(bad) > _FAILURES_NAMED:
         note(f"In all, {count(len(bad), 'job')} of {len(ids):,} did not succeed.")
     return 1 if bad else 0
-
-
-def _views(connection: Connection, ids: list[int]) -> list[JobView]:
-    body = {"ids": compact(ids), "timeout_s": 0}
-    return list(connection.request("POST", "/jobs/wait", body, repeatable=True)) if ids else []
 
 
 def _blank(rows: list[list[object]], column: int) -> None:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from stoker.cli.commands.endings import name_failures, views_of
 from stoker.cli.commands.naming import job_ids
 from stoker.cli.streams import note, say
 from stoker.cli.submit import submit
@@ -14,7 +15,6 @@ from stoker.client.waiting import wait_with_bar
 from stoker.errors import Refused
 from stoker.model.ids import Ids
 from stoker.model.ranges import to_json
-from stoker.model.words import about_job
 from stoker.sbatch.flags import Flags, combined, read_flags, read_header
 from stoker.sbatch.options import options_for
 from stoker.textfiles import read_user_text
@@ -56,9 +56,8 @@ def sbatch(arguments: list[str]) -> int:
 
 def _wait(connection: Connection, ids: list[int]) -> int:
     """The highest exit code, as in Slurm."""
-    failed = [connection.get(f"/jobs/{one}") for one in wait_with_bar(connection, ids, None)[0]]
-    for job in (job for job in failed[:_FAILURES_NAMED] if job["reason"]):
-        note(about_job(job["id"], job["reason"]["message"].partition("\n")[0]))
+    failed = views_of(connection, wait_with_bar(connection, ids, None)[0])
+    name_failures(failed[:_FAILURES_NAMED])
     return max((job["exit_code"] or 1 for job in failed), default=0)
 
 

@@ -19,6 +19,7 @@ from itertools import product
 from typing import IO
 
 from stoker.errors import StokerError, TooLarge
+from stoker.model.data import is_under
 from stoker.model.units import format_size
 from stoker.model.words import listing
 
@@ -212,7 +213,7 @@ def patch(base: IO[bytes], changes: IO[bytes], out: IO[bytes], most_bytes: int) 
 
 
 def _is_under(name: str, top: str) -> bool:
-    return top == "." or f"{name}/".startswith(f"{top}/")
+    return top == "." or is_under(name, [top])
 
 
 def check_whole(source: IO[bytes]) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.box import reason_code, until
 from tests.support.components import torch_program
+from tests.system.test_distributed import LIGHTNING
 
 
 def sbatch(box, body, *flags, header=(), arguments=()):
@@ -158,25 +159,14 @@ def test_steps_side_by_side_get_gpus_of_their_own_or_wait(ada):
     assert (len(re.findall(r"on [ab]\d", ada.logs(job))), "has 2 on" in ada.logs(job)) == (5, True)
 
 
-LIGHTNING = """
-import lightning, torch
-class Model(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.line = torch.nn.Linear(1, 1)
-    def training_step(self, batch):
-        return self.line(batch).sum()
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=0.1)
-run = lightning.Trainer(num_nodes=2, devices=2, strategy="ddp", max_steps=2, barebones=True)
-run.fit(Model(), torch.utils.data.DataLoader(torch.ones(8, 1)))
+BY_WHAT = """
 print(f"is {run.global_rank} of {run.world_size} by {type(run.strategy.cluster_environment)}")
 """
 
 
 @pytest.mark.thorough
 def test_lightning_takes_it_for_slurm(ada):
-    (ada.work / "train.py").write_text(LIGHTNING)
+    (ada.work / "train.py").write_text(LIGHTNING + BY_WHAT)
     body = f"srun {torch_program('python')} train.py"
     job = sbatch(ada, body, header=["--nodes=2", "--ntasks-per-node=2"])
     assert ada.finished(job)["state"] == "succeeded", ada.logs(job)

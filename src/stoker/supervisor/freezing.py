@@ -6,13 +6,10 @@ continued last.
 
 import os
 import signal
-import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from stoker.supervisor.tree import Process, Tree
-
-_STOP_PATIENCE_S = 1.0
+from stoker.supervisor.tree import Process, Tree, await_suspension
 
 
 class Freezer:
@@ -30,8 +27,8 @@ class Freezer:
                 if not process.is_suspended():
                     _send(process, signal.SIGSTOP)
                     self.frozen.append(process)
-                    _await_stop([process] if tree.children_of(process) else [])
-            _await_stop(new)  # One may have been in the middle of a fork.
+                    await_suspension([process] if tree.children_of(process) else [])
+            await_suspension(new)  # One may have been in the middle of a fork.
         return len(self._seen) > count
 
     def wake(self, pids: Collection[int]) -> None:
@@ -57,11 +54,3 @@ def _send(process: Process, number: int) -> None:
     with suppress(ProcessLookupError):
         if process.is_alive():
             os.kill(process.pid, number)
-
-
-def _await_stop(some: Iterable[Process]) -> None:
-    """One that is deep in the kernel is not waited for. It stops before it runs again."""
-    until = time.monotonic() + _STOP_PATIENCE_S
-    for process in some:
-        while process.is_alive() and not process.is_suspended() and time.monotonic() < until:
-            time.sleep(0.001)

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import stat
+import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -21,6 +22,7 @@ _INTERPRETERS = re.compile(r"python.*|julia|R|lua.*")
 _JUPYTER = re.compile(r"jupyter(-?(lab|notebook|server|nbclassic|hub-singleuser)|_server)?")
 _RANK_VARIABLES = (b"LOCAL_RANK=", b"OMPI_COMM_WORLD_RANK=")
 _SCRIPT_BYTES = 1 << 16
+_STOP_PATIENCE_S = 1.0
 
 
 class Process:
@@ -242,3 +244,11 @@ def _is_running(stat_fields: list[bytes]) -> bool:
     return bool(stat_fields) and (
         stat_fields[processes.STATE] != b"Z" or int(stat_fields[processes.THREADS]) > 1
     )
+
+
+def await_suspension(some: Iterable[Process]) -> None:
+    """One that is deep in the kernel is not waited for. It stops before it runs again."""
+    until = time.monotonic() + _STOP_PATIENCE_S
+    for process in some:
+        while process.is_alive() and not process.is_suspended() and time.monotonic() < until:
+            time.sleep(0.001)

@@ -121,12 +121,20 @@ def descendants(root: int) -> list[int]:
     return found[1:]
 
 
-def _children(pid: int) -> list[int]:
+def _read_of_threads(pid: int, name: str) -> list[bytes]:
     try:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
         return []
-    lists = (read_proc(pid, f"task/{thread}/children") for thread in threads)
+    return [read_proc(pid, f"task/{thread}/{name}") for thread in threads]
+
+
+def thread_states(pid: int) -> set[bytes]:
+    return {line.rpartition(b") ")[2][:1] for line in _read_of_threads(pid, "stat")}
+
+
+def _children(pid: int) -> list[int]:
+    lists = _read_of_threads(pid, "children")
     return [int(child) for listed in lists for child in listed.split()]
 
 

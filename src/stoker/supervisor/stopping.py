@@ -24,7 +24,7 @@ from contextlib import suppress
 from stoker.supervisor import processes
 from stoker.supervisor.input_watch import has_unread_sockets
 from stoker.supervisor.roles import Roles
-from stoker.supervisor.tree import Process, Tree
+from stoker.supervisor.tree import Process, Tree, await_suspension
 
 _LOOK_S = 0.2
 _DRAIN_S = 0.25  # for a reader such as `tee` to finish by itself
@@ -90,6 +90,7 @@ class Stop:
         # A child is suspended while its parent may pass the signal on, so the two merge into one.
         inner = {program for program in programs if tree.ancestors_of([program]) & programs}
         _send(inner, signal.SIGSTOP)
+        await_suspension(inner)  # With both pending, it would take SIGTERM first.
         self._mark_told(programs)
         _send(programs, signal.SIGTERM)
         until = time.monotonic() + min(_FORWARDING_S, self._grace_s / 10)

@@ -78,8 +78,10 @@ class Process:
         return found[1] if found and not is_timed else None
 
     def has_dealt_with_sigterm(self) -> bool:
-        is_asleep = processes.stat(self.pid)[:1] != [b"R"]
-        return is_asleep and signal.SIGTERM not in self._signals(b"ShdPnd")
+        """Any of its threads may be the one that passes it on."""
+        if signal.SIGTERM in self._signals(b"ShdPnd"):
+            return False
+        return processes.thread_states(self.pid).isdisjoint((b"R", b"D"))
 
     @cached_property
     def is_in_background(self) -> bool:

@@ -54,5 +54,6 @@ for step in range(first, 20):
     optimiser.zero_grad()
     torch.nn.functional.mse_loss(shared(inputs[rank::size]), targets[rank::size]).backward()
     optimiser.step()
-print(f"loss {torch.nn.functional.mse_loss(model(inputs), targets).item():.9f}")
+print(f"loss {torch.nn.functional.mse_loss(model(inputs), targets).item():.9f}", flush=True)
 dist.destroy_process_group()
+os._exit(0)  # A thread of gloo's that frees a tensor while Python shuts down aborts the process.

@@ -212,6 +212,7 @@ def total():
     own = submitit.helpers.TorchDistributedEnvironment().export()
     torch.distributed.init_process_group("gloo")
     torch.distributed.all_reduce(ranks := torch.tensor(own.rank))
+    torch.distributed.destroy_process_group()
     return int(ranks)
 
 variables = dict(PYTHONPATH="{tmp_path}/only")

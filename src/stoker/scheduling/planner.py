@@ -43,6 +43,8 @@ class Planner:
     def is_current(self, now: float) -> bool:
         """Whether the latest plan stands, given that no job or queue has changed."""
         self._refresh()
+        if self.latest.starts and self.latest.earmarks:
+            return False  # A start changes whose turn it is, and frees what was earmarked for it.
         return not self.capacities.changed and 0 <= now - self.latest.made_at < _FRESH_S
 
     def reconsider(self, has_new_victim: bool = False) -> None:

@@ -231,7 +231,11 @@ def check_every_job_is_accounted_for(world):
             assert world.why(job.id).code is not Code.BEHIND_OTHERS
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_SEEDS", 28))))
+STARTS_BESIDE_EARMARKS = {123, 177}  # Seeds in which the very next pass can start more.
+SEEDS = sorted({*range(int(os.environ.get("TEST_SEEDS", 28))), *STARTS_BESIDE_EARMARKS})
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_scheduler_agrees_with_a_naive_one_and_never_overbooks(seed):
     world = CheckedWorld(random.Random(seed), with_gangs=seed % 2)
     for step in range(250):

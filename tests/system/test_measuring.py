@@ -223,7 +223,8 @@ def test_usage_adds_up_gpu_hours_and_its_csv_keeps_text_from_becoming_formulas(b
     assert (total["queue"], total["jobs"]) == ("default", 2)
     assert total["gpu_hours_held"] == pytest.approx(2 * seconds / 3600, abs=1e-5)
     share = ended["usage"]["gpu_util_mean"] / 100
-    assert total["gpu_hours_busy"] == pytest.approx(total["gpu_hours_held"] * share, abs=1e-5)
+    assert 0 < total["gpu_hours_measured"] <= total["gpu_hours_held"]
+    assert total["gpu_hours_busy"] == pytest.approx(total["gpu_hours_measured"] * share, abs=1e-5)
     assert box.json("usage", "--since", "0s") == []
 
     rows = list(csv.DictReader(io.StringIO(box.stoker("usage", "--by", "job", "--csv").stdout)))

@@ -1,7 +1,9 @@
 """A machine to test on: a home, a working folder, and the real `stoker` command."""
 
+import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -30,6 +32,22 @@ def until(condition, what=None):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
         time.sleep(pause_s := min(1.5 * pause_s, 0.1))  # What it waits for needs the CPU too.
     return value
+
+
+def remove_in_use(folder):
+    """Tries again if a live process puts a file back before the folder is gone."""
+
+    def attempt():
+        try:
+            shutil.rmtree(folder)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.ENOENT):
+                raise
+            return not os.path.exists(folder)
+        return True
+
+    assert os.path.isdir(folder)
+    until(attempt)
 
 
 def reason_code(job):

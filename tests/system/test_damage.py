@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from stoker.errors import StokerError
-from tests.support.box import reason_code, until
+from tests.support.box import reason_code, remove_in_use, until
 from tests.support.rig import is_alive
 from tests.system.test_recovery import small_disk  # noqa: F401 - a fixture
 
@@ -46,8 +46,8 @@ def test_jobs_end_and_are_cancelled_as_ever_when_spool_and_logs_are_deleted(box)
     gate = box.gate()
     jobs = [box.submit(f"{gate.shell}; exit 4"), box.submit("sleep 600")]
     assert all(box.reach(job, "running") for job in jobs)
-    shutil.rmtree(box.home.spool)
-    shutil.rmtree(box.home.logs)
+    remove_in_use(box.home.spool)
+    remove_in_use(box.home.logs)
 
     box.stoker("cancel", jobs[1])
     gate.open()
@@ -74,7 +74,7 @@ def test_a_job_whose_spool_went_while_its_worker_was_away_runs_again_only_if_ask
 def test_a_daemon_whose_run_folder_is_deleted_hands_over_to_one_successor(box):
     gate, pids = box.gate(), box.json("daemon", "start")["pids"]
     job = box.reach(box.submit(gate.shell), "running")["id"]
-    shutil.rmtree(box.home.run)
+    remove_in_use(box.home.run)
     box.stoker("run", "true")
     assert not any(map(is_alive, pids))
     gate.open()

@@ -1,9 +1,7 @@
 """Several personal daemons on one host."""
 
-import shutil
-
 from stoker.devices.bookings import Bookings
-from tests.support.box import kill_all, until
+from tests.support.box import kill_all, remove_in_use, until
 
 
 def neighbours(make_box, gpus):
@@ -92,11 +90,11 @@ def test_a_gpu_stays_booked_when_the_folder_is_removed_with_or_without_its_daemo
     first, second = neighbours(make_box, gpus=1)
     folder, gate = first.env["STOKER_BOOKINGS_DIR"], first.gate()
     first.reach(first.submit("--name=quiet", gate.shell), "running")
-    shutil.rmtree(folder)
+    remove_in_use(folder)
     assert until(lambda: posted(first)) == ["job 1 (quiet)"]
 
     first.stoker("daemon", "stop")
-    shutil.rmtree(folder)
+    remove_in_use(folder)
     job = second.submit("true")
     until(lambda: "booking was deleted" in second.waits_for(job, "gpus_busy")["reason"]["message"])
     first.stoker("daemon", "start")
@@ -110,11 +108,11 @@ def test_the_booking_of_exec_survives_its_folder_and_exec_itself(make_box):
     folder, gate = box.env["STOKER_BOOKINGS_DIR"], box.gate()
     command = box.spawn("exec", f"echo began; {gate.shell}")
     assert command.stdout.readline() == "began\n"
-    shutil.rmtree(folder)
+    remove_in_use(folder)
     assert until(lambda: posted(box)) == [f"stoker exec (pid {command.pid})"]
 
     kill_all([command.pid])
-    shutil.rmtree(folder)
+    remove_in_use(folder)
     job = box.submit("true")
     box.waits_for(job, "gpus_busy")
     gate.open()

@@ -2,7 +2,6 @@
 
 import os
 import random
-import shutil
 import signal
 import subprocess
 import threading
@@ -14,7 +13,7 @@ import pytest
 
 from stoker.errors import StokerError
 from stoker.pidlock import holder
-from tests.support.box import kill_all, reason_code, until
+from tests.support.box import kill_all, reason_code, remove_in_use, until
 from tests.support.rig import is_alive
 
 
@@ -229,6 +228,6 @@ def test_a_full_disk_drops_log_bytes_but_no_job_or_exit_code(small_disk, make_bo
 
 def test_a_daemon_whose_home_is_deleted_ends_itself(box):
     pids = box.json("daemon", "start")["pids"]
-    shutil.rmtree(box.home.root)
+    remove_in_use(box.home.root)
     until(lambda: not any(map(is_alive, pids)))
     assert not os.path.exists(box.home.root)

@@ -146,6 +146,7 @@ def test_an_amd_card_is_limited_too(make_box):
     assert "for PyTorch 2.10+" in box.json("show")["enforcement"]
 
 
+@pytest.mark.thorough
 def test_a_set_up_and_a_function_are_told(shared_box):
     setup = ["--setup", SHOW]
     assert shared_box.stoker("run", "--vram", "9G", *setup, SHOW).stdout.split() == ["0.200000"] * 2
@@ -163,6 +164,7 @@ def podman():
         engine.close()
 
 
+@pytest.mark.thorough
 def test_a_container_is_told_and_its_image_cannot_add_jaxs_other_variable(podman, make_box):
     """Simulated GPUs need no runtime of NVIDIA's."""
     arguments = f"--cgroup-parent={podman.cgroup} --pull=never"

@@ -91,6 +91,7 @@ def test_a_hydra_sweep_is_one_submit_with_its_parameters_and_its_folders(ada):
     )
 
 
+@pytest.mark.thorough
 def test_a_hydra_run_that_raises_fails_its_job_and_the_sweep_but_not_the_others(ada):
     write_config(ada)
     assert "ZeroDivisionError" in run(ada, HYDRA, *SWEEP, "lr=0,1", code=1)
@@ -100,6 +101,7 @@ def test_a_hydra_run_that_raises_fails_its_job_and_the_sweep_but_not_the_others(
     assert ("HTTP" in run(ada, leaving, *SWEEP), ada.job(3)["state"]) == (False, "succeeded")
 
 
+@pytest.mark.thorough
 def test_ctrl_c_cancels_a_hydra_sweep(ada):
     write_config(ada)
     assert interrupt(ada, HYDRA, *SWEEP, "sleep=600", "lr=1,2,3", jobs=3) == {"cancelled"}
@@ -149,6 +151,7 @@ def test_ctrl_c_cancels_submitits_jobs(box, waiting):
     assert interrupt(box, SUBMITIT + source, jobs=3) == {"cancelled"}
 
 
+@pytest.mark.thorough
 def test_a_checkpointable_goes_on_after_its_time_limit_and_after_a_requeue(ada):
     source = """
 class Count(submitit.helpers.Checkpointable):
@@ -180,6 +183,7 @@ def two_nodes(team):
     return team.user("ada")
 
 
+@pytest.mark.thorough
 def test_submitits_tasks_run_on_every_node_each_on_its_own_gpu(two_nodes):
     source = """
 def where(failing):
@@ -236,6 +240,7 @@ def square(n):
 """
 
 
+@pytest.mark.thorough
 def test_joblib_returns_in_order_from_few_submits(ada):
     source = """
 with parallel_config(backend="stoker", gpus=0):

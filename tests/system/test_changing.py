@@ -109,6 +109,7 @@ def test_a_refused_change_changes_nothing(lab, ada):
     assert [(ada.job(job)["request"], events(ada, job)) for job in (waiting, running)] == before
 
 
+@pytest.mark.thorough
 def test_a_running_jobs_limits_move_and_outlast_a_restart(box):
     flags = ("-G1", "--time=8s", "--idle-limit=8s")
     extended, cut, idle = (box.submit(*more, "sleep 600") for more in (flags, ["-G0"], ["-G1"]))
@@ -227,6 +228,7 @@ def test_a_job_begins_no_sooner_than_asked_in_its_submitters_zone(box):
     assert box.finished(job)["state"] == "succeeded"
 
 
+@pytest.mark.thorough
 def test_output_goes_to_a_file_too_in_the_folder_asked_for(shared_box):
     box, folder = shared_box, shared_box.work / "else where"
     folder.mkdir()
@@ -333,6 +335,7 @@ def test_from_python(lab, ada, monkeypatch):
     assert job.logs(tail=1) == "3\n"
 
 
+@pytest.mark.thorough
 def test_the_jobs_page_edits_it_and_shows_each_change(lab, ada, visit):
     job = ada.submit("--hold", "--time=1h", "sleep 600")
     page = visit(ada, f"/jobs/{job}")
@@ -359,6 +362,7 @@ def test_the_jobs_page_edits_it_and_shows_each_change(lab, ada, visit):
     expect(button(others, "Edit").or_(card(others, "Processes"))).to_have_count(0)
 
 
+@pytest.mark.thorough
 def test_install_puts_one_line_in_the_crontab_and_uninstall_takes_only_that(make_box, tmp_path):
     """The real cron and systemd are in the guest's tests."""
     box, table = make_box(home=tmp_path / "my 100% home"), tmp_path / "table"

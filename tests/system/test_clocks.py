@@ -50,6 +50,7 @@ def test_a_daemon_charges_and_counts_down_real_time(make_box, clock, offset_s):
     assert 0 < usage["gpu_hours_held"] * 3600 < time.monotonic() - began
 
 
+@pytest.mark.thorough
 def test_a_clock_that_is_set_while_the_daemon_is_down_costs_no_hours_and_no_logs(make_box, clock):
     box, began = make_box(), time.monotonic()
     box.env |= clock.env
@@ -80,6 +81,7 @@ def test_a_workers_clock_has_no_say_in_a_duration(team, clock):
     )
 
 
+@pytest.mark.thorough
 def test_a_servers_clock_does_not_make_an_absent_worker_lost(make_team, clock):
     team = make_team(env=clock.env)
     worker, ada, gate = team.worker("a"), team.user("ada"), team.admin.gate()

@@ -89,6 +89,7 @@ def test_on_the_servers_own_machine_a_job_runs_in_place_until_it_could_land_else
     assert team.user("ada").stoker("run", show, cwd=shared).stdout == f"{shared} unset\n"
 
 
+@pytest.mark.thorough
 def test_a_commit_is_pinned_and_cloned_with_a_login_that_is_written_nowhere(lab, ada, tmp_path):
     password, repository, calls = "pa55 w@rd'$x", tmp_path / "repo", tmp_path / "calls"
     repository.mkdir()
@@ -157,6 +158,7 @@ def test_a_set_up_that_fails_or_hangs_is_the_jobs_own_and_is_not_remembered(ada)
     assert ada.stoker("run", *setup, "--env=WORD=ok", "echo ran").stdout == "ok\nran\n"
 
 
+@pytest.mark.thorough
 def test_a_retry_goes_back_to_its_worker_and_finds_its_checkpoint(team):
     team.worker("a", gpus=2)
     ada = team.user("ada")
@@ -235,6 +237,7 @@ def test_a_submit_names_what_stays_behind_and_a_dry_run_lists_what_travels(ada):
     assert (snapshot["files"]["train.py"], snapshot["left_out"]) == (4, {"data/": "git"})
 
 
+@pytest.mark.thorough
 def test_fetched_files_do_not_travel_until_they_are_edited_or_asked_for(ada):
     def sent():
         return ada.stoker("run", "find . -mindepth 1 | sort").stdout.replace("./", "").split()
@@ -251,6 +254,7 @@ def test_fetched_files_do_not_travel_until_they_are_edited_or_asked_for(ada):
     assert sent() == expected.split()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("is_default", [False, True])
 def test_on_a_shared_disk_the_environment_goes_along_if_asked_or_so_set(
     make_team, tmp_path, is_default

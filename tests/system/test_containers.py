@@ -44,6 +44,7 @@ def box(engine_env, make_box):
     return box
 
 
+@pytest.mark.thorough
 def test_a_container_is_paused_and_resumed(box):
     gate = box.gate()
     job = box.submit(IMAGE, "--memory=50M", "-G0", f"echo up; {gate.shell}; echo done")
@@ -85,6 +86,7 @@ def test_cancel_gives_a_container_its_grace_and_then_removes_it(box):
     assert box.logs(polite).endswith("saved\n")
 
 
+@pytest.mark.thorough
 def test_a_container_is_measured_and_adopted_after_a_restart(box):
     gate = box.gate()
     hold = "x=$(head -c 50000000 /dev/zero | tr '\\0' x)"
@@ -99,6 +101,7 @@ def test_a_container_is_measured_and_adopted_after_a_restart(box):
     assert ended["usage"]["cpu_seconds"] > 0
 
 
+@pytest.mark.thorough
 def test_a_container_does_not_outlive_its_supervisor(box):
     job = box.submit(
         "-G0", IMAGE, "--grace=1s", "[ $STOKER_ATTEMPT = 2 ] || { echo up; sleep 600; }"
@@ -116,6 +119,7 @@ def test_too_much_memory_and_a_missing_image_each_have_their_reason(box):
     assert "localhost/absent" in box.job(missing)["reason"]["message"]
 
 
+@pytest.mark.thorough
 def test_a_snapshot_and_its_set_up_run_in_a_container_on_a_remote_worker(engine_env, team):
     team.worker("plain", container_engine="none")
     ada = team.user("ada")
@@ -128,6 +132,7 @@ def test_a_snapshot_and_its_set_up_run_in_a_container_on_a_remote_worker(engine_
     assert (ada.work / "result").read_text() == "from the set-up\n"
 
 
+@pytest.mark.thorough
 def test_containers_on_two_nodes_meet_and_one_that_waits_for_the_other_can_be_cancelled(
     engine_env, team
 ):
@@ -167,6 +172,7 @@ def test_docker_is_asked_for_the_booked_gpu_and_the_containers_use_of_it_is_the_
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("engine_env", ["docker"], indirect=True)
 def test_a_containers_memory_limit_is_raised_for_its_vram_or_it_is_not_paused(box, podman):
     """Podman's service has no `update` for Docker's client, so Podman's own is called for it."""
@@ -197,6 +203,7 @@ def test_podman_is_given_gpus_by_their_cdi_names_and_a_cpu_job_none():
     assert inner_devices("nvidia", {}, 0) == {"NVIDIA_VISIBLE_DEVICES": "void"}
 
 
+@pytest.mark.thorough
 def test_a_container_has_a_terminal_and_can_be_entered_and_reached(engine_env, team):
     team.worker("a", env=engine_env)
     ada, port = team.user("ada"), free_port()

@@ -24,6 +24,7 @@ def clone(box, make_box, **options):
     return other
 
 
+@pytest.mark.thorough
 def test_a_clone_of_a_worker_is_refused_whether_the_original_is_there_or_away(team, make_box):
     worker, ada, gate = team.worker("a"), team.user("ada"), team.admin.gate()
     job = ada.reach(ada.submit(gate.shell), "running")
@@ -91,6 +92,7 @@ def test_an_idle_server_saves_the_jobs_that_only_a_deleted_write_ahead_log_holds
     assert [one["id"] for one in box.json("ps")] == [job]
 
 
+@pytest.mark.thorough
 def test_a_deleted_database_refuses_submits_and_its_successor_reuses_no_id(make_box):
     box = make_box(gpus=1)
     gate = box.gate()
@@ -109,7 +111,8 @@ def test_a_deleted_database_refuses_submits_and_its_successor_reuses_no_id(make_
     assert (box.logs(new), (box.work / "finished").exists()) == ("new\n", True)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", pytest.param("postgres", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 def test_a_teams_new_database_shows_no_old_files_and_takes_its_busy_worker_back(
     make_team, tmp_path, request, kind
 ):
@@ -170,6 +173,7 @@ def test_after_a_restore_a_job_whose_id_is_given_again_is_left_to_finish(team, m
     assert not list(Path(restored.home.root).glob("kept/*"))
 
 
+@pytest.mark.thorough
 def test_a_job_that_an_older_database_runs_again_has_a_log_of_its_own(team, tmp_path):
     team.worker("a")
     ada, home = team.user("ada"), team.admin.home
@@ -216,6 +220,7 @@ def test_a_backup_that_is_restored_beside_its_daemon_holds_the_waiting_jobs(
     assert restored.json("show", waiting)["state"] == "held"
 
 
+@pytest.mark.thorough
 def test_a_job_that_has_started_since_the_backup_carries_on(team, make_box, tmp_path):
     team.worker("a")
     ada, gate = team.user("ada"), team.admin.gate()

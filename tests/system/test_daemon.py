@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support.box import STOKER, until
 from tests.support.rig import is_alive
@@ -18,6 +19,7 @@ def test_status_and_stop_start_nothing(box):
     assert not Path(box.home.root).exists()
 
 
+@pytest.mark.thorough
 def test_new_options_restart_the_daemon_under_running_jobs(box):
     gate = box.gate()
     job = box.reach(box.submit(f"{gate.shell}; exit 6"), "running")

@@ -16,6 +16,7 @@ from tests.system.test_identity import call
 MARKUP = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'
 
 
+@pytest.mark.thorough
 def test_the_overview_of_a_personal_daemon_shows_each_state_and_follows_a_restart(make_box, visit):
     box = make_box(gpus=5)
     box.outsider(1)
@@ -49,6 +50,7 @@ def test_the_overview_of_a_personal_daemon_shows_each_state_and_follows_a_restar
     expect(page.get_by_text("Disconnected.")).to_be_hidden()
 
 
+@pytest.mark.thorough
 def test_a_worker_has_a_panel_with_jobs_and_charts_and_can_be_drained(lab, visit):
     job = lab.ada.submit(
         "-J", "trainer", f"echo step 12/50; {shlex.join(lab.a.box.rig.use_gpu(seconds=600))}"
@@ -129,6 +131,7 @@ def test_queues_are_made_renamed_paused_and_deleted_only_when_empty(lab, visit):
     until(lambda: queues() == {"default": False})
 
 
+@pytest.mark.thorough
 def test_jobs_are_reordered_by_dragging_by_keyboard_and_by_menu(team, visit):
     team.admin.stoker("queue", "create", "other")
     ada = team.user("ada")
@@ -177,6 +180,7 @@ def test_jobs_are_reordered_by_dragging_by_keyboard_and_by_menu(team, visit):
     expect(button(page, "Actions for job 1")).to_be_focused()
 
 
+@pytest.mark.thorough
 def test_jobs_are_searched_filtered_and_paged_on_the_server(team, visit):
     ada, bo = team.user("ada"), team.user("bo")
     ada.submit_array(120, "-J", "sweep", "python", "Größe.py")
@@ -259,6 +263,7 @@ def test_five_windows_follow_a_log_at_once(lab, visit):
         expect(page.locator(".log > div")).to_have_text(["one", "two"])
 
 
+@pytest.mark.thorough
 def test_any_attempts_log_is_reached_and_a_copy_keeps_its_index_and_may_drop_its_gpu(lab, visit):
     command = "echo $STOKER_ARRAY_INDEX.$STOKER_ATTEMPT; [ -z $CUDA_VISIBLE_DEVICES ]"
     job = lab.ada.submit("--array=7", "--retries=8", "-GA100:1", command)
@@ -274,6 +279,7 @@ def test_any_attempts_log_is_reached_and_a_copy_keeps_its_index_and_may_drop_its
     assert (lab.ada.finished(job + 1)["state"], lab.ada.logs(job + 1)) == ("succeeded", "7.1\n")
 
 
+@pytest.mark.thorough
 def test_an_unreachable_worker_has_gpus_in_no_known_state_and_can_be_undrained(team, visit):
     worker = team.worker("gone")
     team.admin.stoker("drain", "gone")
@@ -339,6 +345,7 @@ def test_controls_that_a_role_may_not_use_are_not_offered(lab, visit, role):
     lab.ada.stoker("cancel", job)
 
 
+@pytest.mark.thorough
 def test_an_embedded_chart_opens_in_another_sites_frame_and_nothing_else_until_revoked(
     lab, visit, browser
 ):

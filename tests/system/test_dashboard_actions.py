@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.box import until
@@ -21,6 +22,7 @@ def drag(page, job, onto, y=3):
     page.locator(f'[data-job="{job}"] .grip').drag_to(row, target_position={"x": 50, "y": y})
 
 
+@pytest.mark.thorough
 def test_undrain_undoes_only_the_drain_and_the_command_names_what_it_reopens(team, visit):
     rig, ada = team.worker("a", gpus=1).box.rig, team.user("ada")
     rig.raise_xid(0, 48)
@@ -38,6 +40,7 @@ def test_undrain_undoes_only_the_drain_and_the_command_names_what_it_reopens(tea
     assert ada.finished(job)["state"] == "succeeded"
 
 
+@pytest.mark.thorough
 def test_a_gpu_that_stays_shut_says_why(team, visit):
     rig = team.worker("a").box.rig
     rig.set("gpu1", error=15)
@@ -51,6 +54,7 @@ def test_a_gpu_that_stays_shut_says_why(team, visit):
     expect(toast(page)).to_contain_text("GPU 1 of a is still faulty")
 
 
+@pytest.mark.thorough
 def test_a_job_that_is_dragged_up_rises_or_stays_with_the_reason(team, visit):
     ada, bo = team.user("ada"), team.user("bo")
     for user in (bo, ada, bo, ada):
@@ -103,6 +107,7 @@ def test_renaming_a_queue_strands_no_job(team):
     assert "Name one with -q: main" in ada.stoker("submit", "true", code=2).stderr
 
 
+@pytest.mark.thorough
 def test_a_copy_keeps_its_worker_and_priority_and_errors_name_the_fields(lab, visit):
     job = lab.ada.submit("--hold", "--worker=a", "--priority=-3", "true")
     page = visit(lab.ada, f"/jobs/{job}")
@@ -119,6 +124,7 @@ def test_a_copy_keeps_its_worker_and_priority_and_errors_name_the_fields(lab, vi
     lab.ada.stoker("cancel", job)
 
 
+@pytest.mark.thorough
 def test_an_edit_after_a_lost_answer_is_not_taken_for_queued(team, visit):
     ada = team.user("ada")
     page = visit(ada, "/jobs")
@@ -148,6 +154,7 @@ def test_retry_is_one_action_and_the_log_follows_it(lab, visit):
     assert (page.locator(".toast.bad, dialog").count(), lab.ada.finished(job)["attempts"]) == (0, 2)
 
 
+@pytest.mark.thorough
 def test_a_sweep_is_one_row_with_a_page_on_which_its_failures_are_retried(team, visit):
     ada, bo = team.user("ada"), team.user("bo")
     team.worker("a")
@@ -197,6 +204,7 @@ def test_several_jobs_are_selected_and_changed(team, visit):
     states_become("cancelled", "held", *["cancelled"] * 3, "queued")
 
 
+@pytest.mark.thorough
 def test_a_job_is_found_by_what_is_shown_of_it(team, visit):
     ada = team.user("ada")
     ada.stoker("submit", "-J", "lr-{lr}", "--sweep", "lr=0.1,0.25", "python", "t.py", "--lr={lr}")
@@ -223,6 +231,7 @@ def test_a_job_is_found_by_what_is_shown_of_it(team, visit):
     assert len(ada.api.get("/jobs", user="Ada")) == 7
 
 
+@pytest.mark.thorough
 def test_an_unknown_address_a_used_link_and_a_revoked_sign_in_say_what_they_are(team, visit):
     cy = team.user("cy")
     used = cy.api.request("POST", "/links", {})

@@ -15,6 +15,7 @@ from tests.support.box import until
 from tests.support.browser import accessibility_faults, button, card, link
 
 
+@pytest.mark.thorough
 def test_a_silent_worker_says_so_at_once_and_leaves_a_gap(team, visit):
     worker, ada = team.worker("a"), team.user("ada")
     job = ada.submit(*worker.box.rig.use_gpu(seconds=600))
@@ -41,6 +42,7 @@ def test_a_silent_worker_says_so_at_once_and_leaves_a_gap(team, visit):
     assert ada.json("usage")[0]["gpu_hours_unmeasured"] * 3600 > 3
 
 
+@pytest.mark.thorough
 def test_a_jobs_page_has_each_gpu_now_each_sample_and_its_power(team, visit):
     worker, ada = team.worker("a", gpus=2), team.user("ada")
     rig = worker.box.rig
@@ -58,6 +60,7 @@ def test_a_jobs_page_has_each_gpu_now_each_sample_and_its_power(team, visit):
     assert accessibility_faults(page) == []
 
 
+@pytest.mark.thorough
 def test_activity_is_shown_where_the_driver_has_it_and_labelled_on_a_shared_card(make_box, visit):
     box = make_box(gpus=1)
     box.rig.set("gpu0", sm_percent=40, tensor_percent=20)
@@ -91,6 +94,7 @@ def test_without_the_counters_a_job_is_measured_as_before(make_box, obstacle):
     assert (usage["sm_activity_mean"], usage["gpu_util_mean"] > 0) == (None, True)
 
 
+@pytest.mark.thorough
 def test_a_legend_has_the_present_and_labels_a_mean(team, visit):
     ada = team.user("ada")
     page = visit(ada, "/queues/default")
@@ -102,6 +106,7 @@ def test_a_legend_has_the_present_and_labels_a_mean(team, visit):
     expect(legend).to_contain_text("mean of 1m from")
 
 
+@pytest.mark.thorough
 def test_ages_are_by_the_servers_clock(lab, visit):
     job = lab.ada.reach(lab.ada.submit("sleep 600"), "running")["id"]
     page = visit(lab.ada)
@@ -127,6 +132,7 @@ def test_an_embedded_chart_of_a_finished_job_has_its_own_period(team, visit):
     expect(page.locator(".legend")).to_contain_text("CPUs 7")
 
 
+@pytest.mark.thorough
 def test_usage_is_of_its_period_adds_up_and_ranks_waste_by_user(team, visit):
     rig = team.worker("a").box.rig
     ada, bo, gate = team.user("ada"), team.user("bo"), team.admin.gate()

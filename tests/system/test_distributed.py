@@ -67,6 +67,7 @@ def loss(tmp_path_factory):
     return said.split()[-1]
 
 
+@pytest.mark.thorough
 def test_torchrun_matches_one_process_through_a_restart_of_the_server(cluster, loss):
     job = cluster.train()
     cluster.team.restart()

@@ -64,9 +64,8 @@ def test_while_postgres_is_down_requests_fail_clearly_and_afterwards_nothing_is_
             postgres.stop()
 
 
-@pytest.mark.parametrize(
-    "database", ["sqlite", pytest.param("postgres", marks=pytest.mark.thorough)], indirect=True
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
 def test_a_backup_of_a_busy_server_restores_jobs_logs_tokens_secrets_and_code(
     make_team, make_box, database, tmp_path
 ):

@@ -70,6 +70,7 @@ def test_a_pytorch_sweep_is_stopped_by_its_time_limit_and_resumes_on_a_retry(box
         )
 
 
+@pytest.mark.thorough
 def test_a_function_is_refused_by_another_python_before_it_runs(box):
     other = Path(sys.prefix, "torch/bin")
     need(other.exists() and sys.version_info[:2] != (3, 12), "the Python 3.12 of .venv/torch")

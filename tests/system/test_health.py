@@ -36,6 +36,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("cause", FAULTS)
 def test_a_fault_keeps_a_gpu_out_of_service_across_restarts_until_undrain(box, cause):
     inflict, repair = FAULTS[cause]

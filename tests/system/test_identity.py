@@ -310,6 +310,7 @@ def test_only_an_administrator_shares_a_secret(lab):
     lab.admin.stoker("secret", "delete", "BUCKET", "--shared")
 
 
+@pytest.mark.thorough
 def test_the_certificates_of_a_server_and_its_standby_can_be_trusted_together(make_team, tmp_path):
     teams = [make_team("--tls") for _ in range(2)]
     both = tmp_path / "both.pem"

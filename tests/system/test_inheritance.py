@@ -123,6 +123,7 @@ def test_a_tmpdir_that_is_gone_by_the_start_leaves_a_usable_one(
     assert shared_box.finished(job)["state"] == "succeeded"
 
 
+@pytest.mark.thorough
 def test_an_installation_that_is_removed_under_the_daemon_is_named(box, tmp_path):
     venv = tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)

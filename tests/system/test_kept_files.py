@@ -4,6 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.support.box import until
 from tests.system.test_shared_box import people, root, service  # noqa: F401 - fixtures
 
@@ -34,6 +36,7 @@ def test_a_retry_whose_worker_is_taken_goes_on_from_its_checkpoint_elsewhere(tea
     assert ada.logs(job).endswith("stoker: restored 1 file that an earlier attempt kept.\na\nb\n")
 
 
+@pytest.mark.thorough
 def test_a_stale_folder_is_brought_up_to_date_and_a_current_one_is_left_alone(team):
     a, ada = team.worker("a"), team.user("ada")
     job = ada.finished(ada.submit("--keep=ckpt", STEP))["id"]
@@ -47,6 +50,7 @@ def test_a_stale_folder_is_brought_up_to_date_and_a_current_one_is_left_alone(te
     assert retry_on(team, ada, job, "a") == "newer\na\n"
 
 
+@pytest.mark.thorough
 def test_keeping_nothing_erases_nothing_and_files_that_cannot_be_had_are_named(team):
     team.worker("a")
     ada = team.user("ada")

@@ -40,6 +40,7 @@ def test_a_job_over_its_memory_is_killed_with_the_numbers(box, enforcer):
     assert not any((PARENTS.memory / name).exists() for name in groups)
 
 
+@pytest.mark.thorough
 def test_a_parent_with_eight_forked_loaders_is_not_counted_nine_times(box):
     loaders = box.script("""
 import os, time

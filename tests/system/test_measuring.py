@@ -159,6 +159,7 @@ def test_a_burst_that_only_the_figure_for_its_process_caught_is_not_idleness(mak
     load(box, bursts, gpu_util=0, idle_s=None)
 
 
+@pytest.mark.thorough
 def test_a_job_whose_load_cannot_be_read_is_never_stopped_as_idle(box):
     box.rig.set("gpu0", unsupported="rates,process_util")
     use = shlex.join(box.rig.use_gpu(util=0, seconds=600))
@@ -168,6 +169,7 @@ def test_a_job_whose_load_cannot_be_read_is_never_stopped_as_idle(box):
     assert box.job(unknown)["state"] == "running"
 
 
+@pytest.mark.thorough
 def test_idle_holders_inside_and_outside_show_in_gpus_and_top(box):
     outsider = box.outsider(1, util=0)
     box.submit(*box.rig.use_gpu(util=0, seconds=600))

@@ -1,5 +1,7 @@
 """Several personal daemons on one host."""
 
+import pytest
+
 from stoker.devices.bookings import Bookings
 from tests.support.box import kill_all, remove_in_use, until
 
@@ -17,6 +19,7 @@ def waiters(box):
     return Bookings(folder).read().waiters
 
 
+@pytest.mark.thorough
 def test_a_daemon_with_one_job_takes_the_next_gpu_from_one_with_a_hundred(make_box):
     busy, other = neighbours(make_box, gpus=1)
     gate = busy.gate()
@@ -46,6 +49,7 @@ def test_two_daemons_never_take_the_same_gpu(make_box):
     assert boxes[0].rig.overlaps() == []
 
 
+@pytest.mark.thorough
 def test_a_neighbours_sweep_does_not_starve_a_large_job_of_someone_who_holds_a_gpu(make_box):
     busy, other = neighbours(make_box, gpus=3)
     other.reach(other.submit("sleep", 600), "running")
@@ -56,6 +60,7 @@ def test_a_neighbours_sweep_does_not_starve_a_large_job_of_someone_who_holds_a_g
     assert busy.job(sweep[-1])["state"] == "queued"
 
 
+@pytest.mark.thorough
 def test_a_booking_outlives_its_daemon_and_dies_with_its_job(make_box):
     first, second = neighbours(make_box, gpus=1)
     gate = first.gate()
@@ -86,6 +91,7 @@ def posted(box):
     return [booking.what for booking in Bookings(box.env["STOKER_BOOKINGS_DIR"]).read().bookings]
 
 
+@pytest.mark.thorough
 def test_a_gpu_stays_booked_when_the_folder_is_removed_with_or_without_its_daemon(make_box):
     first, second = neighbours(make_box, gpus=1)
     folder, gate = first.env["STOKER_BOOKINGS_DIR"], first.gate()

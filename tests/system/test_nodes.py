@@ -51,6 +51,7 @@ def test_each_node_has_its_variables_code_and_secrets_and_one_log_shows_them_all
     ]
 
 
+@pytest.mark.thorough
 def test_no_rank_starts_until_all_are_set_up_even_through_restarts(team, ada):
     gate = ada.gate()
     setup = f"[ $WORKER = a ] || {gate.shell}"
@@ -70,12 +71,14 @@ def test_no_rank_starts_until_all_are_set_up_even_through_restarts(team, ada):
     assert (ada.finished(job)["attempts"], sorted(ada.lines("ran"))) == (1, ["a", "b"])
 
 
+@pytest.mark.thorough
 def test_a_set_up_that_fails_on_one_node_starts_no_rank(ada):
     said = ada.stoker("run", "-N3", "--setup", "[ $WORKER != b ]", f"touch {ada.work}/ran", code=1)
     assert "Job 1 failed at rank 1, on b: it could not start" in said.stderr
     assert not (ada.work / "ran").exists()
 
 
+@pytest.mark.thorough
 def test_a_refusal_withdraws_all_and_costs_nothing(team):
     """Idle workers sample slowly, so the server has not heard of the outsider."""
     _, b = (team.worker(n, "--address=127.0.0.1", gpus=1, sample_interval="60s") for n in "ab")
@@ -88,6 +91,7 @@ def test_a_refusal_withdraws_all_and_costs_nothing(team):
     assert (ada.job(job)["attempts"], sorted(ada.lines("ran"))) == (1, ["a", "b"])
 
 
+@pytest.mark.thorough
 def test_the_port_is_free_for_the_job_itself(ada):
     source = """if 1:
         import os, socket
@@ -99,6 +103,7 @@ def test_the_port_is_free_for_the_job_itself(ada):
     assert int(ports[0]) in PORTS
 
 
+@pytest.mark.thorough
 def test_a_failure_stops_the_rest_with_their_grace_and_only_its_owner_reads_the_error(team, ada):
     gate = ada.gate()
     failing = f"{gate.shell}; echo 'KeyError: private'; exit 7"
@@ -118,6 +123,7 @@ def test_a_failure_stops_the_rest_with_their_grace_and_only_its_owner_reads_the_
     assert "private" not in bo.json("ps", "-a")[0]["reason"]["message"]
 
 
+@pytest.mark.thorough
 def test_a_gpu_fault_on_one_node_moves_the_job(ada):
     gate, rig = ada.gate(), ada.workers["b"].box.rig
     job = ada.submit("-N2", "-G2", f"echo up; {gate.shell}")
@@ -130,6 +136,7 @@ def test_a_gpu_fault_on_one_node_moves_the_job(ada):
     assert (reason_code(first), "rank 1, on b" in first["reason"]["message"]) == ("gpu_fault", True)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("command", "code"),
     [(["cancel"], "cancelled"), (["requeue"], "requeued"), (["update"], "time_limit")],
@@ -146,6 +153,7 @@ def test_a_stop_reaches_every_rank(ada, command, code):
     assert (reason_code(ada.job(job)["history"][0]), ada.logs(job).count("saved")) == (code, 2)
 
 
+@pytest.mark.thorough
 def test_a_rank_whose_worker_was_away_at_the_cancel_is_stopped_when_it_returns(make_team):
     team = make_team(lost_after="2s")
     ada, (_, b) = team.user("ada"), [team.worker(name, "--address=127.0.0.1") for name in "ab"]
@@ -171,6 +179,7 @@ until [ $(ls {0}/saved$STOKER_ATTEMPT? | wc -l) = 2 ]; do sleep 0.1; done
 """
 
 
+@pytest.mark.thorough
 def test_what_any_rank_deletes_is_gone_on_every_node_and_from_fetch(ada):
     (ada.work / "run.sh").write_text(ROTATION.format(ada.work))
     job = ada.submit("-N2", "--keep=ck", "--retries=3", "sh", "run.sh")
@@ -187,6 +196,7 @@ def test_what_any_rank_deletes_is_gone_on_every_node_and_from_fetch(ada):
     assert "all of its ranks kept" in ada.stoker("fetch", job, "--rank=1").stderr
 
 
+@pytest.mark.thorough
 def test_slips_in_a_label_or_a_rank_are_named(ada):
     for label in ("rak", "rack=b"):
         said = ada.stoker("submit", "-N2", "--within", label, "true", code=2).stderr
@@ -210,6 +220,7 @@ until [ -e {0}/saved${{STOKER_ATTEMPT}}0 -a -e {0}/saved${{STOKER_ATTEMPT}}1 ]; 
 """
 
 
+@pytest.mark.thorough
 def test_every_node_gets_what_every_rank_kept_and_fetch_brings_it_all(team, ada):
     (ada.work / "run.sh").write_text(SHARDS.format(ada.work))
     job = ada.submit("-N2", "--keep=out", "--retries=2", "sh", "run.sh")
@@ -230,6 +241,7 @@ def test_every_node_gets_what_every_rank_kept_and_fetch_brings_it_all(team, ada)
     assert ada.lines("kept/out/old0") == []
 
 
+@pytest.mark.thorough
 def test_enter_reaches_each_rank_and_usage_is_by_rank_and_in_total(ada, visit):
     gate, rigs = ada.gate(), [worker.box.rig for worker in ada.workers.values()]
     uses = [
@@ -280,6 +292,7 @@ def test_a_task_gives_rank_0s_result_or_the_exception_of_the_rank_that_failed(ad
     assert said == "('0', '2')\n'on rank 1'\n"
 
 
+@pytest.mark.thorough
 def test_a_local_pool_starts_from_nothing(team):
     ada, pool = team.user("ada"), team.admin.work / "pool.toml"
     pool.write_text(

@@ -84,6 +84,7 @@ def test_a_shell_does_not_notice_and_what_its_user_suspended_stays_so(box):
     assert states["sleep"] == "T"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("enforcement", ["auto", "watchdog"])
 def test_its_vram_does_not_trip_its_memory_limit_which_holds_again_after(make_box, enforcement):
     box = pausable(make_box(gpus=1, enforcement=enforcement))
@@ -152,6 +153,7 @@ def test_too_little_memory_is_refused_whether_booked_or_real(make_box):
     assert "would go into the machine's memory, which has" in refusal(box)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
@@ -170,6 +172,7 @@ def test_a_machine_that_fails_its_trial_pauses_no_gpu_job(box, fault, cause):
     assert (box.rig.ledger("checkpoint"), trainer.finish()) == ([], [None])
 
 
+@pytest.mark.thorough
 def test_a_full_card_has_no_room_for_the_trial_which_the_next_willing_job_gets_first(box):
     box.rig.set("gpu0", total_mib=2600)
     first = Trainer(box).hold()
@@ -179,6 +182,7 @@ def test_a_full_card_has_no_room_for_the_trial_which_the_next_willing_job_gets_f
     box.stoker("pause", Trainer(box, "--preempt=pause").hold().id)
 
 
+@pytest.mark.thorough
 def test_a_trial_that_doctor_has_made_counts(box):
     box.rig.set("gpu0", total_mib=2600)
     assert "a trial on GPU 0 passed" in box.stoker("doctor").stdout
@@ -192,6 +196,7 @@ def test_not_even_force_pauses_a_job_whose_processes_cannot_be_told(box):
     assert "does not show which of its processes" in refusal(box, "--force")
 
 
+@pytest.mark.thorough
 def test_it_does_not_come_back_beside_an_outsider_or_lose_its_card_to_another_stoker(box, make_box):
     trainer = Trainer(box).hold()
     box.stoker("pause")

@@ -59,6 +59,7 @@ def check_outcome(trainer, verb, step, said):
     assert trainer.finish() == [None]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("verb", "step"), STEPS)
 def test_a_driver_error(trainer, verb, step):
     trainer.rig.set("driver", **{f"{step}_error": 801})
@@ -87,6 +88,7 @@ def test_a_kill_of_the_process_that_makes_the_calls(trainer, verb, step):
     check_outcome(trainer, verb, step, command.communicate()[1])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("verb", "step"), STEPS)
 def test_a_kill_of_the_daemon(trainer, verb, step):
     box, command = trainer.box, begin(trainer, verb, step)
@@ -153,6 +155,7 @@ def test_a_cancel_while_another_job_has_its_card(trainer, verb):
     assert (trainer.rig.ledger("restore"), other.finish()) == ([], [None])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("verb", "step"), [("resume", "state"), ("pause", "checkpoint")])
 def test_an_outsider_who_comes_after_the_workers_reading(trainer, verb, step):
     command = begin(trainer, verb, step)
@@ -187,6 +190,7 @@ def test_a_change_of_mind_on_the_way(trainer, verb, step):
     assert trainer.job["state"] == ("paused" if other == "pause" else "running")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("last_words", "codes"),
     [

@@ -82,6 +82,7 @@ def test_on_python_3_10_the_script_can_bring_a_newer_one(other_machine, tmp_path
     assert "3.10" in admin.stoker("run", "-G0", "python3 -V").stdout
 
 
+@pytest.mark.thorough
 def test_the_driver_is_found_where_gke_mounts_it(other_machine, make_box):
     need(os.geteuid() == 0, "root, to mount a folder")
     rig = make_box(gpus=1).rig
@@ -95,6 +96,7 @@ def test_the_driver_is_found_where_gke_mounts_it(other_machine, make_box):
     assert gpu["state"] == "free"
 
 
+@pytest.mark.thorough
 def test_amd_cards_are_read_with_the_amdsmi_that_comes_with_rocm(other_machine, tmp_path):
     """Against a stand-in for amdsmi."""
     shutil.copytree(ROOT / "tests/support/rocm", tmp_path / "rocm/share/amd_smi")

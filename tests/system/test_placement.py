@@ -3,6 +3,8 @@
 import sys
 import time
 
+import pytest
+
 from tests.support.box import until
 
 
@@ -19,6 +21,7 @@ def test_the_main_job_waits_for_an_outside_process_then_runs(box):
     assert box.job(1)["attempts"] == 1
 
 
+@pytest.mark.thorough
 def test_an_outside_process_that_restarts_within_the_quiet_period_keeps_its_gpu(make_box):
     box = make_box(gpus=1, quiet_period="8s")
     first = box.outsider(0)
@@ -123,6 +126,7 @@ def test_a_job_keeps_to_its_submitters_cuda_visible_devices(box):
     assert lifted.stdout == "0,1\n"
 
 
+@pytest.mark.thorough
 def test_a_large_job_behind_an_endless_stream_starts_in_bounded_time(make_box):
     box = make_box(gpus=8)
     uneven = "sleep 0.$((STOKER_ARRAY_INDEX % 5 + 2))"

@@ -55,6 +55,7 @@ def save(page):
     button(page, "Save").click()
 
 
+@pytest.mark.thorough
 def test_a_smaller_pool_gives_back_its_surplus_and_a_drained_one_all(admin):
     moody_pool(admin, max_machines=2)
     gate, last_gate = admin.gate(), admin.gate()
@@ -82,6 +83,7 @@ def test_a_smaller_pool_gives_back_its_surplus_and_a_drained_one_all(admin):
     )
 
 
+@pytest.mark.thorough
 def test_a_real_machine_gives_back_the_budget_that_another_needs(admin):
     moody_pool(admin, max_machines=1, budget=100)
     first, second = admin.submit_array(2, "sleep 600")
@@ -97,6 +99,7 @@ def test_prices_are_read_again_at_a_restart(team, admin, moods):
     until(lambda: admin.json("pool", "show", "p")["offer"]["hourly_price"] == 50)
 
 
+@pytest.mark.thorough
 def test_with_the_provider_down_limits_can_be_changed_and_a_delete_can_be_forced(admin, moods):
     moody_pool(admin, min_machines=1, budget=100)
     job = admin.reach(admin.submit("sleep 600"), "running")

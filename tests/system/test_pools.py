@@ -172,6 +172,7 @@ def test_a_notice_a_dead_machine_and_a_delete_each_requeue_the_job(make_team):
     assert (list(map(reason_code, history)), pilots(admin)) == (["worker_lost"] * 3, [])
 
 
+@pytest.mark.thorough
 def test_a_failed_start_is_in_the_console_with_its_output_and_on_the_job(admin):
     make_pool(admin, startup_script="echo no such mirror; false")
     job = admin.waits_for(admin.submit("true"), "pool_error")
@@ -183,6 +184,7 @@ def test_a_failed_start_is_in_the_console_with_its_output_and_on_the_job(admin):
     admin.stoker("wait", job["id"])
 
 
+@pytest.mark.thorough
 def test_the_personal_daemon_can_have_a_pool_and_keeps_its_own_jobs_at_home(make_box):
     box = make_box(gpus=None)
     at_home = box.submit("--hold", "pwd")
@@ -337,6 +339,7 @@ def test_a_pool_is_made_from_a_file_watched_edited_and_deleted_in_the_dashboard(
     assert pilots(admin) == []
 
 
+@pytest.mark.thorough
 def test_a_job_on_a_pools_machine_has_a_terminal_and_can_be_entered(team, admin):
     make_pool(admin, gpus=1, max_machines=1)
     ada = team.user("ada")
@@ -347,6 +350,7 @@ def test_a_job_on_a_pools_machine_has_a_terminal_and_can_be_entered(team, admin)
     assert terminal.exit_code() == 0
 
 
+@pytest.mark.thorough
 def test_a_pools_machine_has_its_mounts_and_leaves_inputs_and_metrics(team, admin, tmp_path):
     (tmp_path / "point").write_text('{"loss": 2}')
     make_pool(admin, gpus=1, max_machines=1, tables=f"[worker]\nmount_paths = '{tmp_path}'")

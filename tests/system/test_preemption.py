@@ -75,6 +75,7 @@ def test_a_running_job_is_made_willing_by_an_update(box):
     assert (urgent.hold().finish(), victim.finish()) == ([None], [None])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("way", ["pause", "requeue"])
 def test_an_idle_shell_lends_its_card_and_typing_gets_it_back(box, way):
     terminal = Terminal(box, "shell", *LENDS, env={"SHELL": "/bin/bash"}, columns=200)
@@ -95,6 +96,7 @@ def test_an_idle_shell_lends_its_card_and_typing_gets_it_back(box, way):
     assert borrower.finish() == ([None] if way == "pause" else ["preempted", None])
 
 
+@pytest.mark.thorough
 def test_a_resume_waits_for_the_borrower_to_leave(box):
     session = Trainer(box, *LENDS, util=0).hold()
     borrower = Trainer(box, "--preempt=pause").hold()
@@ -154,6 +156,7 @@ def test_an_idle_notebook_lends_its_card_and_a_cell_gets_it_back(box):
     assert borrower.finish() == [None]
 
 
+@pytest.mark.thorough
 def test_the_dashboard_pauses_resumes_and_says_who_gave_way(team, visit):
     rig = pausable(team.worker("a", gpus=1).box).rig
     ada = team.user("ada")

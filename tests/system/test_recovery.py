@@ -45,6 +45,7 @@ def test_kill_9_of_the_daemon_keeps_the_queue_and_adopts_running_jobs(make_box):
     box.stoker("wait", *queued)
 
 
+@pytest.mark.thorough
 def test_a_hundred_equal_jobs_start_in_order_also_after_a_restart(make_box):
     box = make_box(gpus=1)
     gate = box.gate()
@@ -124,6 +125,7 @@ def test_kill_9_at_any_moment_loses_no_job_and_runs_none_twice(make_box, seed):
     assert all((job["exit_code"], job["attempts"]) == (job["id"] % 7, 1) for job in jobs)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("role", ["server", "worker"])
 def test_each_half_of_the_daemon_revives_the_other_with_no_command(make_box, role):
     box = make_box(gpus=1)
@@ -143,6 +145,7 @@ def test_helpers_of_the_worker_are_replaced_when_they_die(box):
     assert box.stoker("run", "echo $STOKER_ATTEMPT").stdout == "1\n"
 
 
+@pytest.mark.thorough
 def test_run_shows_each_line_once_across_a_crash_and_a_stop(box):
     gates = [box.gate(), box.gate()]
     run = box.spawn("run", f"echo a; {gates[0].shell}; echo b; {gates[1].shell}; echo c; exit 4")

@@ -43,6 +43,7 @@ def test_a_large_log_is_whole_on_the_server_once_the_job_has_ended(lab):
     assert is_whole
 
 
+@pytest.mark.thorough
 def test_draining_lets_running_work_end_and_starts_nothing(team):
     team.worker("a")
     ada, gate = team.user("ada"), team.admin.gate()
@@ -79,6 +80,7 @@ def test_through_a_cut_link_a_job_runs_once_and_its_log_is_whole(make_team):
     assert is_whole
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("stale_one_ends_by_itself", [False, True])
 def test_after_a_requeue_the_stale_attempt_is_stopped_and_its_result_refused(
     make_team, stale_one_ends_by_itself
@@ -154,6 +156,7 @@ def test_a_worker_whose_clock_is_off_stays_healthy_and_no_duration_is_negative(
     assert team.state_of("a") == "online"
 
 
+@pytest.mark.thorough
 def test_a_worker_that_fails_every_start_is_set_aside_but_a_typo_counts_against_none(team):
     team.worker("bad", gpus=1, env={"PATH": "/nonexistent"})
     team.worker("good", gpus=2)
@@ -170,6 +173,7 @@ def test_a_worker_that_fails_every_start_is_set_aside_but_a_typo_counts_against_
     assert team.state_of("bad") == "online"
 
 
+@pytest.mark.thorough
 def test_a_newcomer_takes_the_next_gpu_and_is_told_when_that_will_be(team):
     team.worker("a", gpus=1)
     ada, bo, gate = team.user("ada"), team.user("bo"), team.admin.gate()

@@ -115,6 +115,7 @@ def test_printed_losses_count_on_a_team_too(lab):
     assert points(lab.ada, job, "loss") == [[1, 0.5], [2, 0.25]]
 
 
+@pytest.mark.thorough
 def test_the_dashboard_sorts_draws_and_embeds(team, visit, browser):
     ada, _ = team.user("ada"), team.worker("a")
     sweep(ada)

@@ -116,6 +116,7 @@ def test_the_script_runs_once_and_its_srun_on_every_node(ada):
     ]
 
 
+@pytest.mark.thorough
 def test_a_warning_and_a_cancel_reach_the_tasks_of_every_node(ada):
     (ada.work / "task.sh").write_text(
         f"trap 'touch {ada.work}/warned$WORKER' USR1\n"
@@ -131,6 +132,7 @@ def test_a_warning_and_a_cancel_reach_the_tasks_of_every_node(ada):
     assert len(list(ada.work.glob("saved?"))) == 2
 
 
+@pytest.mark.thorough
 def test_each_task_gets_one_sigterm(ada):
     (ada.work / "task.py").write_text(
         "import signal, time\n"
@@ -145,6 +147,7 @@ def test_each_task_gets_one_sigterm(ada):
     assert ada.logs(job).count("once") == 2, ada.logs(job)
 
 
+@pytest.mark.thorough
 def test_steps_side_by_side_get_gpus_of_their_own_or_wait(ada):
     gate = ada.gate()
     step = (

@@ -44,6 +44,7 @@ def quick_python(box):
     return program(box, "python3", f'{lacks}\nexec {sys.executable} "$@"')
 
 
+@pytest.mark.thorough
 def test_pip_installs_into_a_new_environment_whatever_the_folder_and_variables_hold(box):
     (box.work / "tokenize.py").write_text("raise SystemExit('mine')")
     (box.work / "own.py").touch()

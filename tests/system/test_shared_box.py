@@ -75,6 +75,7 @@ def service(root, people, make_team, make_box):
     return team
 
 
+@pytest.mark.thorough
 def test_a_terminal_an_entered_command_and_an_output_file_are_the_submitters(root, service, people):
     ada, bo = people
     for name in ("websockets", "uvloop"):
@@ -100,6 +101,7 @@ def test_a_terminal_an_entered_command_and_an_output_file_are_the_submitters(roo
     )
 
 
+@pytest.mark.thorough
 def test_the_drivers_calls_for_a_pause_are_made_as_the_submitter(
     root, people, make_team, make_box, nvml_library
 ):

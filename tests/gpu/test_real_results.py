@@ -12,8 +12,8 @@ pytestmark = pytest.mark.gpu
 
 SOURCE = Path(__file__).parents[2] / "src"
 REPORT = """
-import stoker, torch
-bias = torch.load("given.pt")
+import sys, stoker, torch
+bias = torch.load("given.pt", map_location=sys.argv[1])  # Lightning left it on the CPU.
 stoker.report(step=1, bias=bias)
 print("reported", bias.item(), "from", bias.device.type)
 """
@@ -26,7 +26,7 @@ def test_a_slurm_script_trains_and_a_later_job_reports_a_tensor_from_its_weights
     (box.work / "job.sh").write_text(script)
     first = int(box.stoker("sbatch", "--parsable", "--keep=bias.pt", "job.sh").stdout)
     flags = f"--input={first}:bias.pt:given.pt", f"--env=PYTHONPATH={SOURCE}"
-    second = box.submit(*flags, "--", python, "-c", REPORT)
+    second = box.submit(*flags, "--", python, "-c", REPORT, device)
 
     assert box.finished(first)["state"] == box.finished(second)["state"] == "succeeded"
     assert "slurm True" in box.logs(first)

@@ -35,3 +35,4 @@ def test_a_slurm_script_trains_and_a_later_job_reports_a_tensor_from_its_weights
     assert curve["points"] == [[step, pytest.approx(loss, rel=0.01)] for step, loss in losses]
     (row,) = box.json("results", second)
     assert f"reported {row['metrics']['bias']} from {device}" in box.logs(second)
+    assert "Warning" not in box.logs(second)

@@ -74,7 +74,8 @@ def report(
 
 def _as_number(name: str, value: SupportsFloat) -> float:
     try:
-        return float(value)
+        # PyTorch warns if a tensor that has gradients, as a loss does, is converted as it is.
+        return float(value.detach() if hasattr(value, "detach") else value)
     except (TypeError, ValueError) as error:
         raise Refused(f"A metric must be a number, and {name} is not: {error}.") from None
 

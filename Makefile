@@ -10,8 +10,10 @@ $(READY): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo 'Stoker needs Python 3.11 or newer. Name one: make PYTHON=python3.12' >&2; exit 1; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --require-hashes -r requirements.lock
+	@# The lock is complete. Left to resolve it, an old pip takes `name[extra]` for an unpinned package.
+	$(BIN)/pip install --quiet --no-compile --no-deps --require-hashes -r requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/pip check
 	@# On every core, unlike pip. Some packages ship files that are not meant to compile.
 	-$(BIN)/python -m compileall -qq -j 0 src .venv/lib
 	@touch $@

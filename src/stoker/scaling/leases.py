@@ -3,6 +3,7 @@
 from stoker.engine.access import live_tokens, revoke
 from stoker.engine.state import State
 from stoker.engine.workers import remove_worker
+from stoker.model.months import cycle_of
 from stoker.model.pools import (
     STARTING,
     ConsoleLine,
@@ -143,7 +144,7 @@ def close(state: State, lease: Lease, at: float) -> None:
 
 def trim_past(fleet: Fleet, now: float) -> None:
     """Drops from memory, once a cycle, the leases that ended before the last cycle."""
-    start = money.cycle_of(now, fleet.pool.settings.cycle_day)[0]
+    start = cycle_of(now, fleet.pool.settings.cycle_day)[0]
     if fleet.past_trimmed_in != start:
         oldest = start - _LONGEST_CYCLE_S
         fleet.past = [lease for lease in fleet.past if (lease.ended_at or 0) > oldest]

@@ -3,13 +3,14 @@
 from stoker.engine.attempts import schedule
 from stoker.engine.notices import announce
 from stoker.engine.state import State
+from stoker.model.months import cycle_of
 from stoker.model.pools import STARTING, Fleet, Lease, Stage, dollars
 from stoker.model.units import format_duration
 from stoker.model.workers import Closure, Worker
 from stoker.scaling import leases
 from stoker.scaling.demand import launch_for_demand
 from stoker.scaling.gathering import tend_gatherings
-from stoker.scaling.money import Budget, cycle_of
+from stoker.scaling.money import Budget
 from stoker.scheduling.virtual_workers import shape_seen
 
 WARN_AT = 0.8

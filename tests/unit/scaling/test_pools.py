@@ -7,6 +7,7 @@ import pytest
 
 from stoker.engine import queues
 from stoker.errors import Refused
+from stoker.model.months import cycle_of
 from stoker.model.pools import PoolSettings
 from stoker.model.reasons import Code
 from stoker.model.specs import Request
@@ -256,7 +257,7 @@ def test_a_job_costs_its_part_of_its_machine(world):
 )
 def test_billing_cycles(day, now, start, end):
     now, start, end = (calendar.timegm((*date, 0, 0, 0)) for date in (now, start, end))
-    assert money.cycle_of(now, day) == (start, end)
+    assert cycle_of(now, day) == (start, end)
 
 
 @pytest.mark.parametrize("seed", range(12))

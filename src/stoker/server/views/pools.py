@@ -7,6 +7,7 @@ from typing import Literal
 
 from stoker.engine.state import State
 from stoker.errors import Refused
+from stoker.model.months import cycle_of
 from stoker.model.pools import Fleet, Lease, Offer, PoolSettings, Stage, dollars
 from stoker.model.reasons import Code
 from stoker.model.units import format_duration
@@ -55,7 +56,7 @@ def pool_view(state: State, fleet: Fleet, vault: Vault | None) -> PoolView:
         set_aside=0 if budget is None else round(money.Budget(fleet, budget, now).set_aside, 6),
         hourly_cost=round(_hourly_cost(fleet, now), 6),
         forecast=round(money.forecast(fleet, now), 2),
-        cycle_ends_at=timestamp(money.cycle_of(now, pool.settings.cycle_day)[1]),
+        cycle_ends_at=timestamp(cycle_of(now, pool.settings.cycle_day)[1]),
         machines=[lease_view(state, lease) for lease in fleet.leases.values()],
     )
     return settings | view  # type: ignore[return-value]

@@ -44,7 +44,7 @@ INSERT INTO usage_records (job_id, number, user, queue_id, pool_id, assigned_at,
     ended_at, held_gpus, measured_gpus, busy_gpus)
 SELECT id, number, user, 1, 0, until - took, until - took, until, 1, 1, util / 100.0 FROM each;
 INSERT INTO usage_hours
-SELECT CAST(until / 3600 AS INTEGER) AS hour, user, 1, 0, count(*), sum(number = 1), sum(took),
+SELECT CAST(until / 3600 AS INTEGER) AS hour, user, 1, 0, '', count(*), sum(number = 1), sum(took),
     sum(took), sum(took * util / 100.0), 0, 0 FROM each GROUP BY hour, user;
 """
 

@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     within: str | None
     queue: str
     priority: int
+    project: str
     hold: bool
     after: Jobs
     after_any: Jobs

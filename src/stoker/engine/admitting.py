@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from stoker.engine.access import find_secret
+from stoker.engine.projects import check_access, check_within_project
 from stoker.engine.state import State
 from stoker.errors import Refused
 from stoker.model.jobs import Defaults, Overrides
@@ -12,6 +13,7 @@ from stoker.model.queues import Queue
 from stoker.model.specs import Spec
 from stoker.model.units import format_duration
 from stoker.scheduling.admission import check_possible, check_within
+from stoker.scheduling.preemption.consent import allows_displacing
 from stoker.scheduling.quotas import check_within_quota
 
 
@@ -29,11 +31,13 @@ def admit(
     """Fills in the queue's defaults, or refuses a job that could not run there. Changes nothing."""
     admission = admit_to_go_on(asked, queue, overrides)
     request = admission.spec.request
+    check_access(state, user, admission.spec, queue)
     check_within_quota(queue, request)
     if request.worker and state.workers:
         state.worker(request.worker)
     check_within(request, state.possible_workers(queue.id))
     check_possible(request, state.possible_workers(queue.id, request.node_count))
+    check_within_project(state, admission.spec, not allows_displacing(admission.spec))
     for name in admission.spec.secrets:
         find_secret(state, user, name)
     return admission

@@ -13,7 +13,6 @@ from stoker.model.machines import Machine
 from stoker.model.placements import Placement, StopCause, with_rank
 from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport
-from stoker.scheduling.fairness import milligpus_of
 from stoker.scheduling.plans import Spot, Start
 
 
@@ -23,6 +22,8 @@ def schedule(state: State) -> bool:
     if not state.changes and state.planner.is_current(state.now):
         state.plan.starts, state.plan.displacements, state.plan.resumes = [], [], []
         return False
+    if state.projects or state.changes.projects:
+        state.renew_terms()
     plan = state.planner.plan(state.demand(state.open_queues()))
     plan.starts = [replace(start, job=state.take_one(start.job.id)) for start in plan.starts]
     for start in plan.starts:
@@ -146,7 +147,7 @@ def mark_ended(state: State, job: Job, outcome: Outcome, at: float) -> None:
     state.changes.attempts[attempt.id] = attempt
     state.planner.guards.pop(job.id, None)
     state.charge(job, -1)
-    state.accounts.refund(job.user, milligpus_of(attempt), state.now - attempt.ended_at)
+    state.refund(job, state.now - attempt.ended_at)
     is_broken = bool(outcome.reason and outcome.reason.code is Code.RESUME_FAILED)
     if attempt.first.pause_orders:
         with state.editing(job):

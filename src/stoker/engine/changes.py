@@ -9,6 +9,7 @@ from stoker.model.attempts import Attempt
 from stoker.model.jobs import Job, RunGroup, Submission
 from stoker.model.notices import Notice
 from stoker.model.pools import ConsoleLine, Lease, Pool
+from stoker.model.projects import Project
 from stoker.model.queues import Queue
 from stoker.model.workers import Worker
 from stoker.scheduling.fairness import Account
@@ -35,6 +36,7 @@ class Changes:
     usage: list[UsageRecord] = field(default_factory=list)  # of the attempts that have ended
     withdrawn_attempts: list[str] = field(default_factory=list)
     queues: dict[int, Queue] = field(default_factory=dict)
+    projects: dict[str, Project | None] = field(default_factory=dict)  # None deletes
     workers: dict[str, Worker] = field(default_factory=dict)
     vram_peaks: dict[RunGroup, tuple[int, ...]] = field(default_factory=dict)
     run_times: dict[RunGroup, tuple[float, ...]] = field(default_factory=dict)
@@ -66,6 +68,7 @@ class StoredState:
     vram_peaks: dict[RunGroup, tuple[int, ...]] = field(default_factory=dict)
     run_times: dict[RunGroup, tuple[float, ...]] = field(default_factory=dict)
     accounts: dict[str, Account] = field(default_factory=dict)
+    projects: list[Project] = field(default_factory=list)
     tokens: list[Token] = field(default_factory=list)
     secrets: list[Secret] = field(default_factory=list)
     pools: list[Pool] = field(default_factory=list)

@@ -37,6 +37,9 @@ def follow_step(state: State, step_s: float) -> None:
         _move(worker, ("last_seen_at", "connected_at", "saved_at", "set_aside_until"), step_s)
         changes.workers[worker.name] = worker
     changes.accounts |= state.accounts.follow_step(step_s)
+    for project in state.projects.values():  # An allowance goes by the calendar, and stays put.
+        project.gpu_seconds -= project.milligpus / 1000 * step_s
+        changes.projects[project.name] = project
     _move_pools(state, step_s)
 
 

@@ -46,6 +46,8 @@ def readmit(
     """Admits jobs that exist, with the edit. Changes nothing: see `apply`."""
     if fixed := sorted(edit.overrides.keys() - OVERRIDABLE):
         raise Refused(f"A job's {listing(fixed)} cannot be changed. Submit it again.")
+    if edit.overrides.get("project", True) is None:
+        raise Refused("A job cannot be taken out of its project. Name another.")
     known: dict[object, Admission] = {}  # A sweep's jobs are mostly alike, and share these.
     admissions = []
     for job in jobs:

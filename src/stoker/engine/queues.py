@@ -31,6 +31,8 @@ def update_queue(state: State, changed: Queue) -> Queue:
             state.changes.pools[pool.id] = pool
         former = {*changed.former_names, state.queues[changed.id].name} - {changed.name}
         changed = replace(changed, former_names=tuple(sorted(former)))
+    for name in changed.projects:
+        state.project(name)
     default, longest = changed.default_time_s, changed.max_time_s
     if default and longest and default > longest:
         raise Refused(
@@ -80,12 +82,16 @@ def _take_over_name(state: State, name: str) -> None:
                     state.changes.workers[worker.name] = worker
 
 
-def check_new_name(state: State, name: str) -> None:
+def check_name(name: str, kind: str) -> None:
     if not re.fullmatch(r"\w[\w.-]{0,63}", name):
         raise Refused(
-            f"{name[:80]!r} cannot be a queue's name. Use up to 64 letters, digits, dots, dashes "
+            f"{name[:80]!r} cannot be a {kind}'s name. Use up to 64 letters, digits, dots, dashes "
             "and underscores, starting with a letter or digit."
         )
+
+
+def check_new_name(state: State, name: str) -> None:
+    check_name(name, "queue")
     if any(queue.name == name for queue in state.open_queues()):
         raise Refused(f"There is already a queue named {name!r}.")
 

@@ -29,6 +29,7 @@ from stoker.model.jobs import (
 )
 from stoker.model.notices import Notice, Occasion
 from stoker.model.pools import STARTING, Fleet, Lease, Pool, Stage
+from stoker.model.projects import Project
 from stoker.model.queues import EVERY_QUEUE, Queue
 from stoker.model.reasons import Code, Reason
 from stoker.model.specs import Environment
@@ -39,10 +40,12 @@ from stoker.scheduling.fairness import (
     DEFAULT_HALF_LIFE_S,
     Accounts,
     FairOrder,
+    accounts_of,
     in_fair_order,
     milligpus_of,
 )
 from stoker.scheduling.forecast import Forecast
+from stoker.scheduling.guarantees import Guarantees
 from stoker.scheduling.packing import Mix
 from stoker.scheduling.planner import Planner
 from stoker.scheduling.plans import Demand, Plan, Promise
@@ -50,6 +53,7 @@ from stoker.scheduling.preemption.consent import leaving_way
 from stoker.scheduling.preemption.tenants import Tenants
 from stoker.scheduling.quotas import Quotas
 from stoker.scheduling.rules import could_ever_fit
+from stoker.scheduling.terms import Terms
 from stoker.scheduling.virtual_workers import virtual_worker
 
 
@@ -68,6 +72,7 @@ class State:
         self.secrets = {(secret.owner, secret.name): secret for secret in stored.secrets}
         self.accounts = Accounts(dict(stored.accounts), half_life_s)
         self.run_times = dict(stored.run_times)
+        self.projects = {project.name: project for project in stored.projects}
         self.queues = {queue.id: queue for queue in stored.queues}
         self.workers = {worker.name: worker for worker in stored.workers}
         self.jobs = JobTable(stored.unfinished_jobs)
@@ -108,25 +113,30 @@ class State:
         self._yielders = Yielders()
         self.awaiting_guess: dict[RunGroup, dict[int, Job]] = {}  # waiting `--vram auto` jobs
         self.tallies: defaultdict[int, Tally] = defaultdict(Tally)  # by queue
+        self.project_tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self.holdings: defaultdict[str, Holdings] = defaultdict(Holdings)  # by user
         for worker in self.workers.values():
             self.subscribe_queues(worker)
         for job in self.jobs.records():
             self._index(job)
             if job.state in ACTIVE:
-                self.accounts.of(job.user).milligpus += milligpus_of(job.live_attempt)
+                for account in accounts_of(job):
+                    self.accounts.of(account).milligpus += milligpus_of(job.live_attempt)
                 self._restore_promise(job)
+        self.renew_terms()
 
     @property
     def plan(self) -> Plan:
         return self.planner.latest
 
     def demand(self, queues: list[Queue]) -> Demand:
+        guarantees = Guarantees(self.quotas)
         return Demand(
             self.backlog,
             queues,
             self.quotas,
-            FairOrder(self.accounts, self.now),
+            guarantees,
+            FairOrder(self.accounts, guarantees, self.now),
             self.mix,
             self.now,
             self._pool_can_take,
@@ -136,10 +146,33 @@ class State:
             self.made_way_for,
         )
 
+    def renew_terms(self) -> None:
+        self.quotas.terms = Terms.of(
+            self.projects, self.workers.values(), self.gpus_to_rent, self.now
+        )
+
+    @property
+    def gpus_to_rent(self) -> int:
+        pools = (fleet.pool.settings for fleet in self.fleets.values())
+        return sum(pool.max_machines * (pool.gpus or 0) for pool in pools)
+
     def charge(self, job: Job, sign: int) -> None:
-        """Starts or stops counting a live attempt in its user's fair share."""
-        held = sign * milligpus_of(job.live_attempt)
-        self.changes.accounts[job.user] = self.accounts.change(job.user, held, self.now)
+        """Starts or stops counting a live attempt in fair share, and in its project's allowance."""
+        attempt = job.live_attempt
+        for name in accounts_of(job):
+            held = sign * milligpus_of(attempt)
+            self.changes.accounts[name] = self.accounts.change(name, held, self.now)
+        if (project := self.projects.get(job.project)) and attempt.paused_from_s is None:
+            project.hold(sign * attempt.milligpus, self.now)
+            self.changes.projects[project.name] = project
+
+    def refund(self, job: Job, seconds: float) -> None:
+        """For an end that was learned of late. Call it after `charge`."""
+        attempt = job.live_attempt
+        for name in accounts_of(job):
+            self.accounts.refund(name, milligpus_of(attempt), seconds)
+        if (project := self.projects.get(job.project)) and attempt.paused_from_s is None:
+            project.refund(attempt.milligpus, seconds)
 
     def made_way_for(self, job_id: int) -> list[Job]:
         """Those that gave way to it, and have not run since."""
@@ -220,6 +253,12 @@ class State:
             "Make it with `stoker queue create`."
         )
 
+    def project(self, name: str) -> Project:
+        if name not in self.projects:
+            others = f", only {listing(self.projects)}" if self.projects else ""
+            raise NotFound(f"There is no project named {name!r}{others}.")
+        return self.projects[name]
+
     def worker(self, name: str) -> Worker:
         if name not in self.workers:
             others = f", only {listing(self.workers)}" if self.workers else ""
@@ -282,7 +321,8 @@ class State:
 
     def waiting_in_order(self, queue_id: int | None) -> Iterator[Job]:
         """Single jobs, in the order in which they should start. Use it before anything changes."""
-        return in_fair_order(self.user_lines_in(queue_id), self.accounts, self.run_times, self.now)
+        lines = self.user_lines_in(queue_id)
+        return in_fair_order(lines, self.accounts, self.projects, self.run_times, self.now)
 
     def next_rank(self, size: int = 1) -> int:
         """The first rank of a record of this size that goes behind every other."""
@@ -385,6 +425,8 @@ class State:
 
     def _index(self, job: Job) -> None:
         self.tallies[job.queue_id].count(job, 1)
+        if job.spec.project:
+            self.project_tallies[job.project].count(job, 1)
         if job.state in FINISHED:
             self.dependencies.discard(job)
         else:
@@ -418,6 +460,8 @@ class State:
 
     def _unindex(self, job: Job) -> None:
         self.tallies[job.queue_id].count(job, -1)
+        if job.spec.project:
+            self.project_tallies[job.project].count(job, -1)
         if job.state not in FINISHED:
             self.mix.count(job.request, -job.size)
             self.holdings[job.user].count(job, -1)

@@ -1,11 +1,12 @@
 """Accepting new jobs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stoker.engine.admitting import Admission, admit
 from stoker.engine.allowances import parameters_size, spec_size
 from stoker.engine.endings import dependency_failed, failed_parent, finish
+from stoker.engine.projects import default_project
 from stoker.engine.sizing import first_request
 from stoker.engine.state import State
 from stoker.errors import Refused
@@ -53,7 +54,7 @@ def expects_gpus(state: State) -> bool:
 
 def review(state: State, draft: Draft) -> Admission:
     """Refuses a draft that `submit` would. Changes nothing."""
-    spec = made_consistent(draft.spec)
+    spec = _as_asked(state, draft)
     admission = admit(state, draft.user, spec, state.queue(draft.queue))
     state.named(spec.after | spec.after_any)  # Refuses any that does not exist.
     for source in map(state.job, spec.call.inputs if spec.call else ()):
@@ -62,6 +63,13 @@ def review(state: State, draft: Draft) -> Admission:
                 f"Job {source.id} is not a function of yours, so it has no result to pass on."
             )
     return admission
+
+
+def _as_asked(state: State, draft: Draft) -> Spec:
+    spec = made_consistent(draft.spec)
+    if spec.project or not state.projects:
+        return spec
+    return replace(spec, project=default_project(state, draft.user, state.queue(draft.queue)))
 
 
 def submit(state: State, draft: Draft) -> Submission:
@@ -78,7 +86,7 @@ def submit(state: State, draft: Draft) -> Submission:
         key=draft.key,
         user=draft.user,
         submitted_at=state.now,
-        spec=admission.spec if admission.defaults == NO_DEFAULTS else made_consistent(draft.spec),
+        spec=admission.spec if admission.defaults == NO_DEFAULTS else _as_asked(state, draft),
         environment=state.environments.setdefault(draft.environment.digest, draft.environment),
     )
     state.submissions[draft.key] = submission

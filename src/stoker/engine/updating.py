@@ -18,7 +18,7 @@ from stoker.model.jobs import ACTIVE, FINISHED, WAITING, Job, JobState
 from stoker.model.placements import Ability
 from stoker.model.queues import Queue
 from stoker.model.units import format_duration
-from stoker.scheduling.preemption.consent import can_give_way
+from stoker.scheduling.preemption.consent import can_be_displaced, can_give_way
 
 _LIMITS = {"time_limit_s", "idle_limit_s", "on_idle"}
 _WHILE_RUNNING = {*_LIMITS, "preempt", "name", "retries", "continues", "notify", "on_lost"}
@@ -84,8 +84,15 @@ def _own_queue(state: State, edit: Edit, job: Job) -> Queue:
 
 
 def _check_loan(state: State, job: Job, admission: Admission) -> None:
-    lender = lender_of(state, job)
-    if lender and not can_give_way(replace(job, spec=admission.spec)):
+    lender, firm = lender_of(state, job), replace(job, spec=admission.spec)
+    quotas, queue = state.quotas.without([job]), state.queues[job.queue_id]
+    lacking = (one for one in quotas.limits_on(firm, queue) if one.asked > quotas.room(one))
+    if can_be_displaced(job) and any(one.scope.kind in ("firm", "spare") for one in lacking):
+        raise Refused(
+            f"Job {job.id} has borrowed from another project's guarantee, and must be able to give "
+            "it back. Keep its --preempt, or requeue it first."
+        )
+    if lender and not can_give_way(firm):
         raise Refused(
             f"Job {job.id} has borrowed the GPU of job {lender.id}, and must be able to give it "
             "back. Keep its --preempt, or requeue it first."

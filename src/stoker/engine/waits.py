@@ -9,7 +9,9 @@ from stoker.engine.pause_waits import why_none_gives_way, why_paused, why_promis
 from stoker.engine.preempting import name_of
 from stoker.engine.state import State
 from stoker.model.jobs import ACTIVE, WAITING, Job, JobState
+from stoker.model.months import cycle_of
 from stoker.model.placements import StopCause
+from stoker.model.projects import Project, account_of
 from stoker.model.queues import Queue
 from stoker.model.reasons import Code, Reason
 from stoker.model.specs import Request
@@ -105,8 +107,15 @@ class Explainer:
                 f"of {quota}.\nHave that raised, or: stoker move {job.id} -q OTHER",
             )
         text = f"Waits its turn: {self._state.quotas.describe(limit, queue)}."
-        if limit.asked > 1:
+        if limit.scope.kind != "array" and job.request.total_gpus > 1:
             text += f" It asks for {asked}."
+        if limit.scope.kind in ("firm", "spare"):
+            text += (
+                f"\nIt may borrow those if it can give way: stoker update {job.id} --preempt any"
+            )
+        elif not limit.most:
+            left = format_duration(cycle_of(self._state.now, 1)[1] - self._state.now)
+            text += f"\nThe next month starts in {left}, by UTC. An administrator can allow more."
         if job.id in self._state.plan.quota_earmarks:
             text += "\nRoom in that quota is reserved for it as it comes free."
         return Reason(Code.QUOTA, text)
@@ -170,7 +179,7 @@ class Explainer:
         limit, holder = state.plan.quota_earmarks.obstacle(job, queue, state.quotas) or (None, None)
         if not (limit and holder):
             return None
-        whose = f"{job.user}'s" if limit.scope.kind == "user" else "the queue's"
+        whose = {"user": f"{job.user}'s", "queue": "the queue's"}.get(limit.scope.kind, "a project")
         return reserved_for(holder, f"{count(holder.request.total_gpus, 'GPU')} of {whose} quota")
 
     def _quota_is_promised(self, job: Job) -> Reason | None:
@@ -180,6 +189,17 @@ class Explainer:
             if state.plan.quota_earmarks.obstacle(job, state.queues[job.queue_id], quotas):
                 return reserved_for(promised, "room in a quota", is_promise=True)
         return None
+
+    def _standing_of(self, project: Project) -> str:
+        state = self._state
+        hours = state.accounts.gpu_seconds(account_of(project.name), state.now) / 3600
+        text = f"The recent use of its project, {project.name}, is {hours:,.1f} GPU-hours"
+        text += f", at a weight of {project.weight:g}." if project.weight != 1 else "."
+        if project.guaranteed_gpus:
+            text += (
+                f" That holds {project.milligpus / 1000:g} of {project.guaranteed_gpus} guaranteed."
+            )
+        return text
 
     def _standing(self, job: Job) -> str:
         ahead = self._state.lines[job.queue_id].ahead_of(job.place)
@@ -192,6 +212,8 @@ class Explainer:
                 f"It is {f'behind {ahead:,}' if ahead else 'the first'} of {job.user}'s jobs. "
                 f"Users take turns by recent use; {job.user}'s is {hours:,.1f} GPU-hours."
             )
+        if project := self._state.projects.get(job.project):
+            text += f" {self._standing_of(project)}"
         if any(held.job.id == job.id for held in self._state.plan.earmarks):
             text += " What it needs is reserved for it as it comes free."
         return text

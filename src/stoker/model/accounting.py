@@ -6,9 +6,10 @@ from typing import Literal
 from stoker.model.attempts import Attempt
 from stoker.model.jobs import Job
 from stoker.model.pauses import Span, running_s
+from stoker.model.projects import NO_PROJECT
 from stoker.model.timeline import Timeline, parts_after
 
-Dimension = Literal["user", "queue_id", "pool_id"]
+Dimension = Literal["user", "queue_id", "pool_id", "project"]
 
 NO_POOL = 0
 
@@ -51,6 +52,7 @@ class UsageRecord:
     hourly_cost: float | None
     timeline: Timeline  # With under two points, its use was even. It leaves out the pauses.
     pauses: list[Span] = field(default_factory=list)
+    project: str = NO_PROJECT
 
     @classmethod
     def of(
@@ -79,6 +81,7 @@ class UsageRecord:
             user=job.user,
             queue_id=job.queue_id,
             pool_id=attempt.first.pool_id or NO_POOL,
+            project=job.project,
             assigned_at=attempt.assigned_at,
             started_at=started_at,
             ended_at=ended_at,

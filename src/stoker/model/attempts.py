@@ -122,6 +122,11 @@ class Attempt:
             return self.pauses
         return [*self.pauses, Span(began_s, max(0.0, self.age_s(now) - began_s))]
 
+    @property
+    def milligpus(self) -> int:
+        """A share counts as its part of a card."""
+        return round(1000 * self.gpus * self.first.gpu_share)
+
     def ran_s(self, now: float) -> float:
         """Without its pauses, as its time limit counts."""
         return running_s(self.pauses_until(now), self.age_s(now))

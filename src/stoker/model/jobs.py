@@ -11,6 +11,7 @@ from stoker.model import sweeps
 from stoker.model.attempts import Attempt
 from stoker.model.pauses import NOTHING_YIELDED, Pause, Preempt, Yielded
 from stoker.model.placements import StopCause
+from stoker.model.projects import NO_PROJECT
 from stoker.model.reasons import Reason
 from stoker.model.specs import Environment, Request, Spec
 from stoker.model.words import printable
@@ -205,6 +206,10 @@ class Job:
     @property
     def user(self) -> str:
         return self.submission.user
+
+    @property
+    def project(self) -> str:
+        return self.spec.project or NO_PROJECT
 
     @property
     def run_group(self) -> RunGroup:

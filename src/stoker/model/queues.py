@@ -22,4 +22,6 @@ class Queue:
     max_gpus_per_user: int | None = None
     preempt: Preempt | None = None
     short_time_s: float | None = None
+    users: tuple[str, ...] = ()  # With neither of these, it is open to all.
+    projects: tuple[str, ...] = ()
     former_names: tuple[str, ...] = ()  # Workers that were started with one still find it.

@@ -131,6 +131,7 @@ class Spec:
     inputs: tuple[str, ...] = option(
         (), max_length=100, each=PATH, label="Inputs", description="Each as ID:PATH or ID:PATH:AS."
     )
+    project: str | None = option(None, **NAME, label="Project")
     on_lost: Literal["wait", "requeue"] = option("wait")
     time_limit_s: float | None = option(None, **TIME_LIMIT)
     idle_limit_s: float | None = option(None, **TIME_LIMIT)

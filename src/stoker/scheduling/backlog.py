@@ -9,7 +9,7 @@ from sortedcontainers import SortedKeyList
 
 from stoker.model.jobs import Job
 from stoker.model.specs import Request
-from stoker.scheduling.preemption.consent import can_give_way
+from stoker.scheduling.preemption.consent import can_be_displaced, can_give_way
 
 Place = tuple[int, int, int]
 
@@ -29,11 +29,14 @@ class Kind(NamedTuple):
     request: Request
     limit_key: str | None
     may_borrow: bool  # an idle session's card
+    is_firm: bool
+    project: str | None
 
     @classmethod
     def of(cls, job: Job) -> "Kind":
-        shared, may_borrow = job.submission, bool(job.spec.preempt) and can_give_way(job)
-        return cls(job.queue_id, shared.user, job.request, shared.limit_key, may_borrow)
+        shared, spec = job.submission, job.spec
+        ways = (can_give_way(job), not can_be_displaced(job)) if spec.preempt else (False, True)
+        return cls(job.queue_id, shared.user, job.request, shared.limit_key, *ways, spec.project)
 
 
 class Backlog:

@@ -1,15 +1,21 @@
-"""Fair share: within a priority, the user who has lately had the least goes first."""
+"""Fair share: within a priority, the user who has lately had the least goes first.
+
+A project takes its turns as one user does, by its use over its weight, and its members take turns
+within it. One that is short of its guarantee goes before all.
+"""
 
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 
 from stoker.model.attempts import Attempt
 from stoker.model.jobs import Job, JobState
+from stoker.model.projects import Project, account_of
 from stoker.scheduling.backlog import Place
 from stoker.scheduling.durations import RunTimes, known_time_left
+from stoker.scheduling.guarantees import Guarantees
 
 DEFAULT_HALF_LIFE_S = 86400.0
 # A GPU that is held counts this much in advance. Otherwise, of two users with no past, the first
@@ -17,7 +23,8 @@ DEFAULT_HALF_LIFE_S = 86400.0
 _ADVANCE_S = 600
 _MILLIGPUS_WITHOUT_GPU = 50  # so that users take turns at CPU jobs too
 
-_Standing = tuple[int, int, Place, str]  # a user's, to the next turn
+_Member = tuple[str, str]  # a user, and the project of some of their jobs
+_Standing = tuple[bool, int, int, int, Place, _Member]  # to the next turn
 
 
 @dataclass(slots=True)
@@ -36,7 +43,7 @@ class Accounts:
         return self._accounts.setdefault(user, Account())
 
     def users(self) -> Iterable[str]:
-        return self._accounts.keys()
+        return (name for name in self._accounts if not name.startswith(account_of("")))
 
     def gpu_seconds(self, user: str, now: float) -> float:
         account = self.of(user)
@@ -70,27 +77,31 @@ class Accounts:
 def milligpus_of(attempt: Attempt) -> int:
     if attempt.paused_from_s is not None:
         return 0
-    return round(1000 * attempt.gpus * attempt.first.gpu_share) or _MILLIGPUS_WITHOUT_GPU
+    return attempt.milligpus or _MILLIGPUS_WITHOUT_GPU
+
+
+def accounts_of(job: Job) -> tuple[str, ...]:
+    return (job.user, account_of(job.project)) if job.project else (job.user,)
 
 
 class FairOrder:
     """Hands out jobs in fair order. A caller may `add` or `charge` for the job just handed out."""
 
-    def __init__(self, accounts: Accounts, now: float) -> None:
-        self._accounts, self._now = accounts, now
-        self._standings: dict[str, float] = {}
+    def __init__(self, accounts: Accounts, guarantees: Guarantees, now: float) -> None:
+        self._accounts, self._guarantees, self._now = accounts, guarantees, now
+        self._projects = guarantees.quotas.terms.projects
+        self._standings: dict[str, float] = {}  # by account
         self._must_rank = False
-        self._lines: dict[str, list[tuple[Place, Job]]] = {}
+        self._lines: dict[_Member, list[tuple[Place, Job]]] = {}
 
     def add(self, job: Job) -> None:
-        self._meet(user := job.submission.user)
-        heapq.heappush(self._lines[user], (job.place, job))
+        heapq.heappush(self._lines[self._meet(job)], (job.place, job))
 
     def remove(self, condition: Callable[[Job], bool]) -> list[Job]:
         """Until the next job is handed out, any job may then be added or charged."""
         removed = []
-        for user, line in self._lines.items():
-            self._lines[user] = kept = list[tuple[Place, Job]]()
+        for member, line in self._lines.items():
+            self._lines[member] = kept = list[tuple[Place, Job]]()
             for entry in line:
                 if condition(entry[1]):
                     removed.append(entry[1])
@@ -99,39 +110,53 @@ class FairOrder:
         self._must_rank = True
         return removed
 
-    def turn_of(self, job: Job) -> tuple[float, Place]:
+    def turn_of(self, job: Job) -> _Standing:
         """Sorts jobs of one priority."""
-        return self._standings[job.user], job.place
+        return self._standing_of((job.user, job.project), job.place)
 
     def charge(self, job: Job) -> None:
-        self._meet(job.user)
+        self._meet(job)
         gpus = job.request.total_gpus or _MILLIGPUS_WITHOUT_GPU / 1000
-        self._standings[job.user] += gpus * _ADVANCE_S
+        for account in accounts_of(job):
+            self._standings[account] += gpus * _ADVANCE_S
+        self._must_rank |= bool(self._projects)  # Other lines may share those accounts.
 
     def __iter__(self) -> Iterator[Job]:
-        users = self._ranking()
-        while users:
-            user = heapq.heappop(users)[-1]
-            yield heapq.heappop(self._lines[user])[1]
+        members = self._ranking()
+        while members:
+            member = heapq.heappop(members)[-1]
+            yield heapq.heappop(line := self._lines[member])[1]
             if self._must_rank:
-                users, self._must_rank = self._ranking(), False
-            elif self._lines[user]:
-                heapq.heappush(users, self._standing_of(user))
+                members, self._must_rank = self._ranking(), False
+            elif line:
+                heapq.heappush(members, self._standing_of(member, line[0][0]))
 
-    def _meet(self, user: str) -> None:
-        if user not in self._lines:
-            self._standings[user], self._lines[user] = self._accounts.standing(user, self._now), []
+    def _meet(self, job: Job) -> _Member:
+        if (member := (job.submission.user, job.project)) not in self._lines:
+            self._lines[member] = []
+            for account in (one for one in accounts_of(job) if one not in self._standings):
+                self._standings[account] = self._accounts.standing(account, self._now)
+        return member
 
     def _ranking(self) -> list[_Standing]:
-        return sorted(self._standing_of(user) for user, line in self._lines.items() if line)
+        lines = self._lines.items()
+        return sorted(self._standing_of(member, line[0][0]) for member, line in lines if line)
 
-    def _standing_of(self, user: str) -> _Standing:
-        place = self._lines[user][0][0]
-        return place[0], round(self._standings[user] * 1000), place, user
+    def _standing_of(self, member: _Member, place: Place) -> _Standing:
+        user, project = member
+        own = shared = self._standings[user]
+        if project in self._projects:
+            shared = self._standings[account_of(project)] / self._projects[project].weight
+        has_enough = not (project and self._guarantees.is_short_of(project))
+        return has_enough, place[0], round(shared * 1000), round(own * 1000), place, member
 
 
 def in_fair_order(
-    lines: Sequence[Iterable[Job]], accounts: Accounts, run_times: RunTimes, now: float
+    lines: Sequence[Iterable[Job]],
+    accounts: Accounts,
+    projects: Mapping[str, Project],
+    run_times: RunTimes,
+    now: float,
 ) -> Iterator[Job]:
     """The likeliest order of starts. A line holds one user's jobs, by place.
 
@@ -140,21 +165,41 @@ def in_fair_order(
     if len(lines) == 1:
         yield from lines[0]
         return
-    turns: list[tuple[int, float, Place, Job, Iterator[Job]]] = []
-
-    def expected_s(job: Job) -> float:
-        seconds = known_time_left(job, run_times, now)
-        return seconds if seconds < math.inf else _ADVANCE_S
-
-    for rest in map(iter, lines):
-        for job in islice(rest, 1):
-            held = accounts.of(job.user).milligpus / 1000
-            used = accounts.gpu_seconds(job.user, now) + held * min(_ADVANCE_S, expected_s(job))
-            heapq.heappush(turns, (job.place[0], round(used, 3), job.place, job, rest))
+    uses = _ExpectedUses(accounts, projects, run_times, now)
+    turns = [(uses.turn_of(job), job, rest) for rest in map(iter, lines) for job in islice(rest, 1)]
+    heapq.heapify(turns)
     while turns:
-        _, used, _, job, rest = heapq.heappop(turns)
+        turn, job, rest = heapq.heappop(turns)
+        if turn != uses.turn_of(job):  # Another of its project has had a turn since.
+            heapq.heappush(turns, (uses.turn_of(job), job, rest))
+            continue
         yield job
-        if job.state is not JobState.HELD:
-            used += (job.request.total_gpus or _MILLIGPUS_WITHOUT_GPU / 1000) * expected_s(job)
+        uses.charge(job)
         for following in islice(rest, 1):
-            heapq.heappush(turns, (following.place[0], used, following.place, following, rest))
+            heapq.heappush(turns, (uses.turn_of(following), following, rest))
+
+
+@dataclass(slots=True)
+class _ExpectedUses:
+    accounts: Accounts
+    projects: Mapping[str, Project]
+    run_times: RunTimes
+    now: float
+    _used: dict[str, float] = field(default_factory=dict)  # GPU-seconds, by account
+
+    def turn_of(self, job: Job) -> tuple[int, float, float, Place]:
+        names, used = accounts_of(job), self._used
+        for name in (name for name in names if name not in used):
+            advance = self.accounts.of(name).milligpus / 1000 * min(_ADVANCE_S, self._length_s(job))
+            used[name] = round(self.accounts.gpu_seconds(name, self.now) + advance, 3)
+        weight = self.projects[job.project].weight if job.project in self.projects else 1
+        return job.place[0], used[names[-1]] / weight, used[job.user], job.place
+
+    def charge(self, job: Job) -> None:
+        gpus = job.request.total_gpus or _MILLIGPUS_WITHOUT_GPU / 1000
+        for name in accounts_of(job) if job.state is not JobState.HELD else ():
+            self._used[name] += gpus * self._length_s(job)
+
+    def _length_s(self, job: Job) -> float:
+        seconds = known_time_left(job, self.run_times, self.now)
+        return seconds if seconds < math.inf else _ADVANCE_S

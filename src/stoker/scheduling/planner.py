@@ -130,7 +130,7 @@ class _Pass:
         )
         every_queue = {queue.id: queue for queue in demand.queues}
         self.displacing = Displacing(demand, self.capacities, self.quotas, self.plan, every_queue)
-        self.tenants = demand.tenants
+        self.tenants, self.guarantees = demand.tenants, demand.guarantees
         self.served: set[int] = set()  # before their turns, by a promise
         self._may_search_all = not 0 <= self.now - planner.searched_at < _FRESH_S
         self._last_rounds: dict[int, int] = {}  # by queue
@@ -173,6 +173,8 @@ class _Pass:
         queue = self.queues[job.queue_id]
         if not queue.short_time_s or job.preempt == "never" or is_short(job, queue):
             return []
+        if self.guarantees.is_owed(job):
+            return []
         if (route, job.priority) in self._shorts_gone or self._awaits_its_earmark(queue.id):
             return []
         self._shorts_gone.add((route, job.priority))
@@ -212,6 +214,7 @@ class _Pass:
     def _charge(self, job: Job) -> None:
         self.plan.quota_earmarks.discard(job)
         self.quotas.charge(job)
+        self.guarantees.charge(job)
         self.fair_order.charge(job)
 
     def _try_displacing(self, job: Job, route: Route) -> bool:
@@ -264,7 +267,7 @@ class _Pass:
                     if job.request.is_gang
                     else may_fit(changed, job.request)
                 )
-                and not can_starve_of_quota(job, self.queues[queue_id])
+                and not can_starve_of_quota(job, self.queues[queue_id], self.quotas)
                 and not self.displacing.may_help(job)
             )
         )

@@ -12,6 +12,7 @@ from stoker.model.specs import Request
 from stoker.model.workers import Worker
 from stoker.scheduling.backlog import Backlog
 from stoker.scheduling.fairness import FairOrder
+from stoker.scheduling.guarantees import Guarantees
 from stoker.scheduling.packing import Mix
 from stoker.scheduling.preemption.consent import Way
 from stoker.scheduling.preemption.tenants import Tenants
@@ -70,6 +71,7 @@ class Demand:
     backlog: Backlog
     queues: Collection[Queue]
     quotas: Quotas
+    guarantees: Guarantees
     fair_order: FairOrder
     mix: Mix
     now: float

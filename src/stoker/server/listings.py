@@ -47,7 +47,8 @@ class Listing:
 
     def waiting(self) -> Iterator[Job]:
         lines = [members_of(line) for line in self._lines]
-        return in_fair_order(lines, self._state.accounts, self._state.run_times, self._state.now)
+        state = self._state
+        return in_fair_order(lines, state.accounts, state.projects, state.run_times, state.now)
 
     def unfinished(self) -> Iterator[Job | None]:
         """Running jobs, then waiting ones in order, with None for each that is passed over."""

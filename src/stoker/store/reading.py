@@ -28,6 +28,7 @@ from stoker.model.ids import NO_IDS, Ids
 from stoker.model.jobs import Job, Submission
 from stoker.model.notices import Notice
 from stoker.model.pools import Lease, Level, Pool
+from stoker.model.projects import Project
 from stoker.model.reasons import Code
 from stoker.model.specs import Environment
 from stoker.scheduling.fairness import Account
@@ -43,6 +44,7 @@ from stoker.store.schema import (
     leases,
     notices,
     pools,
+    projects,
     queues,
     run_times,
     secrets,
@@ -107,6 +109,10 @@ class Reader:
                 row["user"]: Account(row["gpu_seconds"], row["at"])
                 for row in self._rows(select(accounts))
             },
+            projects=[
+                decode(Project, row["project_json"])
+                for row in self._rows(select(projects).order_by("name"))
+            ],
             tokens=[rows.to_token(row) for row in self._rows(select(tokens))],
             secrets=[Secret(**row) for row in self._rows(select(secrets))],
             pools=[decode(Pool, row["pool_json"]) for row in self._rows(select(pools))],

@@ -49,18 +49,21 @@ _PLAIN_PLACEMENT_FIELDS = (
     "id", "worker", "pid", "enforcement", "vram_bytes", "card_bytes", "pool_id", "hourly_cost",
     "millicpus", "memory_bytes", "pause_orders", "short_s",
 )  # fmt: skip
+_LISTS_OF_A_QUEUE = ("former_names", "users", "projects")
 _PLAIN_SUBMISSION_FIELDS = ("id", "size", "key", "user", "submitted_at")
 
 
 def queue_row(queue: Queue) -> Values:
     values = asdict(queue)
-    values["former_names_json"] = encode(values.pop("former_names"))
-    return values
+    lists = {f"{name}_json": encode(values.pop(name)) for name in _LISTS_OF_A_QUEUE}
+    return values | lists
 
 
 def to_queue(row: Values) -> Queue:
     values = dict(row)
-    return Queue(former_names=tuple(json.loads(values.pop("former_names_json"))), **values)
+    for name in _LISTS_OF_A_QUEUE:
+        values[name] = tuple(json.loads(values.pop(f"{name}_json")))
+    return Queue(**values)
 
 
 def lease_row(lease: Lease) -> Values:

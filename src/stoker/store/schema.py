@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0013"
+REVISION = "0014"
 
 metadata = MetaData()
 _LIVE = text("ended_at IS NULL")
@@ -41,6 +41,15 @@ queues = Table(
     Column("former_names_json", Text, nullable=False, server_default="[]"),
     Column("preempt", Text),
     Column("short_time_s", Double),
+    Column("users_json", Text, nullable=False, server_default="[]"),
+    Column("projects_json", Text, nullable=False, server_default="[]"),
+)
+
+projects = Table(
+    "projects",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("project_json", Text, nullable=False),
 )
 
 workers = Table(
@@ -197,6 +206,7 @@ usage_records = Table(
     Column("hourly_cost", Double),
     Column("timeline_json", Text),
     Column("pauses_json", Text),
+    Column("project", Text, nullable=False, server_default=""),
     Index("usage_by_end", "ended_at", "assigned_at"),
     Index("usage_of_repeats", "job_id", sqlite_where=_REPEATS, postgresql_where=_REPEATS),
 )
@@ -209,6 +219,7 @@ usage_hours = Table(
     Column("user", Text, primary_key=True),
     Column("queue_id", Integer, primary_key=True, autoincrement=False),
     Column("pool_id", Integer, primary_key=True, autoincrement=False),
+    Column("project", Text, primary_key=True),
     Column("records", Integer, nullable=False),
     Column("jobs", Integer, nullable=False),
     Column("held_s", Double, nullable=False),

@@ -1,7 +1,7 @@
 """Committing the engine's changes."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cache
@@ -221,6 +221,7 @@ class Store:
             self._save(schema.vram_peaks, by_series("peaks_json", changes.vram_peaks)),
             self._save(schema.run_times, by_series("seconds_json", changes.run_times)),
             self._save(schema.accounts, accounts),
+            *self._save_by_name(schema.projects, "project_json", changes.projects),
             self._save(schema.tokens, [rows.token_row(token) for token in changes.tokens.values()]),
             self._save(schema.secrets, [asdict(secret) for _, secret in secrets if secret]),
             (_DELETE_SECRETS, [{"whose": o, "which": n} for (o, n), kept in secrets if not kept]),
@@ -237,6 +238,12 @@ class Store:
             (_insert(schema.audit), [asdict(entry) for entry in changes.audit]),
         ]
 
+    def _save_by_name(self, table: Table, column: str, named: Mapping[str, object]) -> list[Write]:
+        """None deletes."""
+        kept = [{"name": name, column: encode(one)} for name, one in named.items() if one]
+        gone = [{"gone": name} for name, one in named.items() if not one]
+        return [self._save(table, kept), (_delete_by_name(table), gone)]
+
     def _save(self, table: Table, values: Sequence[rows.Values]) -> Write:
         return _upsert(table, self._is_postgres), values
 
@@ -244,6 +251,11 @@ class Store:
 @cache
 def _insert(table: Table) -> Executable:
     return insert(table)
+
+
+@cache
+def _delete_by_name(table: Table) -> Executable:
+    return delete(table).where(table.c.name == bindparam("gone"))
 
 
 @cache

@@ -58,6 +58,7 @@ def hour_row(record: UsageRecord, sign: int = 1) -> Values:
         "user": record.user,
         "queue_id": record.queue_id,
         "pool_id": record.pool_id,
+        "project": record.project,
     }
 
 

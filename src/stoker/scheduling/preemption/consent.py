@@ -6,6 +6,7 @@ from stoker.model.jobs import Job, JobState
 from stoker.model.pauses import PAUSABLE, REQUEUEABLE, PauseCause, Step
 from stoker.model.placements import StopCause
 from stoker.model.queues import Queue
+from stoker.model.specs import Spec
 
 MAX_REQUEUES = 3
 FREE_PAUSES, PAUSES_PER_HOUR = 4, 4  # of its running
@@ -22,6 +23,14 @@ class Way(Enum):
     REQUEUE = auto()
 
 
+class Claim(Enum):
+    """A job's right to a tenant's room."""
+
+    OWED = auto()
+    BY_RANK = auto()
+    NONE = auto()
+
+
 def is_short(job: Job, queue: Queue) -> bool:
     limit_s = job.spec.time_limit_s
     return bool(limit_s and queue.short_time_s and limit_s <= queue.short_time_s)
@@ -36,6 +45,16 @@ def can_give_way(job: Job) -> bool:
     """As a job must, in order to borrow a session's card."""
     may_requeue = job.preempt in REQUEUEABLE and job.yielded.requeues < MAX_REQUEUES
     return may_requeue or (job.preempt in PAUSABLE and may_be_paused(job))
+
+
+def allows_displacing(spec: Spec) -> bool:
+    is_small = spec.request.gpus <= 1 and not spec.request.is_gang
+    return spec.preempt in REQUEUEABLE or (spec.preempt in PAUSABLE and is_small)
+
+
+def can_be_displaced(job: Job) -> bool:
+    """For a guarantee or a reservation, which heed no bound on how often it has been."""
+    return allows_displacing(job.spec) and not (job.yielded.is_fragile and job.preempt == "pause")
 
 
 def outranks(job: Job, other: Job, queue: Queue) -> bool:
@@ -63,10 +82,16 @@ def is_returning_session(job: Job) -> bool:
     return bool(job.pause and job.pause.cause is PauseCause.IDLE and job.pause.wants_back)
 
 
-def way_for(job: Job, tenant: Job, queues: dict[int, Queue], now: float) -> Way | None:
+def way_for(
+    job: Job, tenant: Job, queues: dict[int, Queue], now: float, claim: Claim = Claim.BY_RANK
+) -> Way | None:
     """How a tenant would make room for the job. None if it need not, or cannot."""
     placement = tenant.live_attempt.first
-    is_outranked = outranks(job, tenant, queues[job.queue_id])
+    is_outranked = claim is Claim.OWED or (
+        claim is Claim.BY_RANK and outranks(job, tenant, queues[job.queue_id])
+    )
+    if placement.is_away and claim is Claim.OWED and not placement.is_shelved:
+        return Way.AWAY
     if placement.is_away:
         return Way.AWAY if _waits_on_for(job, tenant, is_outranked, now) else None
     if way := leaving_way(tenant):
@@ -76,9 +101,12 @@ def way_for(job: Job, tenant: Job, queues: dict[int, Queue], now: float) -> Way 
     is_idle = placement.pause_report and placement.pause_report.is_idle
     if is_idle and _is_safe_to_pause(tenant, now) and can_give_way(job):
         return Way.LEND
-    is_owed = _has_borrowed_from(job, tenant, queues)
-    if not (is_outranked or is_owed):
-        return None
+    is_owed = claim is Claim.OWED or _has_borrowed_from(job, tenant, queues)
+    return way_of(tenant, is_owed, now) if is_outranked or is_owed else None
+
+
+def way_of(tenant: Job, is_owed: bool, now: float) -> Way | None:
+    """How a running job would leave. Room that is owed is given however often it has been."""
     is_safe = _is_safe_to_pause(tenant, now)
     if tenant.preempt in PAUSABLE and is_safe is not False:
         return Way.PAUSE if is_safe and (is_owed or _may_pause_again(tenant, now)) else None

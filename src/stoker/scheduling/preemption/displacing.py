@@ -17,7 +17,14 @@ from stoker.scheduling.capacity_index import CapacityIndex
 from stoker.scheduling.gangs import Group, groups, pick
 from stoker.scheduling.plans import Demand, Displacement, Plan, Promise, Spot, Start
 from stoker.scheduling.preemption import returning, victims
-from stoker.scheduling.preemption.consent import Way, is_lending, is_short, leaving_way, way_for
+from stoker.scheduling.preemption.consent import (
+    Claim,
+    Way,
+    is_lending,
+    is_short,
+    leaving_way,
+    way_for,
+)
 from stoker.scheduling.preemption.victims import (
     Clearing,
     Harm,
@@ -26,7 +33,7 @@ from stoker.scheduling.preemption.victims import (
     held_after,
     victims_of,
 )
-from stoker.scheduling.quotas import Quotas, limits_on
+from stoker.scheduling.quotas import Quotas
 from stoker.scheduling.rules import could_ever_fit
 from stoker.scheduling.starvation.earmarks import Earmark
 
@@ -70,8 +77,10 @@ class Displacing:
         return None
 
     def may_help(self, job: Job) -> bool:
-        is_allowed = self._failures < _MOST_FAILURES
-        return is_allowed and self.demand.tenants.may_yield_to(job, self.queues[job.queue_id])
+        tenants, queue = self.demand.tenants, self.queues[job.queue_id]
+        if self._failures >= _MOST_FAILURES or not tenants.by_worker:
+            return False
+        return tenants.may_yield_to(job, queue) or self.demand.guarantees.is_owed(job)
 
     def make_room(self, job: Job, worker_names: Iterable[str]) -> bool:
         """Whether the job starts, now or once others have left."""
@@ -133,8 +142,7 @@ class Displacing:
         away = [tenants.paused[job_id] for ids in here for job_id in ids]
         if not away:
             return
-        quotas = self.quotas.for_a_pass()
-        quotas.in_use.subtract(tenants.claimed)
+        quotas = self.quotas.without(tenants.paused.values())
         for start in self.plan.starts:
             for spot in start.spots:
                 self._give(spot.worker, start.job, spot.gpus, spot.vram_bytes)
@@ -148,7 +156,7 @@ class Displacing:
             others = returning.in_use(worker, jobs) + self._given.get(worker.name, [])
             if returning.obstacle(job, worker, others):
                 return False
-            return not (limits_on(job, queue) and quotas.without(jobs).obstacle(job, queue))
+            return not (quotas.limits_on(job, queue) and quotas.without(jobs).obstacle(job, queue))
 
         placement, queue = job.live_attempt.first, self.queues[job.queue_id]
         if is_enough([]):
@@ -164,6 +172,7 @@ class Displacing:
             return
         self._given.setdefault(worker.name, []).append(placement.holding)
         quotas.charge(job)
+        self.demand.guarantees.charge(job)
 
     def _lenders_to(self, job: Job, worker: Worker) -> list[Victim]:
         """The sessions whose cards a paused borrower takes up again."""
@@ -198,15 +207,17 @@ class Displacing:
         return chosen if chosen is None or victims.can_be_parked(worker, chosen) else None
 
     def _willing(self, job: Job, worker: Worker) -> list[Victim]:
-        found = []
-        for tenant in self.demand.tenants.by_worker.get(worker.name, {}).values():
-            if way := way_for(job, tenant, self.queues, self.demand.now):
+        tenants, found = self.demand.tenants.by_worker.get(worker.name, {}).values(), []
+        claims = self.demand.guarantees.claims(job, tenants)
+        for tenant in tenants:
+            claim = claims.get(tenant.id, Claim.BY_RANK)
+            if way := way_for(job, tenant, self.queues, self.demand.now, claim):
                 is_told = way is Way.AWAY or tenant.id in self._told or bool(leaving_way(tenant))
                 found.append(Victim(tenant, self._told.get(tenant.id, way), is_told))
         return found
 
     def _has_quota(self, job: Job, leaving: list[Victim]) -> bool:
-        if not limits_on(job, queue := self.queues[job.queue_id]):
+        if not self.quotas.limits_on(job, queue := self.queues[job.queue_id]):
             return True
         quotas = self.quotas.without(victim.job for victim in leaving)
         return not self.plan.quota_earmarks.obstacle(job, queue, quotas)
@@ -240,6 +251,7 @@ class Displacing:
             elif not is_told and not (has_pauses and way is Way.REQUEUE):
                 self.plan.displacements.append(Displacement(tenant, way, job.id))
                 self._told[tenant.id] = way
+                self.demand.guarantees.release(tenant)
 
     def _earmark(
         self, job: Job, free: Capacity, gpus: tuple[Gpu, ...], vram_bytes: int | None

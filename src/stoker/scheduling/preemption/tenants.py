@@ -6,14 +6,12 @@ from dataclasses import dataclass, field
 from stoker.model.jobs import Job
 from stoker.model.queues import Queue
 from stoker.scheduling.preemption.consent import can_give_way, is_short
-from stoker.scheduling.quotas import Scope, charges
 
 
 @dataclass(slots=True)
 class Tenants:
     by_worker: dict[str, dict[int, Job]] = field(default_factory=dict)
     paused: dict[int, Job] = field(default_factory=dict)  # those that are to come back
-    claimed: Counter[Scope] = field(default_factory=Counter)  # by those, in each quota
     priorities: Counter[int] = field(default_factory=Counter)
     sessions: int = 0  # that lend their cards when idle
 
@@ -25,7 +23,6 @@ class Tenants:
                 self._count(job, 1)
         if attempt.first.is_away and not attempt.first.is_shelved:
             self.paused[job.id] = job
-            self.claimed.update(dict(charges(job)))
 
     def discard(self, job: Job) -> None:
         for placement in job.live_attempt.holders:
@@ -34,8 +31,7 @@ class Tenants:
                 self._count(job, -1)
                 if not here:
                     del self.by_worker[placement.worker]
-        if self.paused.pop(job.id, None):
-            self.claimed -= Counter(dict(charges(job)))
+        self.paused.pop(job.id, None)
 
     def may_yield_to(self, job: Job, queue: Queue) -> bool:
         """A quick filter, which must keep every job that one of them would give way to."""

@@ -1,10 +1,13 @@
 """What it would cost to clear a worker or a quota for a job that others keep passing."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
+from itertools import starmap
 from operator import attrgetter
 from typing import NamedTuple
 
+from stoker.model.jobs import Job
 from stoker.model.machines import Gpu
 from stoker.model.placements import Holding
 from stoker.model.specs import Request
@@ -13,7 +16,7 @@ from stoker.scheduling.capacity import Capacity
 from stoker.scheduling.durations import guessed_time_left
 from stoker.scheduling.gangs import Group
 from stoker.scheduling.matching import within_reach
-from stoker.scheduling.quotas import Limit, Quotas
+from stoker.scheduling.quotas import SPARE, Limit, Quotas
 from stoker.scheduling.rules import is_allowed
 
 _MILLICPUS, _MEMORY = attrgetter("millicpus"), attrgetter("memory_bytes")
@@ -66,11 +69,30 @@ class Drains:
                 cost = max(cost, time)
         return cost
 
-    def quota_cost(self, quotas: Quotas, limit: Limit) -> float:
+    def quota_cost(self, quotas: Quotas, job: Job, limit: Limit) -> float:
         """Expected seconds until a limit on GPUs has room, if nothing new starts under it."""
-        jobs = quotas.running.get(limit.scope, {}).values()
-        held = [(guessed_time_left(job, self.now), job.request.total_gpus) for job in jobs]
+        if limit.scope == SPARE:
+            return self._spare_cost(quotas, job)
+        held = [
+            (guessed_time_left(one, self.now), dict(quotas.charges(one))[limit.scope])
+            for one in quotas.running.get(limit.scope, {}).values()
+        ]
         return _time_until(limit.asked, limit.most - sum(gpus for _, gpus in held), held) or 0.0
+
+    def _spare_cost(self, quotas: Quotas, job: Job) -> float:
+        """Only an end beyond a guarantee frees any, and one in its own project lowers its need."""
+        terms, held, ends = quotas.terms, Counter[str](), []
+        for scope, jobs in quotas.running.items():
+            for one in jobs.values() if scope.kind == "firm" else ():
+                held[one.project] += terms.milligpus(one)
+                ends.append((guessed_time_left(one, self.now), one.project, terms.milligpus(one)))
+        held[job.project] += terms.milligpus(job)
+        for left_s, project, amount in [(0.0, "", 0), *sorted(ends)]:
+            held[project] -= amount
+            is_within = not terms.beyond(job.project, held[job.project])
+            if is_within or sum(starmap(terms.beyond, held.items())) <= terms.spare:
+                return left_s
+        return 0.0
 
     def until_usable(self, worker: Worker, gpu: Gpu, request: Request) -> float:
         tenants = self._tenants_of(worker)

@@ -8,7 +8,7 @@ from stoker.model.placements import Holding
 from stoker.model.queues import Queue
 from stoker.model.workers import Worker
 from stoker.scheduling.capacity import Capacity, holding_for
-from stoker.scheduling.quotas import Limit, Quotas, Scope, limits_on
+from stoker.scheduling.quotas import Limit, Quotas, Scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class Earmark:
 class QuotaEarmarks:
     """Room in quotas."""
 
-    _jobs: dict[Scope, dict[int, Job]] = field(default_factory=dict)
+    _jobs: dict[Scope, dict[int, tuple[Job, int]]] = field(default_factory=dict)
 
     def __contains__(self, job_id: int) -> bool:
         return any(job_id in jobs for jobs in self._jobs.values())
@@ -43,7 +43,7 @@ class QuotaEarmarks:
 
     def add(self, job: Job, limits: list[Limit]) -> None:
         for limit in limits:
-            self._jobs.setdefault(limit.scope, {})[job.id] = job
+            self._jobs.setdefault(limit.scope, {})[job.id] = job, limit.asked
 
     def discard(self, job: Job) -> None:
         for jobs in self._jobs.values():
@@ -51,10 +51,12 @@ class QuotaEarmarks:
 
     def obstacle(self, job: Job, queue: Queue, quotas: Quotas) -> tuple[Limit, Job | None] | None:
         """The narrowest limit that the job would pass, and the job whose earmark is the cause."""
-        for limit in limits_on(job, queue):
+        for limit in quotas.limits_on(job, queue):
             if (left := quotas.room(limit) - limit.asked) < 0:
                 return limit, None
-            others = [one for one in self._jobs.get(limit.scope, {}).values() if one.id != job.id]
-            if sum(other.request.total_gpus for other in others) > left:
-                return limit, others[0]
+            others = [
+                one for one in self._jobs.get(limit.scope, {}).values() if one[0].id != job.id
+            ]
+            if sum(asked for _, asked in others) > left:
+                return limit, others[0][0]
         return None

@@ -16,7 +16,7 @@ from stoker.model.specs import Request
 from stoker.model.workers import Worker
 from stoker.scheduling.capacity import Capacity
 from stoker.scheduling.gangs import Group, groups
-from stoker.scheduling.quotas import Limit, Quotas, Scope, limits_on
+from stoker.scheduling.quotas import Limit, Quotas, Scope
 from stoker.scheduling.starvation.draining import Drain, Drains, cost_of
 from stoker.scheduling.starvation.earmarks import Earmark, QuotaEarmarks
 from stoker.scheduling.starvation.guards import Guard
@@ -76,14 +76,14 @@ class Guarding:
         guard.note_earmarks(earmarks)
         self.earmarks += earmarks
         self._weighed[queue.id] = MAX_GUARDED_KINDS
-        self.quota_earmarks.add(job, _gpu_limits(job, queue))
+        self.quota_earmarks.add(job, _gpu_limits(job, queue, self.quotas))
 
     def guard_quota(self, job: Job, queue: Queue, workers: Workers, passed: Limit | None) -> None:
         """Earmarks room in a blocked job's quotas, if due.
 
         `passed` is the limit that blocks it, if any.
         """
-        limits = _gpu_limits(job, queue) if can_starve_of_quota(job, queue) else []
+        limits = _gpu_limits(job, queue, self.quotas) if job.request.total_gpus > 1 else []
         if passed:  # While it waits for that one, it must not hold up the jobs of a wider scope.
             limits = limits[: limits.index(passed) + 1] if passed in limits else []
         if not limits or any(self._first_under.get(o.scope, job.id) != job.id for o in limits):
@@ -107,7 +107,8 @@ class Guarding:
         on_workers += [0.0] if self.pool_can_take(job) else []
         if not on_workers or any(limit.asked > limit.most for limit in limits):
             return None
-        return max(min(on_workers), *(self.drains.quota_cost(self.quotas, one) for one in limits))
+        in_quotas = (self.drains.quota_cost(self.quotas, job, one) for one in limits)
+        return max(min(on_workers), *in_quotas)
 
     def _drain_costs(self, request: Request, workers: Iterable[Capacity]) -> list[Drain]:
         return [
@@ -155,10 +156,10 @@ class Guarding:
         return [workers[name] for name in dict.fromkeys(names) if name and name in workers]
 
 
-def can_starve_of_quota(job: Job, queue: Queue) -> bool:
+def can_starve_of_quota(job: Job, queue: Queue, quotas: Quotas) -> bool:
     """False for a job of one GPU, since no smaller job can take the room that it waits for."""
-    return job.request.total_gpus > 1 and bool(queue.max_gpus or queue.max_gpus_per_user)
+    return job.request.total_gpus > 1 and bool(_gpu_limits(job, queue, quotas))
 
 
-def _gpu_limits(job: Job, queue: Queue) -> list[Limit]:
-    return [limit for limit in limits_on(job, queue) if limit.scope.kind != "array"]
+def _gpu_limits(job: Job, queue: Queue, quotas: Quotas) -> list[Limit]:
+    return [limit for limit in quotas.limits_on(job, queue) if limit.scope.kind != "array"]

@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     queue: str
     priority: int
     project: str
+    reservation: str | None
     hold: bool
     after: Jobs
     after_any: Jobs

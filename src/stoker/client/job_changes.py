@@ -37,6 +37,7 @@ _CLEARED: dict[str, Fields] = {
     "--keep": {"keep": []},
     "--mount": {"mounts": []},
     "--secret": {"secrets": []},
+    "--reservation": {"reservation": None},
     "--notify": {"notify": None},
 }
 CHANGEABLE = [

@@ -260,6 +260,8 @@ GROUPS = {
         Option("-q --queue", "NAME", _into("queue", read_name), "the queue (default: default)"),
         Option("--priority", "N", _into("priority", _priority), "higher goes first (default 0)"),
         Option("--project", "NAME", _into("project", read_name), "default: your own"),
+        Option("--reservation", "NAME", _into("reservation", read_name),
+               "wait for this reservation, and run only on its GPUs"),
         Option("--hold", None, _switch("hold"), "do not start until `stoker release`"),
         Option("--begin", "TIME", _begin, "not before this, as in 22:00, +2h or 2027-01-05T09:00"),
         Option("--after", "ID", _into("after", _parents),

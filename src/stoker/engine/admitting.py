@@ -1,18 +1,20 @@
 """Admitting a job to a queue. Submit, retry, move and update all go through `admit`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stoker.engine.access import find_secret
 from stoker.engine.projects import check_access, check_within_project
 from stoker.engine.state import State
-from stoker.errors import Refused
+from stoker.errors import Forbidden, Refused
 from stoker.model.jobs import Defaults, Overrides
 from stoker.model.overrides import with_defaults, with_overrides
 from stoker.model.pauses import DEFAULT_LEND_AFTER_S
 from stoker.model.queues import Queue
 from stoker.model.specs import Spec
 from stoker.model.units import format_duration
+from stoker.model.words import count, listing
 from stoker.scheduling.admission import check_possible, check_within
+from stoker.scheduling.gangs import could_ever_start
 from stoker.scheduling.preemption.consent import allows_displacing
 from stoker.scheduling.quotas import check_within_quota
 
@@ -37,7 +39,9 @@ def admit(
         state.worker(request.worker)
     check_within(request, state.possible_workers(queue.id))
     check_possible(request, state.possible_workers(queue.id, request.node_count))
-    check_within_project(state, admission.spec, not allows_displacing(admission.spec))
+    is_firm = not (allows_displacing(admission.spec) or admission.spec.reservation)
+    check_within_project(state, admission.spec, is_firm)
+    _check_reservation(state, user, admission.spec)
     for name in admission.spec.secrets:
         find_secret(state, user, name)
     return admission
@@ -58,6 +62,20 @@ def admit_to_go_on(asked: Spec, queue: Queue, overrides: Overrides | None) -> Ad
     _check_warning(spec)
     _check_nodes(spec)
     return Admission(queue.id, spec, defaults, overrides)
+
+
+def _check_reservation(state: State, user: str, spec: Spec) -> None:
+    if spec.reservation is None:
+        return
+    one = state.reservation(spec.reservation)
+    if one.lapsed_at is not None:
+        raise Refused(f"The reservation {one.name} has lapsed, as it was unused. Leave it out.")
+    if not one.is_for(user, spec.project, spec.reservation):
+        raise Forbidden(f"The reservation {one.name} is for {one.holder}, and this job is not.")
+    workers = (state.workers[name] for name in one.gpus if name in state.workers)
+    if not could_ever_start(replace(spec.request, only_gpus=one.uuids), workers):
+        has = listing([f"{count(len(uuids), 'GPU')} on {w}" for w, uuids in one.gpus.items()])
+        raise Refused(f"The job does not fit in the reservation {one.name}, which has {has}.")
 
 
 def _check_time(queue: Queue, spec: Spec) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from stoker.engine import estimates, pausing, preempting, retries, sizing
+from stoker.engine import estimates, pausing, preempting, reservations, retries, sizing
 from stoker.engine.control import CANCELLED, CANCELLED_UNSTARTED, REQUEUED
 from stoker.engine.endings import finish
 from stoker.engine.state import State
@@ -19,6 +19,7 @@ from stoker.scheduling.plans import Spot, Start
 def schedule(state: State) -> bool:
     """Plans, and carries the plan out. False if the last plan still stood."""
     state.wake_due_jobs()
+    reservations.advance(state)
     if not state.changes and state.planner.is_current(state.now):
         state.plan.starts, state.plan.displacements, state.plan.resumes = [], [], []
         return False
@@ -52,8 +53,8 @@ def _offer(state: State, start: Start) -> None:
     job = start.job
     with state.editing(job):
         job.enter(JobState.STARTING)
-        if job.yielded.to_job:
-            job.yielded = replace(job.yielded, to_job=None)
+        if job.yielded.to_job or job.yielded.to_reservation:
+            job.yielded = replace(job.yielded, to_job=None, to_reservation=None)
         job.attempts += 1
         job.offers += 1
         while _is_left_over(f"{job.id}.{job.offers}", start):  # from before a restore

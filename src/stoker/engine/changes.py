@@ -11,6 +11,7 @@ from stoker.model.notices import Notice
 from stoker.model.pools import ConsoleLine, Lease, Pool
 from stoker.model.projects import Project
 from stoker.model.queues import Queue
+from stoker.model.reservations import Reservation
 from stoker.model.workers import Worker
 from stoker.scheduling.fairness import Account
 
@@ -37,6 +38,7 @@ class Changes:
     withdrawn_attempts: list[str] = field(default_factory=list)
     queues: dict[int, Queue] = field(default_factory=dict)
     projects: dict[str, Project | None] = field(default_factory=dict)  # None deletes
+    reservations: dict[str, Reservation | None] = field(default_factory=dict)  # the same
     workers: dict[str, Worker] = field(default_factory=dict)
     vram_peaks: dict[RunGroup, tuple[int, ...]] = field(default_factory=dict)
     run_times: dict[RunGroup, tuple[float, ...]] = field(default_factory=dict)
@@ -69,6 +71,7 @@ class StoredState:
     run_times: dict[RunGroup, tuple[float, ...]] = field(default_factory=dict)
     accounts: dict[str, Account] = field(default_factory=dict)
     projects: list[Project] = field(default_factory=list)
+    reservations: list[Reservation] = field(default_factory=list)
     tokens: list[Token] = field(default_factory=list)
     secrets: list[Secret] = field(default_factory=list)
     pools: list[Pool] = field(default_factory=list)

@@ -32,6 +32,10 @@ def learn(state: State, job: Job) -> None:
 def estimate_start(state: State, job: Job) -> Estimate:
     if state.quotas.obstacle(job, state.queues[job.queue_id]):
         return _unknown("it waits for room under a limit")
+    if (own := state.calendar.named_by(job)) and (wait_s := own.starts_at - state.now) > 0:
+        return Estimate(
+            wait_s, f"Estimated start: in {format_duration(wait_s)}, with its reservation."
+        )
     if state.user_lines[job.queue_id, job.user].ahead_of(job.place) > _MOST_JOBS_AHEAD:
         return _unknown(f"over {_MOST_JOBS_AHEAD} jobs are ahead of it")
     forecast = _forecast_for(state, job)
@@ -56,7 +60,11 @@ def _forecast_for(state: State, job: Job) -> Forecast:
         if plan is state.plan or (is_costly and is_recent and job.id in forecast):
             return forecast
     front = islice(state.waiting_in_order(job.queue_id), _MOST_JOBS_AHEAD + 1)
-    line = [(one, state.is_ready(one)) for one in front]
+    calendar = state.calendar
+    seen = ((one, calendar.views(one)) for one in front)
+    line = [
+        (views[-1] if views else one, bool(views) and state.is_ready(one)) for one, views in seen
+    ]
     workers = (worker for worker in state.listeners(job.queue_id) if worker.accepts_jobs)
     forecast = Forecast(line, workers, state.run_times, state.now)
     state.forecasts[job.queue_id] = state.plan, forecast

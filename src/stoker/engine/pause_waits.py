@@ -2,7 +2,8 @@
 
 from itertools import islice
 
-from stoker.engine.preempting import name_of
+from stoker.engine.preempting import displacer_of, name_of
+from stoker.engine.reservation_waits import describe_reservation
 from stoker.engine.state import State
 from stoker.model.jobs import Job
 from stoker.model.pauses import Pause, PauseCause, Step
@@ -19,7 +20,7 @@ _MOST_WORKERS, _MOST_NAMED = 16, 3
 def why_paused(state: State, job: Job, pause: Pause) -> Reason:
     """Its first line has no figure that changes, since a terminal is told of each new one."""
     code = Code.PAUSED if pause.cause is PauseCause.USER else Code.PREEMPTED
-    other = name_of(state, job.yielded.to_job)
+    other = displacer_of(state, job)
     if pause.step is Step.RESUMING:
         return Reason(code, "Is resuming.")
     if pause.cause is PauseCause.USER and not pause.wants_back:
@@ -76,6 +77,8 @@ def _awaited(state: State, job: Job) -> list[str]:
     placement = job.live_attempt.first
     worker = state.workers[placement.worker]
     others = returning.in_use(worker)
+    for one in state.calendar.on_its_gpus(job):
+        return [f"the end of the reservation {one.name}", describe_reservation(one, state.now)]
     if leaving := list(filter(_is_leaving, state.made_way_for(job.id))):
         return [f"{listing([name_of(state, one.id) for one in leaving])} to give way"]
     match returning.obstacle(job, worker, others):

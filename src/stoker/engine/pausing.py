@@ -165,6 +165,7 @@ def _mark_running(state: State, job: Job, ended: Pause, report: PauseReport) -> 
         job.yielded = replace(
             job.yielded,
             to_job=None,
+            to_reservation=None,
             paused_s=job.yielded.paused_s + given_s,
             is_fragile=job.yielded.is_fragile or report.is_fragile,
         )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from stoker.engine import control, pausing
 from stoker.engine.state import State
 from stoker.model.jobs import Job
-from stoker.model.pauses import Pause, PauseCause
+from stoker.model.pauses import Pause, PauseCause, Yielded
 from stoker.model.placements import StopCause
 from stoker.model.reasons import Code, Reason
 from stoker.scheduling.plans import Displacement
@@ -20,13 +20,22 @@ _EVENTS = {
 
 
 def displace(state: State, order: Displacement) -> None:
-    job, way, urgent = order.job, order.way, state.take_one(order.for_job)
+    job, urgent = order.job, state.take_one(order.for_job)
+    _make_leave(state, job, order.way, replace(job.yielded, to_job=urgent.id, to_reservation=None))
+    verb = "borrows the GPU of" if lender_of(state, urgent) is job else "goes ahead of"
+    state.record(urgent, f"{verb} {name_of(state, job.id)}")
+
+
+def displace_for_reservation(state: State, job: Job, way: Way, name: str) -> None:
+    _make_leave(state, job, way, replace(job.yielded, to_job=None, to_reservation=name))
+
+
+def _make_leave(state: State, job: Job, way: Way, yielded: Yielded) -> None:
     with state.editing(job):
         job.yielded = replace(
-            job.yielded,
-            to_job=urgent.id,
-            pauses=job.yielded.pauses + (way is Way.PAUSE),
-            requeues=job.yielded.requeues + (way is Way.REQUEUE),
+            yielded,
+            pauses=yielded.pauses + (way is Way.PAUSE),
+            requeues=yielded.requeues + (way is Way.REQUEUE),
         )
     if way is Way.REQUEUE:
         control.order_stop(state, job, StopCause.PREEMPT)
@@ -34,16 +43,17 @@ def displace(state: State, order: Displacement) -> None:
         pausing.order_pause(state, job, Pause(cause=PauseCause.PREEMPT, wants_back=True))
     elif way is Way.LEND:
         pausing.order_pause(state, job, Pause(cause=PauseCause.IDLE))
-    state.record(job, f"{_EVENTS[way]} {name_of(state, urgent.id)}")
-    verb = "borrows the GPU of" if lender_of(state, urgent) is job else "goes ahead of"
-    state.record(urgent, f"{verb} {name_of(state, job.id)}")
+    state.record(job, f"{_EVENTS[way]} {displacer_of(state, job)}")
 
 
 def preempted(state: State, job: Job) -> Reason:
     """How its attempt ended."""
-    return Reason(
-        Code.PREEMPTED, f"Was stopped, to give way to {name_of(state, job.yielded.to_job)}."
-    )
+    return Reason(Code.PREEMPTED, f"Was stopped, to give way to {displacer_of(state, job)}.")
+
+
+def displacer_of(state: State, job: Job) -> str:
+    name = job.yielded.to_reservation
+    return f"the reservation {name}" if name else name_of(state, job.yielded.to_job)
 
 
 def lender_of(state: State, job: Job) -> Job | None:

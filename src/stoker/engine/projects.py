@@ -45,6 +45,8 @@ def delete_project(state: State, name: str) -> Project:
         )
     for queue in (queue for queue in state.open_queues() if name in queue.projects):
         raise Refused(f"The queue {queue.name} is for the project {name!r}. Change that first.")
+    for one in (one for one in state.reservations.values() if one.project == name):
+        raise Refused(f"The reservation {one.name} is for the project {name!r}. Delete that first.")
     del state.projects[name]
     state.changes.projects[name] = None
     return project

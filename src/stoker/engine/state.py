@@ -32,10 +32,12 @@ from stoker.model.pools import STARTING, Fleet, Lease, Pool, Stage
 from stoker.model.projects import Project
 from stoker.model.queues import EVERY_QUEUE, Queue
 from stoker.model.reasons import Code, Reason
+from stoker.model.reservations import Reservation
 from stoker.model.specs import Environment
 from stoker.model.words import listing
 from stoker.model.workers import Worker
 from stoker.scheduling.backlog import Backlog
+from stoker.scheduling.calendar import Calendar
 from stoker.scheduling.fairness import (
     DEFAULT_HALF_LIFE_S,
     Accounts,
@@ -73,6 +75,7 @@ class State:
         self.accounts = Accounts(dict(stored.accounts), half_life_s)
         self.run_times = dict(stored.run_times)
         self.projects = {project.name: project for project in stored.projects}
+        self.reservations = {one.name: one for one in stored.reservations}
         self.queues = {queue.id: queue for queue in stored.queues}
         self.workers = {worker.name: worker for worker in stored.workers}
         self.jobs = JobTable(stored.unfinished_jobs)
@@ -129,12 +132,17 @@ class State:
     def plan(self) -> Plan:
         return self.planner.latest
 
+    @property
+    def calendar(self) -> Calendar:
+        return Calendar(self.reservations.values(), self.now)
+
     def demand(self, queues: list[Queue]) -> Demand:
         guarantees = Guarantees(self.quotas)
         return Demand(
             self.backlog,
             queues,
             self.quotas,
+            self.calendar,
             guarantees,
             FairOrder(self.accounts, guarantees, self.now),
             self.mix,
@@ -258,6 +266,11 @@ class State:
             others = f", only {listing(self.projects)}" if self.projects else ""
             raise NotFound(f"There is no project named {name!r}{others}.")
         return self.projects[name]
+
+    def reservation(self, name: str) -> Reservation:
+        if name not in self.reservations:
+            raise NotFound(f"There is no reservation named {name!r}. See: stoker reserve list")
+        return self.reservations[name]
 
     def worker(self, name: str) -> Worker:
         if name not in self.workers:

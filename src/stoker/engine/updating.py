@@ -41,10 +41,8 @@ def update(state: State, ids: Iterable[int], edit: Edit) -> list[Job]:
     admissions = edits.readmit(state, jobs, edit, partial(_own_queue, state, edit), "changed")
     pairs = list(zip(jobs, admissions, strict=True))
     for job, admission in pairs:
-        if job.state in ACTIVE and (edit.more_time_s or edit.overrides.keys() & _LIMITS):
-            _check_new_limits(state, job, admission)
-        if job.state in ACTIVE and "preempt" in edit.overrides:
-            _check_loan(state, job, admission)
+        if job.state in ACTIVE:
+            _check_running(state, job, admission, edit)
     if edit.overrides.keys() & {"after", "after_any"}:
         state.dependencies.check_no_circle({j.id: Dependants.of(j, new.spec) for j, new in pairs})
     edits.note_parents(state, jobs, edit)
@@ -56,6 +54,14 @@ def update(state: State, ids: Iterable[int], edit: Edit) -> list[Job]:
         if job.state in WAITING:
             refresh_guess(state, job)
     return changed
+
+
+def _check_running(state: State, job: Job, admission: Admission, edit: Edit) -> None:
+    if edit.more_time_s or edit.overrides.keys() & _LIMITS:
+        _check_new_limits(state, job, admission)
+    if "preempt" in edit.overrides:
+        _check_loan(state, job, admission)
+    _check_reservations(state, job, admission)
 
 
 def _check_state(job: Job, edit: Edit) -> None:
@@ -97,6 +103,19 @@ def _check_loan(state: State, job: Job, admission: Admission) -> None:
             f"Job {job.id} has borrowed the GPU of job {lender.id}, and must be able to give it "
             "back. Keep its --preempt, or requeue it first."
         )
+
+
+def _check_reservations(state: State, job: Job, admission: Admission) -> None:
+    """A job that overruns one already may still have its limit cut, or its name changed."""
+    calendar, limit_s = state.calendar, admission.spec.time_limit_s or math.inf
+    met = [] if limit_s > (job.spec.time_limit_s or math.inf) else calendar.on_its_gpus(job)
+    for one in calendar.on_its_gpus(replace(job, spec=admission.spec)):
+        if one not in met:
+            most_s = job.live_attempt.ran_s(state.now) + max(0.0, one.starts_at - state.now)
+            raise Refused(
+                f"Job {job.id} would run into the reservation {one.name}. It needs a limit of at "
+                f"most {format_duration(most_s)}, or --preempt any."
+            )
 
 
 def _check_new_limits(state: State, job: Job, admission: Admission) -> None:

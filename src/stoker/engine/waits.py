@@ -7,6 +7,7 @@ from stoker.engine.dependencies import Dependants
 from stoker.engine.gang_ends import describe_failure, first_failure
 from stoker.engine.pause_waits import why_none_gives_way, why_paused, why_promised
 from stoker.engine.preempting import name_of
+from stoker.engine.reservation_waits import why_reserved
 from stoker.engine.state import State
 from stoker.model.jobs import ACTIVE, WAITING, Job, JobState
 from stoker.model.months import cycle_of
@@ -28,7 +29,8 @@ class Explainer:
     """Explains jobs, and remembers its answers. Make a new one when the state has changed."""
 
     def __init__(self, state: State) -> None:
-        self._state = state
+        self._state, self._calendar = state, state.calendar
+        self._by_calendar: dict[object, Reason | None] = {}
         self._by_request: dict[tuple[Request, int, int], Reason] = {}
         self._by_parents: dict[Dependants, Reason] = {}
         self._by_tenants: dict[object, list[str]] = {}
@@ -41,9 +43,20 @@ class Explainer:
             return self._failing(job) or self._out_of_touch(job)
         if job.state not in WAITING:
             return job.reason
-        if reason := why_promised(self._state, job) or self._not_ready(job):
+        views = self._calendar.views(job)
+        seen = views[-1] if views else job
+        if reason := why_promised(self._state, job) or self._not_ready(seen):
             return reason
-        return self._after_giving_way(job, self._no_machine(job) or self._no_room(job))
+        reason = self._no_machine(seen) or self._reserved(job, views) or self._no_room(seen)
+        return self._after_giving_way(job, reason)
+
+    def _reserved(self, job: Job, views: list[Job]) -> Reason | None:
+        if views and not views[-1].request.barred:
+            return None
+        key = (views[-1].request if views else job.spec.reservation, job.queue_id)
+        if key not in self._by_calendar:
+            self._by_calendar[key] = why_reserved(self._state, job, views)
+        return self._by_calendar[key]
 
     def _after_giving_way(self, job: Job, reason: Reason) -> Reason:
         if not (job.yielded.to_job and self._state.is_unfinished(job.yielded.to_job)):

@@ -236,7 +236,12 @@ def report(state: State, name: str, machine: Machine, reports: Sequence[AttemptR
 
 
 def set_drained(
-    state: State, name: str, gpu_label: str | None, drained: bool, only_drain: bool = False
+    state: State,
+    name: str,
+    gpu_label: str | None,
+    drained: bool,
+    only_drain: bool = False,
+    reason: str | None = None,
 ) -> Worker:
     """Drains or opens a worker or a GPU.
 
@@ -249,6 +254,11 @@ def set_drained(
         named = set() if drained or only_drain else worker.drained_gpus | worker.quarantine.keys()
     else:
         named = find_gpus(worker, gpu_label)
+    for key in named | ({""} if gpu_label is None else set()):
+        if not drained:
+            worker.drain_reasons.pop(key, None)
+        elif reason:
+            worker.drain_reasons[key] = reason
     if drained:
         worker.drained_gpus |= named
     else:

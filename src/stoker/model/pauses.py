@@ -55,6 +55,7 @@ class Yielded:
     """What a job has given up for others, which bounds how much more it must."""
 
     to_job: int | None = None  # until it runs again
+    to_reservation: str | None = None  # the same
     pauses: int = 0
     paused_s: float = 0.0
     requeues: int = 0

@@ -13,6 +13,7 @@ class Code(StrEnum):
     MEMORY = "memory"
     BEHIND_OTHERS = "behind_others"
     RESERVED = "reserved"
+    RESERVATION = "reservation"
     DEPENDENCY = "dependency"
     QUOTA = "quota"
     QUEUE_PAUSED = "queue_paused"

@@ -58,6 +58,9 @@ class Request:
     avoid: str | None = None  # the worker that failed its last attempt
     apart: tuple[tuple[str, ...], ...] = ()  # each a worker, and then those that could not reach it
     only_model: str | None = None  # set while a group of workers is weighed
+    # UUIDs, set while it is weighed against reservations.
+    barred: tuple[str, ...] = ()
+    only_gpus: tuple[str, ...] | None = None
 
     @property
     def node_count(self) -> int:
@@ -132,6 +135,7 @@ class Spec:
         (), max_length=100, each=PATH, label="Inputs", description="Each as ID:PATH or ID:PATH:AS."
     )
     project: str | None = option(None, **NAME, label="Project")
+    reservation: str | None = option(None, **NAME, label="Reservation")
     on_lost: Literal["wait", "requeue"] = option("wait")
     time_limit_s: float | None = option(None, **TIME_LIMIT)
     idle_limit_s: float | None = option(None, **TIME_LIMIT)

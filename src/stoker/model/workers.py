@@ -28,6 +28,7 @@ class Worker:
     last_seen_at: float
     draining: bool = False
     drained_gpus: set[str] = field(default_factory=set)  # UUIDs
+    drain_reasons: dict[str, str] = field(default_factory=dict)  # by UUID, or "" for all of it
     quarantine: dict[str, str] = field(default_factory=dict)  # the cause, by UUID
     # By a name that it was started with: a renamed queue, whose old name another now has.
     kept_queues: dict[str, int] = field(default_factory=dict)
@@ -73,6 +74,10 @@ class Worker:
     def hourly_price(self) -> float:
         """Its pool's price, or -1 for a machine that is owned, so that it is the cheapest."""
         return self.lease.offer.hourly_price if self.lease else -1.0
+
+    def describe_drain(self, gpu_uuid: str = "") -> str:
+        reason = self.drain_reasons.get(gpu_uuid)
+        return f"drained: {reason}" if reason else "drained"
 
     def is_heard(self, now: float) -> bool:
         """Whether its readings are current. A connection can outlast its machine by minutes."""

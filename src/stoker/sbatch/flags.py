@@ -21,7 +21,7 @@ _NO_COUNTERPART = """
     cores-per-socket= cpu-freq= distribution,m= exclude,x= exclusive? get-user-env? gpu-bind=
     gpu-freq= gres-flags= hint= kill-on-invalid-dep= licenses,L= mail-type= mail-user= mem-bind=
     mincpus= network= no-kill,k ntasks-per-core= ntasks-per-socket= overcommit,O
-    oversubscribe,s prefer= priority= profile= propagate? qos,q= reservation= sockets-per-node=
+    oversubscribe,s prefer= priority= profile= propagate? qos,q= sockets-per-node=
     spread-job switches= threads-per-core= time-min= tmp= use-min-nodes verbose,v wait-all-nodes=
     wckey=
 """
@@ -37,8 +37,19 @@ _REFUSED = {
     "uid=": "A job runs as its submitter.",
     "gid=": "A job runs as its submitter.",
 }
-# Stoker's own, which mean nothing to Slurm.
-OWN = ("vram", "min-vram", "continue", "retries", "preempt", "idle-limit", "keep", "secret")
+# Stoker's own, which go to it as they are.
+OWN = (
+    "project",
+    "reservation",
+    "vram",
+    "min-vram",
+    "continue",
+    "retries",
+    "preempt",
+    "idle-limit",
+    "keep",
+    "secret",
+)
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "workdir": "chdir"}
 # Of each group, a flag on the command line replaces any in the header.
 _ALTERNATIVES = (

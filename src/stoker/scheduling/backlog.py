@@ -31,12 +31,14 @@ class Kind(NamedTuple):
     may_borrow: bool  # an idle session's card
     is_firm: bool
     project: str | None
+    reservation: str | None
 
     @classmethod
     def of(cls, job: Job) -> "Kind":
         shared, spec = job.submission, job.spec
         ways = (can_give_way(job), not can_be_displaced(job)) if spec.preempt else (False, True)
-        return cls(job.queue_id, shared.user, job.request, shared.limit_key, *ways, spec.project)
+        rights = spec.project, spec.reservation
+        return cls(job.queue_id, shared.user, job.request, shared.limit_key, *ways, *rights)
 
 
 class Backlog:

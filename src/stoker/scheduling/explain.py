@@ -92,7 +92,7 @@ def _worker_is_closed(worker: Worker) -> Reason:
             return Reason(Code.NO_WORKER, f"{head}, which has fallen silent.")
         case Closure.DRAINED:
             advice = f"Open it with: stoker undrain {worker.name}"
-            return Reason(Code.NO_WORKER, f"{head}, which is drained.\n{advice}")
+            return Reason(Code.NO_WORKER, f"{head}, which is {worker.describe_drain()}.\n{advice}")
         case Closure.SET_ASIDE:
             return Reason(Code.UNHEALTHY, f"{head}: {why_set_aside(worker)}")
         case Closure.BROKEN:
@@ -186,7 +186,9 @@ def describe_holders(worker: Worker, gpu: Gpu, now: float) -> list[str]:
     if gpu.promised_to:
         holders.append(f"left for {gpu.promised_to}'s other Stoker, whose turn it is")
     if gpu.uuid in worker.drained_gpus:
-        holders.append(f"drained (stoker undrain {worker.name}:{gpu.label})")
+        holders.append(
+            f"{worker.describe_drain(gpu.uuid)} (stoker undrain {worker.name}:{gpu.label})"
+        )
     return holders
 
 

@@ -30,6 +30,10 @@ def suitable(gpus: Iterable[Gpu], request: Request) -> list[Gpu]:
         found = [g for g in found if _is_of_kind(g.model, g.vram_total_bytes, model, least)]
     if request.only_model:
         found = [gpu for gpu in found if gpu.model == request.only_model]
+    if request.barred:
+        found = [gpu for gpu in found if gpu.uuid not in request.barred]
+    if request.only_gpus is not None:
+        found = [gpu for gpu in found if gpu.uuid in request.only_gpus]
     if share := request.vram_bytes:
         found = [
             gpu

@@ -131,6 +131,7 @@ class _Pass:
         every_queue = {queue.id: queue for queue in demand.queues}
         self.displacing = Displacing(demand, self.capacities, self.quotas, self.plan, every_queue)
         self.tenants, self.guarantees = demand.tenants, demand.guarantees
+        self.calendar = demand.calendar
         self.served: set[int] = set()  # before their turns, by a promise
         self._may_search_all = not 0 <= self.now - planner.searched_at < _FRESH_S
         self._last_rounds: dict[int, int] = {}  # by queue
@@ -197,19 +198,32 @@ class _Pass:
     def _offer_start(self, job: Job, route: Route, as_short: bool = False) -> bool:
         self.plan.blocked.pop(job.id, None)
         if job.id not in self.served:
-            queue = self.queues[job.queue_id]
-            obstacle = self.plan.quota_earmarks.obstacle(job, queue, self.quotas)
-            has_started = not obstacle and self._try_start(job, route, as_short)
-            if not (has_started or self._try_displacing(job, route)):
-                if not obstacle:
-                    self.plan.blocked[job.id] = job.queue_id, job.request
-                if not as_short:
-                    self._guard(job, route, obstacle[0] if obstacle else None)
+            views = self.calendar.views(job)
+            if not (placed := self._place(views, route, as_short)):
+                if views:
+                    self._note_blocked(views[-1], route, as_short)
                 return False
-            self._charge(job)
+            self._charge(placed)
         if follower := self.backlog.behind(job):
             self.fair_order.add(follower)
         return True
+
+    def _place(self, views: list[Job], route: Route, as_short: bool) -> Job | None:
+        """Returns the view in which it starts, now or once others have left."""
+        for job in views:
+            if not self._full_quota(job) and self._try_start(job, route, as_short):
+                return job
+        return next((job for job in views if self._try_displacing(job, route)), None)
+
+    def _note_blocked(self, job: Job, route: Route, as_short: bool) -> None:
+        if not (passed := self._full_quota(job)):
+            self.plan.blocked[job.id] = job.queue_id, job.request
+        if not as_short:
+            self._guard(job, route, passed)
+
+    def _full_quota(self, job: Job) -> Limit | None:
+        obstacle = self.plan.quota_earmarks.obstacle(job, self.queues[job.queue_id], self.quotas)
+        return obstacle[0] if obstacle else None
 
     def _charge(self, job: Job) -> None:
         self.plan.quota_earmarks.discard(job)

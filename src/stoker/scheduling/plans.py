@@ -11,6 +11,7 @@ from stoker.model.queues import Queue
 from stoker.model.specs import Request
 from stoker.model.workers import Worker
 from stoker.scheduling.backlog import Backlog
+from stoker.scheduling.calendar import Calendar
 from stoker.scheduling.fairness import FairOrder
 from stoker.scheduling.guarantees import Guarantees
 from stoker.scheduling.packing import Mix
@@ -71,6 +72,7 @@ class Demand:
     backlog: Backlog
     queues: Collection[Queue]
     quotas: Quotas
+    calendar: Calendar
     guarantees: Guarantees
     fair_order: FairOrder
     mix: Mix

@@ -130,7 +130,7 @@ class Quotas:
 
     def _for_guarantees(self, job: Job, firm: Scope, asked: int) -> list[Limit]:
         terms, held = self.terms, self.in_use[firm]
-        if not terms.guarantees:
+        if not terms.guarantees or job.request.only_gpus:  # A reservation is its own promise.
             return []
         own = Limit(firm, terms.guarantees.get(firm.name, 0) + terms.spare, asked)
         extra = terms.beyond(firm.name, held + asked) - terms.beyond(firm.name, held)

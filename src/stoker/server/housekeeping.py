@@ -30,7 +30,7 @@ async def watch_workers(services: Services) -> None:
         state, now = services.writer.uncommitted_state, time.time()
         are_all_well = all(w.accepts_jobs and w.is_heard(now) for w in state.workers.values())
         is_due = state.has_due_jobs(now) or any(is_stop_due(j, now) for j in state.gangs.values())
-        if state.fleets or is_due or not are_all_well:
+        if state.fleets or state.reservations or is_due or not are_all_well:
             with suppress(StokerError):
                 await services.writer.apply(
                     partial(check_timeouts, lost_after_s=services.settings.lost_after)

@@ -30,6 +30,7 @@ from stoker.model.notices import Notice
 from stoker.model.pools import Lease, Level, Pool
 from stoker.model.projects import Project
 from stoker.model.reasons import Code
+from stoker.model.reservations import Reservation
 from stoker.model.specs import Environment
 from stoker.scheduling.fairness import Account
 from stoker.store import job_queries, rows, search
@@ -46,6 +47,7 @@ from stoker.store.schema import (
     pools,
     projects,
     queues,
+    reservations,
     run_times,
     secrets,
     submissions,
@@ -112,6 +114,10 @@ class Reader:
             projects=[
                 decode(Project, row["project_json"])
                 for row in self._rows(select(projects).order_by("name"))
+            ],
+            reservations=[
+                decode(Reservation, row["reservation_json"])
+                for row in self._rows(select(reservations).order_by("name"))
             ],
             tokens=[rows.to_token(row) for row in self._rows(select(tokens))],
             secrets=[Secret(**row) for row in self._rows(select(secrets))],

@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0014"
+REVISION = "0015"
 
 metadata = MetaData()
 _LIVE = text("ended_at IS NULL")
@@ -52,6 +52,13 @@ projects = Table(
     Column("project_json", Text, nullable=False),
 )
 
+reservations = Table(
+    "reservations",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("reservation_json", Text, nullable=False),
+)
+
 workers = Table(
     "workers",
     metadata,
@@ -64,6 +71,7 @@ workers = Table(
     Column("kept_queues_json", Text, nullable=False, server_default="{}"),
     Column("owner", Text),
     Column("forgotten", Boolean, nullable=False, server_default=false()),
+    Column("drain_reasons_json", Text, nullable=False, server_default="{}"),
 )
 
 environments = Table(

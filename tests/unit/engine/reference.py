@@ -6,6 +6,7 @@ It keeps no index: every pass sorts every job, and tries every moment to find th
 import copy
 import math
 from collections import Counter
+from dataclasses import replace
 
 
 class NaiveScheduler:
@@ -23,11 +24,11 @@ class NaiveScheduler:
         """Call it before a turn's commands, with the jobs that have run since the last turn."""
         life = 86400 / math.log(2)
         kept = math.exp(-(now - self.used_at) / life)
-        for user in {*self.use, *(job.user for job in active)}:
+        for user in {*self.use, *(name for job in active for name in _accounts(job))}:
             added = _gpus_held(user, active) * life * (1 - kept)
             self.use[user] = self.use.get(user, 0) * kept + added
         self.used_at = now
-        self._held = [(job.user, _gpus_held(job.user, [job]), job.attempt) for job in active]
+        self._held = [(n, _gpus_held(n, [j]), j.attempt) for j in active for n in _accounts(j)]
 
     def _refund(self):
         """An attempt that is found to have ended earlier is charged only until then."""
@@ -42,78 +43,90 @@ class NaiveScheduler:
         self._refund()
         jobs = list(state.jobs.values())
         active = [job for job in jobs if job.state in ("starting", "running", "stopping")]
-        for job in jobs:
-            is_changed = self._requests.get(job.id) != job.request
-            if is_changed or job.state == "held" or job.ended_at is not None:
-                self.claims.pop((job.id, job.attempts), None)
-            self._requests[job.id] = job.request
+        self._forget_changed(jobs)
         rooms = [Room(w, active) for w in state.workers.values() if w.connected and not w.draining]
-        standing = {job.user: self.standing(job.user, active) for job in jobs}
+        standing = {name: self.standing(name, active) for job in jobs for name in _accounts(job)}
         starts, guards, going = [], Counter(), list(active)
         self.quota_kept, self.first_under = {}, {}
         for choice in range(2):
             line, seen = [job for job in jobs if job.id not in {one.id for one in going}], set()
             while line:
-                job = min(
-                    line, key=lambda j: (-j.priority, round(standing[j.user] * 1000), j.rank, j.id)
-                )
+                job = min(line, key=lambda one: _turn(state, one, standing, going))
                 line.remove(job)
-                if not _is_ready(state, job, going) or not _has_route(state, job, choice):
+                is_due = _is_ready(state, job, going) and _has_route(state, job, choice)
+                if not (views := is_due and _views(state, job)):
                     continue
-                full, near = self._full_quota(state, job, going), _near(state, job, rooms, choice)
-                if chosen := None if full else _choose(job, [r.seen_by(job) for r in near], jobs):
+                near = _near(state, job, rooms, choice)
+                job, full, chosen = self._place(state, views, near, going, jobs)
+                if chosen:
                     starts += [(job.id, r.worker.name, *r.take(job.request)) for r in chosen]
                     going.append(job)
                     for kept in self.quota_kept.values():
                         kept.pop(job.id, None)
-                    standing[job.user] += 600 * (_all_gpus(job) or 0.05)
+                    advance = 600 * (_all_gpus(job) or 0.05)
+                    standing |= {name: standing[name] + advance for name in _accounts(job)}
                 elif _kind(job) not in seen:
                     seen.add(_kind(job))
                     near = _near(state, job, rooms, 1) if job.request.nodes else near
                     if guards[job.queue_id] < 8 and not full:
                         guards[job.queue_id] += self._guard(
-                            state, job, near, active, not guards[job.queue_id]
+                            state, job, near, going, not guards[job.queue_id]
                         )
-                    self._guard_quota(state, job, near, active, full)
+                    self._guard_quota(state, job, near, going, full)
         return starts
 
+    def _forget_changed(self, jobs):
+        for job in jobs:
+            is_changed = self._requests.get(job.id) != job.request
+            if is_changed or job.state == "held" or job.ended_at is not None:
+                self.claims.pop((job.id, job.attempts), None)
+            self._requests[job.id] = job.request
+
+    def _place(self, state, views, rooms, going, jobs):
+        for job in views:
+            full = self._full_quota(state, job, going)
+            if chosen := not full and _choose(job, [room.seen_by(job) for room in rooms], jobs):
+                break
+        return job, full, chosen
+
     def _full_quota(self, state, job, going):
-        for scope, most in _quotas(state, job):
-            kept = self.quota_kept.get(scope, {})
-            taken = _gpus_under(scope, going) + sum(n for i, n in kept.items() if i != job.id)
-            if taken + _all_gpus(job) > most:
+        for scope, most, asked, used in _quotas(state, job, going):
+            kept = sum(n for i, n in self.quota_kept.get(scope, {}).items() if i != job.id)
+            if used + kept + asked > most:
                 return scope
         return None
 
     def _keep_quota(self, job, quotas):
-        for scope, _ in quotas:
-            self.quota_kept.setdefault(scope, {})[job.id] = _all_gpus(job)
+        for scope, _, asked, _ in quotas:
+            self.quota_kept.setdefault(scope, {})[job.id] = asked
 
-    def _guard_quota(self, state, job, rooms, active, full):
-        gpus, quotas = _all_gpus(job), _quotas(state, job)
-        quotas = quotas[:1] if quotas and quotas[0][0] == full else quotas
-        if gpus < 2 or not quotas or any(gpus > most for _, most in quotas):
+    def _guard_quota(self, state, job, rooms, going, full):
+        quotas, active = _quotas(state, job, going), [one for one in going if one.attempt]
+        scopes = [scope for scope, *_ in quotas]
+        scopes = scopes[: scopes.index(full) + 1] if full else scopes
+        quotas = quotas[: len(scopes)]
+        if _all_gpus(job) < 2 or not quotas or any(asked > most for _, most, asked, _ in quotas):
             return
-        if any(self.first_under.get(scope, job.id) != job.id for scope, _ in quotas):
+        if any(self.first_under.get(scope, job.id) != job.id for scope in scopes):
             return
 
         def could_start(still):
             fitting = [room for room in rooms if Room(room.worker, still).fits(job.request)]
-            return any(_gangs(job, fitting)) and all(
-                _gpus_under(scope, still) + gpus <= most for scope, most in quotas
-            )
+            then = (one for one in _quotas(state, job, still) if one[0] in scopes)
+            return any(_gangs(job, fitting)) and all(n + more <= most for _, most, more, n in then)
 
         if (cost := _first_moment(active, state.now, could_start)) is None:
             return
-        self.first_under |= {scope: job.id for scope, _ in quotas}
+        self.first_under |= dict.fromkeys(scopes, job.id)
         claim = self.claims.setdefault((job.id, job.attempts), {"since": state.now, "gpus": []})
         is_overdue = state.now - claim["since"] >= (self.reserve_after_s or 1e99)
         as_first = state.now - claim.setdefault("first", state.now)
         if is_overdue or as_first > cost * min(3 + cost / 3600, 8):
             self._keep_quota(job, quotas)
 
-    def _guard(self, state, job, rooms, active, is_first):
+    def _guard(self, state, job, rooms, going, is_first):
         """How many of its queue's eight guards it uses up."""
+        active = [one for one in going if one.attempt]
         costs = {room: _drain_cost(room.worker, job.request, active, state.now) for room in rooms}
         possible = _gangs(job, [room for room in rooms if costs[room] is not None])
         if not possible:
@@ -144,7 +157,7 @@ class NaiveScheduler:
         if not is_worth(cost(chosen)) and waited < (self.reserve_after_s or 1e99):
             return 1
         claim["on"], before = [room.worker for room in chosen], claim["gpus"]
-        self._keep_quota(job, _quotas(state, job))
+        self._keep_quota(job, _quotas(state, job, going))
         claim["gpus"] = [
             uuid
             for room in chosen
@@ -179,12 +192,14 @@ class Room:
     def usable(self, request):
         """The cards that would do now, best first."""
         size = max(request.min_vram_bytes or 0, request.vram_bytes or 0)
+        allowed = {gpu.uuid for gpu in self.cards}.difference(request.barred)
+        allowed &= {*(request.only_gpus or allowed)}
         if request.vram_bytes:
             roomy = [gpu for gpu in self.cards if self.left_on(gpu) >= request.vram_bytes]
             cards = sorted(roomy, key=self.left_on) if len(roomy) >= request.gpus else roomy
         else:
             cards = self.gpus
-        return [gpu for gpu in cards if gpu.vram_total_bytes >= size]
+        return [gpu for gpu in cards if gpu.vram_total_bytes >= size and gpu.uuid in allowed]
 
     def fits(self, request):
         return (
@@ -297,7 +312,42 @@ def _choose(job, rooms, jobs):
 
 
 def _kind(job):
-    return job.queue_id, job.user, job.request, job.spec.array_limit and job.submission.id
+    spec = job.spec
+    rights = spec.project, spec.reservation, _is_firm(job)
+    return job.queue_id, job.user, job.request, spec.array_limit and job.submission.id, rights
+
+
+def _accounts(job):
+    return [job.user, ("project", job.spec.project)] if job.spec.project else [job.user]
+
+
+def _turn(state, job, standing, going):
+    project, own = state.projects.get(job.spec.project), standing[job.user]
+    shared = standing[_accounts(job)[-1]] / project.weight if project else own
+    held = sum(_thousandths(state, one) for one in going if one.spec.project == job.spec.project)
+    has_enough = held >= _guarantees(state).get(job.spec.project, 0)
+    return has_enough, -job.priority, round(shared * 1000), round(own * 1000), job.rank, job.id
+
+
+def _views(state, job):
+    """The job, kept to its own reservations and then not, and always off those of others."""
+    live = [one for one in state.reservations.values() if one.lapsed_at is None]
+    own = [
+        one
+        for one in live
+        if job.user == one.user or (one.project and job.spec.project == one.project)
+    ]
+    named = [one for one in own if one.name == job.spec.reservation]
+    if named and named[0].starts_at > state.now:
+        return []
+    ends_at = state.now + ((job.spec.time_limit_s or 1e99) if _is_firm(job) else 1e-6)
+    barred = [
+        uuid for one in live if one not in own and one.starts_at < ends_at for uuid in one.uuids
+    ]
+    within = [uuid for one in named or own if one.starts_at <= state.now for uuid in one.uuids]
+    choices = [tuple(within)] * bool(within) + [None] * (not named)
+    requests = [replace(job.request, barred=tuple(barred), only_gpus=only) for only in choices]
+    return [replace(job, request=one) for one in requests] if job.request.gpus else [job]
 
 
 def _choice_of(state, worker, job):
@@ -313,14 +363,69 @@ def _has_route(state, job, choice):
     return any(_choice_of(state, worker, job) == choice for worker in state.workers.values())
 
 
-def _quotas(state, job):
-    queue = state.queues[job.queue_id]
-    both = [((queue.id, job.user), queue.max_gpus_per_user), ((queue.id, None), queue.max_gpus)]
-    return [(scope, most) for scope, most in both if most and job.request.gpus]
+def _is_firm(job):
+    return not (job.spec.preempt == "pause" and _all_gpus(job) <= 1 and not job.request.nodes)
 
 
-def _gpus_under(scope, jobs):
-    return sum(_all_gpus(j) for j in jobs if scope in ((j.queue_id, j.user), (j.queue_id, None)))
+def _guarantees(state):
+    projects = (one for one in state.projects.values() if not one.is_spent(state.now))
+    return {one.name: 1000 * one.guaranteed_gpus for one in projects if one.guaranteed_gpus}
+
+
+def _cards(state):
+    workers = [w for w in state.workers.values() if w.connected and not w.draining]
+    return [gpu for w in workers for gpu in w.machine.gpus if gpu.uuid not in w.drained_gpus]
+
+
+def _thousandths(state, job):
+    first = job.attempt and job.attempt.first
+    share = first.vram_bytes if first else job.request.vram_bytes
+    card = (
+        first.card_bytes if first else min((g.vram_total_bytes for g in _cards(state)), default=1)
+    )
+    return round(1000 * _all_gpus(job) * (min(1, share / card) if share else 1))
+
+
+def _quotas(state, job, going):
+    """Each as its scope, its limit, what the job asks of it, and what is used."""
+    queue, name = state.queues[job.queue_id], job.spec.project
+    project = state.projects.get(name)
+    found = []
+    for scope, most, is_in in (
+        ((queue.id, job.user), queue.max_gpus_per_user, lambda j: (j.queue_id, j.user)),
+        (name, project and (0 if project.is_spent(state.now) else project.max_gpus), _project),
+        (queue.id, queue.max_gpus, lambda j: j.queue_id),
+    ):
+        if most is not None:
+            used = sum(_all_gpus(one) for one in going if is_in(one) == scope)
+            found.append((scope, most, _all_gpus(job), used))
+    if _guarantees(state) and _is_firm(job) and not job.request.only_gpus:
+        found += _firm_quotas(state, job, list(filter(_is_firm, going)))
+    return found if job.request.gpus else []
+
+
+def _project(job):
+    return job.spec.project
+
+
+def _firm_quotas(state, job, firm):
+    guarantees, name = _guarantees(state), job.spec.project
+
+    def held(project, jobs):
+        return sum(_thousandths(state, one) for one in jobs if one.spec.project == project)
+
+    def beyond(jobs):
+        return sum(max(0, held(p, jobs) - guarantees.get(p, 0)) for p in {*map(_project, jobs)})
+
+    spare = max(0, 1000 * len(_cards(state)) - sum(guarantees.values()))
+    yield (
+        ("firm", name),
+        guarantees.get(name, 0) + spare,
+        _thousandths(state, job),
+        held(name, firm),
+    )
+    if more := beyond([*firm, job]) - beyond(firm):
+        yield "spare", spare, more, beyond(firm)
 
 
 def _gpus_held(user, active):
@@ -330,7 +435,7 @@ def _gpus_held(user, active):
         )
         return round(len(attempt.first.gpu_uuids) * len(attempt.placements) * share, 3) or 0.05
 
-    return sum(part(job.attempt) for job in active if job.user == user)
+    return sum(part(job.attempt) for job in active if user in _accounts(job))
 
 
 def _is_ready(state, job, going):

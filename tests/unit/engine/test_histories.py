@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from stoker.engine import control, ordering, queues, workers
+from stoker.engine import control, ordering, projects, queues, reservations, reserving, workers
 from stoker.engine.edits import Edit
 from stoker.engine.state import State
 from stoker.engine.tally import Tally
@@ -15,8 +15,10 @@ from stoker.engine.updating import update
 from stoker.errors import Refused
 from stoker.model.machines import OutsideUse
 from stoker.model.placements import Ability, StartStep
+from stoker.model.projects import Project
 from stoker.model.reasons import Code
 from stoker.model.reports import Phase
+from stoker.model.reservations import Reservation
 from stoker.model.units import GIB
 from stoker.store import rows
 from stoker.store.reading import Reader
@@ -40,6 +42,7 @@ class CheckedWorld(World):
         return super().do(command, *arguments)
 
     def plan(self):
+        reservations.advance(self.state)
         expected = self.naive.starts(self.state)
         super().plan()
         starts = self.state.plan.starts
@@ -201,6 +204,53 @@ class CheckedWorld(World):
             self.do(workers.report, worker.name, replace(worker.machine, gpus=tuple(cards)), [])
 
 
+class LabWorld(CheckedWorld):
+    """Its workers never say that a job is safe to pause, so jobs borrow and are not displaced."""
+
+    def step(self):
+        if self.chance.random() < 0.08:
+            with suppress(Refused):
+                change_the_lab(self)
+        super().step()
+
+    def submit(self, **fields):
+        return super().submit(
+            **fields, **lab_options(self), preempt=self.chance.choice([None, "pause"])
+        )
+
+
+def lab_options(world):
+    pick, state = world.chance.choice, world.state
+    return {
+        "project": pick([None, *state.projects, *state.projects]),
+        "reservation": pick([None] * 6 + [*state.reservations]),
+    }
+
+
+def change_the_lab(world):
+    pick, now = world.chance.choice, world.state.now
+    if pick([True, False]):
+        project = replace(
+            world.state.projects.get(name := pick("pqr")) or Project(name=name),
+            max_gpus=pick([None, None, 3]),
+            guaranteed_gpus=pick([None, 1, 2]),
+            weight=pick([1.0, 1.0, 4.0]),
+            gpu_hours=pick([None, None, None, 0.2]),
+        )
+        world.do(projects.save_project, project)
+    elif (name := pick("xyz")) in world.state.reservations:
+        world.do(reserving.delete_reservation, name)
+    else:
+        start, holder = now + pick([0, 60, 150, 900]), pick([{"user": "bo"}, {"project": "p"}, {}])
+        times = {
+            "starts_at": start,
+            "ends_at": start + pick([100, 900]),
+            "lapse_s": pick([None, 99]),
+        }
+        draft = Reservation(name=name, maker="lead", **holder, **times)
+        world.do(reserving.reserve, draft, reserving.Wanted(pick([1, 2, 4])))
+
+
 def check_nothing_is_overbooked(world):
     active = [job for job in world.state.jobs.values() if job.attempt]
     parts = [(job, one) for job in active for one in job.attempt.holders]
@@ -236,8 +286,9 @@ SEEDS = sorted({*range(int(os.environ.get("TEST_SEEDS", 28))), *STARTS_BESIDE_EA
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_scheduler_agrees_with_a_naive_one_and_never_overbooks(seed):
-    world = CheckedWorld(random.Random(seed), with_gangs=seed % 2)
+@pytest.mark.parametrize("kind", [CheckedWorld, LabWorld])
+def test_the_scheduler_agrees_with_a_naive_one_and_never_overbooks(kind, seed):
+    world = kind(random.Random(seed), with_gangs=seed % 2)
     for step in range(250):
         world.step()
         check_nothing_is_overbooked(world)
@@ -253,7 +304,11 @@ def summary(state):
         {job.id: (rows.job_row(job), job.spec, job.attempt) for job in state.jobs.records()},
         {queue_id: [job.id for job in line] for queue_id, line in state.lines.items()},
         sorted(job.id for job in state.backlog),
-        state.queues,
+        (
+            state.queues,
+            state.projects,
+            [replace(r, used_at=0) for _, r in sorted(state.reservations.items())],
+        ),
         [state.holdings[user] for user in ("ada", "bo", "cy")],
         [state.accounts.of(user) for user in ("ada", "bo", "cy")],
         {name: (w.draining, w.drained_gpus, set(w.jobs)) for name, w in state.workers.items()},
@@ -264,7 +319,9 @@ def summary(state):
 @pytest.mark.parametrize("seed", range(100, 104))
 def test_a_restart_at_any_step_finds_the_same_state(seed, database):
     store = Store(database)
-    world = CheckedWorld(random.Random(seed), store, with_gangs=seed % 2)
+    world = (LabWorld if seed > 101 else CheckedWorld)(
+        random.Random(seed), store, with_gangs=seed % 2
+    )
     for _ in range(150):
         world.step()
         assert summary(State(store.read(Reader.stored_state), 0)) == summary(world.state)

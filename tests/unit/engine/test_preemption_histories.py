@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from stoker.engine import control, pausing, workers
+from stoker.engine import control, pausing, projects, workers
 from stoker.engine.edits import Edit
 from stoker.engine.state import State
 from stoker.engine.updating import update
@@ -16,7 +16,7 @@ from stoker.model.reasons import Code
 from stoker.model.units import GIB
 from stoker.store.reading import Reader
 from tests.support.yielding import YieldingWorld, pausing_machine
-from tests.unit.engine.test_histories import summary
+from tests.unit.engine.test_histories import change_the_lab, lab_options, summary
 
 
 class History(YieldingWorld):
@@ -110,9 +110,38 @@ class History(YieldingWorld):
             self.check()
 
 
+class LabHistory(History):
+    def step(self):
+        if self.chance.random() < 0.06:
+            with suppress(Refused):
+                change_the_lab(self)
+        super().step()
+
+    def submit(self, **fields):
+        return super().submit(**fields, **lab_options(self))
+
+    def plan(self):
+        super().plan()
+        now, plan = self.state.now, self.state.plan
+        for job in [*(start.job for start in plan.starts), *plan.resumes]:
+            for one in self.state.reservations.values():
+                if one.is_active(now) and not one.admits(job):
+                    assert set(job.attempt.first.gpu_uuids).isdisjoint(one.uuids)
+
+    def wind_down(self):
+        for project in list(self.state.projects):
+            self.do(projects.save_project, replace(self.state.projects[project], **NO_TERMS))
+        self.pass_time(2000)
+        super().wind_down()
+
+
+NO_TERMS = dict.fromkeys(("max_gpus", "guaranteed_gpus", "gpu_hours"))
+
+
+@pytest.mark.parametrize("kind", [History, LabHistory])
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_SEEDS", 12))))
-def test_nothing_is_promised_twice_a_restart_changes_nothing_and_every_job_ends(seed):
-    world = History(seed)
+def test_nothing_is_promised_twice_a_restart_changes_nothing_and_every_job_ends(kind, seed):
+    world = kind(seed)
     for step in range(300):
         world.step()
         world.check()

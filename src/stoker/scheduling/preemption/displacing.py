@@ -80,7 +80,8 @@ class Displacing:
         tenants, queue = self.demand.tenants, self.queues[job.queue_id]
         if self._failures >= _MOST_FAILURES or not tenants.by_worker:
             return False
-        return tenants.may_yield_to(job, queue) or self.demand.guarantees.is_owed(job)
+        is_owed = self.demand.guarantees.is_owed(job) or self.demand.calendar.is_active_for(job)
+        return is_owed or tenants.may_yield_to(job, queue)
 
     def make_room(self, job: Job, worker_names: Iterable[str]) -> bool:
         """Whether the job starts, now or once others have left."""
@@ -100,6 +101,10 @@ class Displacing:
         return [free for free in known if job.queue_id in free.worker.listens]
 
     def _as_promised(self, job: Job, places: list[Capacity]) -> Group[Clearing] | None:
+        found = (self._within(view, places) for view in self.demand.calendar.views(job))
+        return next(filter(None, found), None)
+
+    def _within(self, job: Job, places: list[Capacity]) -> Group[Clearing] | None:
         if job.request.is_gang:
             return self._nodes_among(job, places) or self._with_no_more_victims(job)
         clearings = (self._clearing(free, job, job.request) for free in places)
@@ -147,7 +152,8 @@ class Displacing:
             for spot in start.spots:
                 self._give(spot.worker, start.job, spot.gpus, spot.vram_bytes)
         for job in sorted(away, key=returning.precedence):
-            if free := self.capacities.of(job.live_attempt.first.worker):
+            free = self.capacities.of(job.live_attempt.first.worker)
+            if free and not self.demand.calendar.on_its_gpus(job):
                 self._bring_back(job, free.worker, quotas)
 
     def _bring_back(self, job: Job, worker: Worker, quotas: Quotas) -> None:
@@ -210,7 +216,8 @@ class Displacing:
         tenants, found = self.demand.tenants.by_worker.get(worker.name, {}).values(), []
         claims = self.demand.guarantees.claims(job, tenants)
         for tenant in tenants:
-            claim = claims.get(tenant.id, Claim.BY_RANK)
+            is_reserved = self.demand.calendar.has_claim(job, tenant)
+            claim = Claim.OWED if is_reserved else claims.get(tenant.id, Claim.BY_RANK)
             if way := way_for(job, tenant, self.queues, self.demand.now, claim):
                 is_told = way is Way.AWAY or tenant.id in self._told or bool(leaving_way(tenant))
                 found.append(Victim(tenant, self._told.get(tenant.id, way), is_told))

@@ -57,6 +57,9 @@ MAY = {
     **dict.fromkeys(["GET /overview", "GET /events", "POST /links", "DELETE /session"], VIEWERS),
     **dict.fromkeys(["GET /jobs/ids", "GET /jobs/{}/processes", "GET /jobs/{}/log/tail"], VIEWERS),
     "POST /jobs/update": MEMBERS,
+    **dict.fromkeys(["GET /projects", "GET /reservations"], VIEWERS),
+    **dict.fromkeys(["POST /projects", "PATCH /projects/{}", "DELETE /projects/{}"], ADMINS),
+    **dict.fromkeys(["POST /reservations", "DELETE /reservations/{}"], ADMINS),
     **dict.fromkeys(["GET /embeds", "POST /embeds", "DELETE /embeds/{}"], MEMBERS),
     **dict.fromkeys(
         [

@@ -794,6 +794,89 @@ export interface paths {
         patch: operations["change_queue_api_v1_queues__name__patch"];
         trace?: never;
     };
+    "/api/v1/projects": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List Projects */
+        get: operations["list_projects_api_v1_projects_get"];
+        put?: never;
+        /** Create Project */
+        post: operations["create_project_api_v1_projects_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/projects/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /**
+         * Delete Project
+         * @description Only one with no unfinished job can be deleted. Its usage stays on record.
+         */
+        delete: operations["delete_project_api_v1_projects__name__delete"];
+        options?: never;
+        head?: never;
+        /**
+         * Change Project
+         * @description Running jobs carry on, unless they can give way to a guarantee.
+         */
+        patch: operations["change_project_api_v1_projects__name__patch"];
+        trace?: never;
+    };
+    "/api/v1/reservations": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Reservations
+         * @description Those that are not over, the soonest first.
+         */
+        get: operations["list_reservations_api_v1_reservations_get"];
+        put?: never;
+        /** Reserve */
+        post: operations["reserve_api_v1_reservations_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/reservations/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /**
+         * Delete Reservation
+         * @description The jobs that name it then go where any other would.
+         */
+        delete: operations["delete_reservation_api_v1_reservations__name__delete"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/workers": {
         parameters: {
             query?: never;
@@ -1594,6 +1677,10 @@ export interface components {
              * @default []
              */
             inputs?: string[];
+            /** Project */
+            project?: string | null;
+            /** Reservation */
+            reservation?: string | null;
             /**
              * On Lost
              * @default wait
@@ -1810,6 +1897,8 @@ export interface components {
              * @description An index or a UUID. Default: the whole worker.
              */
             gpu?: string | null;
+            /** Reason */
+            reason?: string | null;
             /**
              * Only Drain
              * @description Undo just this drain: clear no fault, and open no other GPU.
@@ -2188,6 +2277,8 @@ export interface components {
             queue?: string;
             /** Pool */
             pool?: string;
+            /** Project */
+            project?: string | null;
             /** Jobs */
             jobs: number;
             /** Gpu Hours Held */
@@ -2487,6 +2578,28 @@ export interface components {
             created_at: string;
             /** Path */
             path: string;
+        };
+        /** NewProjectBody */
+        NewProjectBody: {
+            /**
+             * Users
+             * @description With none, anyone may name it.
+             * @default []
+             */
+            users?: string[];
+            /** Max Gpus */
+            max_gpus?: number | null;
+            /** Guaranteed Gpus */
+            guaranteed_gpus?: number | null;
+            /**
+             * Weight
+             * @default 1
+             */
+            weight?: number;
+            /** Gpu Hours */
+            gpu_hours?: number | null;
+            /** Name */
+            name: string;
         };
         /** NewQueueBody */
         NewQueueBody: {
@@ -2808,6 +2921,54 @@ export interface components {
             };
         };
         /**
+         * ProjectChangesBody
+         * @description Fields that are left out stay as they are. Null clears one.
+         */
+        ProjectChangesBody: {
+            /**
+             * Users
+             * @description With none, anyone may name it.
+             * @default []
+             */
+            users?: string[];
+            /** Max Gpus */
+            max_gpus?: number | null;
+            /** Guaranteed Gpus */
+            guaranteed_gpus?: number | null;
+            /**
+             * Weight
+             * @default 1
+             */
+            weight?: number;
+            /** Gpu Hours */
+            gpu_hours?: number | null;
+        };
+        /** ProjectView */
+        ProjectView: {
+            /** Name */
+            name: string;
+            /** Users */
+            users: string[];
+            /** Max Gpus */
+            max_gpus: number | null;
+            /** Guaranteed Gpus */
+            guaranteed_gpus: number | null;
+            /** Weight */
+            weight: number;
+            /** Gpu Hours */
+            gpu_hours: number | null;
+            /** Gpu Hours Used */
+            gpu_hours_used: number;
+            /** Gpus Held */
+            gpus_held: number;
+            /** Running */
+            running: number;
+            /** Queued */
+            queued: number;
+            /** Notes */
+            notes?: string[];
+        };
+        /**
          * QueueChangesBody
          * @description Fields that are left out stay as they are. Null clears one.
          */
@@ -2838,6 +2999,17 @@ export interface components {
             preempt?: ("never" | "pause" | "requeue" | "any") | null;
             /** Short Time S */
             short_time_s?: number | null;
+            /**
+             * Users
+             * @description Who may submit to it. With no project either, anyone.
+             * @default []
+             */
+            users?: string[];
+            /**
+             * Projects
+             * @default []
+             */
+            projects?: string[];
         };
         /** QueueView */
         QueueView: {
@@ -2871,6 +3043,10 @@ export interface components {
             preempt: ("never" | "pause" | "requeue" | "any") | null;
             /** Short Time S */
             short_time_s: number | null;
+            /** Users */
+            users: string[];
+            /** Projects */
+            projects: string[];
             /** Workers */
             workers: string[];
             /** Mean Wait S */
@@ -2913,6 +3089,10 @@ export interface components {
             keep: string[];
             /** Inputs */
             inputs: string[];
+            /** Project */
+            project: string | null;
+            /** Reservation */
+            reservation: string | null;
             /**
              * On Lost
              * @enum {string}
@@ -2973,6 +3153,76 @@ export interface components {
              * @description Cuts a longer grace to this.
              */
             within_s?: number | null;
+        };
+        /**
+         * ReservationBody
+         * @description It is for its maker, unless it names a user, a project or maintenance.
+         */
+        ReservationBody: {
+            /** Name */
+            name: string;
+            /** Gpus */
+            gpus: number;
+            /** Gpu Model */
+            gpu_model?: string | null;
+            /** Worker */
+            worker?: string | null;
+            /** Begin At */
+            begin_at?: number | null;
+            /**
+             * Begin In S
+             * @description Instead of `begin_at`. Default: now.
+             */
+            begin_in_s?: number | null;
+            /** Duration S */
+            duration_s: number;
+            /** User */
+            user?: string | null;
+            /** Project */
+            project?: string | null;
+            /**
+             * Maintenance
+             * @default false
+             */
+            maintenance?: boolean;
+            /**
+             * Lapse S
+             * @description Unused so long, it ends.
+             * @default 3600
+             */
+            lapse_s?: number | null;
+        };
+        /** ReservationView */
+        ReservationView: {
+            /** Name */
+            name: string;
+            /**
+             * State
+             * @enum {string}
+             */
+            state: "scheduled" | "active" | "lapsed";
+            /** Maker */
+            maker: string;
+            /** User */
+            user: string | null;
+            /** Project */
+            project: string | null;
+            /** Maintenance */
+            maintenance: boolean;
+            /** Starts At */
+            starts_at: string;
+            /** Ends At */
+            ends_at: string;
+            /** Lapse S */
+            lapse_s: number | null;
+            /** Gpus */
+            gpus: number;
+            /** Places */
+            places: {
+                [key: string]: string[];
+            };
+            /** Warnings */
+            warnings: string[];
         };
         /** ResultView */
         ResultView: {
@@ -3145,6 +3395,10 @@ export interface components {
              * @default []
              */
             inputs?: string[];
+            /** Project */
+            project?: string | null;
+            /** Reservation */
+            reservation?: string | null;
             /**
              * On Lost
              * @default wait
@@ -3445,6 +3699,8 @@ export interface components {
             queue?: string;
             /** Pool */
             pool?: string;
+            /** Project */
+            project?: string | null;
             /** Jobs */
             jobs: number;
             /** Gpu Hours Held */
@@ -3514,6 +3770,8 @@ export interface components {
             state: "online" | "draining" | "unreachable";
             /** Drained */
             drained: boolean;
+            /** Drain Reason */
+            drain_reason: string | null;
             /** Queues */
             queues: string[];
             /** Labels */
@@ -5021,6 +5279,209 @@ export interface operations {
             };
         };
     };
+    list_projects_api_v1_projects_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ProjectView"][];
+                };
+            };
+        };
+    };
+    create_project_api_v1_projects_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewProjectBody"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ProjectView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    delete_project_api_v1_projects__name__delete: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ProjectView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    change_project_api_v1_projects__name__patch: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ProjectChangesBody"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ProjectView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    list_reservations_api_v1_reservations_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ReservationView"][];
+                };
+            };
+        };
+    };
+    reserve_api_v1_reservations_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ReservationBody"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ReservationView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    delete_reservation_api_v1_reservations__name__delete: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ReservationView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     list_workers_api_v1_workers_get: {
         parameters: {
             query?: {
@@ -5187,7 +5648,7 @@ export interface operations {
     usage_api_v1_usage_get: {
         parameters: {
             query?: {
-                by?: "user" | "queue" | "job" | "pool";
+                by?: "user" | "queue" | "job" | "pool" | "project";
                 since_s?: number | null;
                 most_wasteful?: number | null;
             };

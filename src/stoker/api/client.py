@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from stoker.api.handles import Watcher
 from stoker.api.jobs import Job, Sweep
-from stoker.api.options import Jobs, Options, ids_of, indices_of, to_fields, words_of
+from stoker.api.options import Duration, Jobs, Options, ids_of, indices_of, to_fields, words_of
 from stoker.client import submitting
 from stoker.client.addresses import Address
 from stoker.client.discovery import connect
@@ -23,8 +24,8 @@ from stoker.model.units import parse_duration
 from stoker.textfiles import read_user_text
 
 if TYPE_CHECKING:
+    from stoker.protocol import labs, views
     from stoker.protocol import pools as pool_views
-    from stoker.protocol import views
 
 Command = str | Sequence[object]
 Record = dict[str, Any]
@@ -101,8 +102,16 @@ class Client:
     def workers(self) -> list[views.WorkerView]:
         return list(self.connection.get("/workers"))
 
-    def drain(self, worker: str, gpu: int | str | None = None, drained: bool = True) -> None:
+    def drain(
+        self,
+        worker: str,
+        gpu: int | str | None = None,
+        drained: bool = True,
+        *,
+        reason: str | None = None,
+    ) -> None:
         body = {"drained": drained, "gpu": None if gpu is None else str(gpu)}
+        body |= {"reason": reason} if reason else {}  # An older server refuses the key.
         self._call("POST", "workers", worker, "drain", body=body)
 
     def undrain(self, worker: str, gpu: int | str | None = None) -> None:
@@ -113,7 +122,7 @@ class Client:
 
     def usage(
         self,
-        by: Literal["user", "queue", "pool", "job"] = "user",
+        by: Literal["user", "queue", "project", "pool", "job"] = "user",
         since: str | None = None,
         most_wasteful: int | None = None,
     ) -> list[views.UsageRow]:
@@ -143,6 +152,39 @@ class Client:
 
     def delete_queue(self, name: str) -> None:
         self._call("DELETE", "queues", name)
+
+    def projects(self) -> list[labs.ProjectView]:
+        return list(self.connection.get("/projects"))
+
+    def create_project(self, name: str, /, **settings: object) -> None:
+        """Takes the keys of `stoker project set`, with `users` as a list."""
+        self._call("POST", "projects", body={"name": name, **settings})
+
+    def change_project(self, name: str, /, **changes: object) -> None:
+        self._call("PATCH", "projects", name, body=changes)
+
+    def delete_project(self, name: str) -> None:
+        self._call("DELETE", "projects", name)
+
+    def reservations(self) -> list[labs.ReservationView]:
+        return list(self.connection.get("/reservations"))
+
+    def reserve(
+        self,
+        name: str,
+        gpus: int | str,
+        time: Duration,
+        begin: str | datetime | timedelta | None = None,
+        **more: object,
+    ) -> labs.ReservationView:
+        """`more` may have `worker`, `lapse_s`, and one of `user`, `project` and `maintenance`."""
+        body = to_fields({"gpus": gpus, "time": time, "begin": begin})
+        body |= {"name": name, "duration_s": body.pop("time_limit_s"), **more}
+        made: labs.ReservationView = self._call("POST", "reservations", body=body)
+        return made
+
+    def delete_reservation(self, name: str) -> None:
+        self._call("DELETE", "reservations", name)
 
     def pools(self) -> list[pool_views.PoolView]:
         return list(self.connection.get("/pools"))

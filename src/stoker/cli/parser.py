@@ -12,6 +12,7 @@ from stoker.cli.arguments import (
 )
 from stoker.cli.exec_parser import add_exec, settle_words
 from stoker.cli.job_parser import add_job_commands, settle_entered_words
+from stoker.cli.lab_parser import add_lab_commands
 from stoker.cli.parsing import Commands, Parser, checked
 from stoker.cli.team_parser import add_team
 from stoker.client.job_options import read_duration, read_name, read_size
@@ -51,6 +52,7 @@ def build_parser() -> Parser:
     commands = Commands(parser, "command")
     add_job_commands(commands)
     _add_queue(commands)
+    add_lab_commands(commands)
     _add_machines(commands)
     _add_measures(commands)
     _add_simulate(commands)
@@ -83,7 +85,7 @@ def _add_queue(commands: Commands) -> None:
         metavar="KEY=VALUE",
         nargs="+",
         help="time=2h, max_time=1d, idle_limit=30m, image=IMAGE, max_gpus=16, "
-        "max_gpus_per_user=4, preempt=pause, short_time=15m, or =none",
+        "max_gpus_per_user=4, preempt=pause, short_time=15m, users=ada,bo, projects=P, or =none",
     )
 
 
@@ -94,9 +96,13 @@ def _add_machines(commands: Commands) -> None:
         ("drain", "let a worker or a GPU finish what it runs, and start nothing"),
         ("undrain", "open a drained worker or GPU to jobs again"),
     ):
-        commands.add_with_json(name, "machines.drain", summary).add_argument(
+        parser = commands.add_with_json(name, "machines.drain", summary)
+        parser.add_argument(
             "target", metavar="WORKER[:GPU]", help="a name from `stoker workers`, and an index"
         )
+        if name == "drain":
+            reason = "shown to those who wait for it"
+            parser.add_argument("--reason", metavar="TEXT", type=checked(read_name), help=reason)
     commands.add_with_json(
         "forget", "machines.forget", "give up a worker that is gone, and queue its jobs again"
     ).add_argument("name", metavar="WORKER")
@@ -108,7 +114,10 @@ def _add_measures(commands: Commands) -> None:
     ).add_argument("--once", action="store_true", help="print one view and leave, as when piped")
     usage = commands.add("usage", "measures.usage", "add up GPU-hours, held, busy and idle")
     usage.add_argument(
-        "--by", choices=("user", "queue", "pool", "job"), default="user", help="default: user"
+        "--by",
+        choices=("user", "queue", "project", "pool", "job"),
+        default="user",
+        help="default: user",
     )
     usage.add_argument(
         "--since", metavar="DURATION", type=checked(read_duration), help="only the last 7d, say"

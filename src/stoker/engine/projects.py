@@ -7,6 +7,7 @@ from stoker.model.projects import Project
 from stoker.model.queues import Queue
 from stoker.model.specs import Spec
 from stoker.model.words import count, listing
+from stoker.scheduling.quotas import SPARE
 
 
 def create_project(state: State, project: Project) -> Project:
@@ -56,6 +57,11 @@ def all_gpus(state: State) -> int:
     """Those that there are, in service or not, and those that pools may launch."""
     own = (len(worker.machine.gpus) for worker in state.workers.values() if not worker.lease)
     return sum(own) + state.gpus_to_rent
+
+
+def overdrawn(state: State) -> float:
+    """The guaranteed GPUs that are held by others' jobs which cannot be displaced."""
+    return max(0, state.quotas.used(SPARE) - state.quotas.terms.spare) / 1000
 
 
 def default_project(state: State, user: str, queue: Queue) -> str | None:

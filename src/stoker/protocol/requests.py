@@ -238,6 +238,8 @@ class QueueChangesBody(Body):
     max_gpus_per_user: Quota | None = None
     preempt: Preempt | None = None
     short_time_s: TimeLimit | None = None
+    users: Names = Field([], description="Who may submit to it. With no project either, anyone.")
+    projects: Names = []
 
 
 class DrainBody(Body):
@@ -245,6 +247,7 @@ class DrainBody(Body):
     gpu: Name | None = Field(
         default=None, description="An index or a UUID. Default: the whole worker."
     )
+    reason: Name | None = None
     only_drain: bool = Field(
         default=False, description="Undo just this drain: clear no fault, and open no other GPU."
     )

@@ -258,6 +258,8 @@ class QueueView(TypedDict):
     max_gpus_per_user: int | None
     preempt: Literal["never", "pause", "requeue", "any"] | None
     short_time_s: float | None
+    users: list[str]
+    projects: list[str]
     workers: list[str]  # that listen to it
     mean_wait_s: float | None  # so far, of the jobs that are queued now
     notes: NotRequired[list[str]]  # in the answer to a change
@@ -292,6 +294,7 @@ class UsageRow(TypedDict):
     user: NotRequired[str]
     queue: NotRequired[str]
     pool: NotRequired[str]
+    project: NotRequired[str | None]
     jobs: int
     gpu_hours_held: float
     gpu_hours_busy: float | None
@@ -359,6 +362,7 @@ class WorkerView(TypedDict):
     name: str
     state: Literal["online", "draining", "unreachable"]
     drained: bool  # by an administrator, whatever its state
+    drain_reason: str | None
     queues: list[str]
     labels: dict[str, str]
     container_engine: str | None

@@ -96,11 +96,15 @@ class Listing:
         return Ids(spans), sweeps
 
 
+def known_users(state: State) -> set[str]:
+    return {*state.accounts.users(), *state.holdings, *(one.name for one in state.tokens.values())}
+
+
 def meant_user(state: State, name: str | None) -> str | None:
     """`ada` for `Ada`, unless someone has exactly that name."""
     if name is None:
         return None
-    known = {*state.accounts.users(), *state.holdings, *(one.name for one in state.tokens.values())}
+    known = known_users(state)
     alike = sorted(user for user in known if user.casefold() == name.strip().casefold())
     return name if name in known or not alike else alike[0]
 

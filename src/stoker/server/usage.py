@@ -54,6 +54,11 @@ class UsageReport:
             row[by] = name
         return sorted(rows, key=lambda row: -row["gpu_hours_held"])
 
+    async def by_project(self) -> list[UsageRow]:
+        totals = (await self._totals("project")).items()
+        rows: list[UsageRow] = [{**usage_row(one), "project": name or None} for name, one in totals]
+        return sorted(rows, key=lambda row: -row["gpu_hours_held"])
+
     async def by_pool(self) -> list[UsageRow]:
         """A pool's cost is its machines', so it includes the time in which they booted or idled."""
         totals, rows = await self._totals("pool_id"), []

@@ -70,6 +70,8 @@ def workers(args: Namespace) -> int:
                 say(f"{worker['name']}: silent for {silence}")
             if worker["problem"]:
                 say(f"{worker['name']}: {worker['problem']}")
+            if reason := worker.get("drain_reason"):
+                say(f"{worker['name']}: drained: {reason}")
     return 0
 
 
@@ -80,9 +82,10 @@ def drain(args: Namespace) -> int:
         raise Refused(
             f"{args.target!r} is not WORKER or WORKER:GPU. See `stoker workers` for names."
         )
-    worker: WorkerView = connect(note).request(
-        "POST", f"/workers/{quote(name)}/drain", {"drained": drained, "gpu": gpu or None}, True
-    )
+    body = {"drained": drained, "gpu": gpu or None}
+    if drained and args.reason:  # An older server refuses the key.
+        body["reason"] = args.reason
+    worker: WorkerView = connect(note).request("POST", f"/workers/{quote(name)}/drain", body, True)
     what = f"GPU {gpu} of {name}" if gpu else name
     if args.json:
         say_json(worker)

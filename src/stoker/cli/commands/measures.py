@@ -24,6 +24,7 @@ _LATER = ["gpu_hours_idle", "gpu_hours_unmeasured"]  # last, so that no earlier 
 _CSV_FIELDS = {
     "user": ["user", *_TOTALS],
     "queue": ["queue", *_TOTALS],
+    "project": ["project", *_TOTALS],
     "pool": ["pool", *_TOTALS],
     "job": [
         "job", "name", "user", "queue", *_TOTALS[1:], "submit_s", "duration_s", "gpus", "vram_mib",
@@ -107,7 +108,7 @@ def _print_usage(by: str, rows: list[dict[str, Any]]) -> None:
 def _usage_row(by: str, row: dict[str, Any]) -> tuple[object, ...]:
     busy, measured = row["gpu_hours_busy"], row["gpu_hours_measured"]
     return (
-        row[by],
+        "(none)" if row[by] is None else row[by],
         row.get("name"),
         None if by == "job" else row["jobs"],
         _hours(row["gpu_hours_held"]),

@@ -30,6 +30,7 @@ _COLUMNS = (
     Column("PER USER", right=True, optional=True),
     Column("PREEMPT", optional=True),
     Column("SHORT TIME", right=True, optional=True),
+    Column("ONLY FOR", least=10),
     Column("IMAGE", least=12, optional=True),
 )
 
@@ -108,5 +109,6 @@ def _row(queue: QueueView) -> tuple[object, ...]:
         queue["max_gpus_per_user"],
         queue.get("preempt"),
         (short_s := queue.get("short_time_s")) and format_duration(short_s),
+        ", ".join([*queue.get("users", ()), *queue.get("projects", ())]) or None,
         queue["image"],
     )

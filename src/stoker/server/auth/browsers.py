@@ -13,7 +13,18 @@ from stoker.errors import Forbidden, Unauthorised
 from stoker.model.access import Caller
 
 LINK_LIFE_S = 600
-PAGES = ("workers", "queues", "jobs", "sweeps", "usage", "pools", "embeds", "embed")
+PAGES = (
+    "workers",
+    "queues",
+    "projects",
+    "reservations",
+    "jobs",
+    "sweeps",
+    "usage",
+    "pools",
+    "embeds",
+    "embed",
+)
 
 
 def is_page(path: str) -> bool:

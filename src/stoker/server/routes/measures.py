@@ -77,7 +77,7 @@ async def history_view(services: Services, scope: Scope, key: str, period: Perio
 async def usage(
     _caller: Viewer,
     services: Services,
-    by: Literal["user", "queue", "job", "pool"] = "user",
+    by: Literal["user", "queue", "job", "pool", "project"] = "user",
     since_s: Annotated[float | None, Query(ge=0, le=MAX_SECONDS)] = None,
     most_wasteful: Annotated[int | None, Query(ge=1, le=1000)] = None,
 ) -> Response:
@@ -87,10 +87,11 @@ async def usage(
     """
     report = await UsageReport.of_last(since_s, services.writer, services.pacer)
     if by != "job":
-        rows, most = (
-            await (report.by_pool() if by == "pool" else report.by_group(by)),
-            most_wasteful,
-        )
+        if by in ("user", "queue"):
+            rows = await report.by_group(by)
+        else:
+            rows = await (report.by_pool() if by == "pool" else report.by_project())
+        most = most_wasteful
         return respond(heapq.nlargest(most, filter(waste, rows), waste) if most else rows)
     if most_wasteful:
         return respond(await report.most_wasteful_jobs(most_wasteful))

@@ -40,6 +40,7 @@ async def change_queue(
 
     def change(state: State) -> QueueView:
         changed = replace(state.queue(name), **body.model_dump(exclude_unset=True))
+        changed = replace(changed, users=tuple(changed.users), projects=tuple(changed.projects))
         return _changed(state, queues.update_queue(state, changed), name)
 
     detail = f"{name}: {body.model_dump_json(exclude_unset=True)}"
@@ -96,5 +97,7 @@ def _view(state: State, queue: Queue) -> QueueView:
         max_gpus_per_user=queue.max_gpus_per_user,
         preempt=queue.preempt,
         short_time_s=queue.short_time_s,
+        users=list(queue.users),
+        projects=list(queue.projects),
         workers=[worker.name for worker in state.listeners(queue.id)],
     )

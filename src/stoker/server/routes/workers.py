@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from stoker.engine.state import State
 from stoker.engine.workers import forget, set_drained
-from stoker.model.words import natural
+from stoker.model.words import natural, printable
 from stoker.protocol.requests import DrainBody
 from stoker.protocol.views import GpuView, WorkerView
 from stoker.server.routes.context import Admin, Services, Viewer
@@ -46,16 +46,18 @@ async def drain(caller: Admin, name: str, body: DrainBody, services: Services) -
     Undraining also puts a GPU that had a fault back in service, unless `only_drain` is set.
     """
 
+    reason = body.reason and printable(body.reason)
+
     def change(state: State) -> dict[str, str]:
         before = shut_gpus(state.worker(name))
-        set_drained(state, name, body.gpu, body.drained, body.only_drain)
+        set_drained(state, name, body.gpu, body.drained, body.only_drain, reason)
         return before
 
     verb, target = (
         "drain" if body.drained else "undrain",
         f"{name}:{body.gpu}" if body.gpu else name,
     )
-    before = await services.act(caller, verb, target, change)
+    before = await services.act(caller, verb, f"{target}: {reason}" if reason else target, change)
     if before and not body.drained:  # A fault that is still there shows in the next reading.
         await services.links.refresh_readings(name)
     async with services.writer.committed_state() as state:

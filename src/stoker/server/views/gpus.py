@@ -30,6 +30,7 @@ def worker_view(state: State, worker: Worker) -> WorkerView:
         name=worker.name,
         state=worker_state(worker),
         drained=worker.draining,
+        drain_reason=worker.drain_reasons.get(""),
         queues=[state.queues[queue_id].name for queue_id in worker.listens],
         labels=machine.labels,
         container_engine=machine.container_engine,

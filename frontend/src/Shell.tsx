@@ -8,7 +8,9 @@ import { JobView } from "./pages/Job";
 import { Jobs } from "./pages/Jobs";
 import { Overview } from "./pages/Overview";
 import { Pools } from "./pages/Pools";
+import { Projects } from "./pages/Projects";
 import { Queues } from "./pages/Queues";
+import { Reservations } from "./pages/Reservations";
 import { Sweep } from "./pages/Sweep";
 import { Usage } from "./pages/Usage";
 import { Workers } from "./pages/Workers";
@@ -24,6 +26,8 @@ const PAGES = [
   ["", "Overview", Overview],
   ["workers", "Workers", Workers],
   ["queues", "Queues", Queues],
+  ["projects", "Projects", Projects],
+  ["reservations", "Reservations", Reservations],
   ["pools", "Pools", Pools],
   ["jobs", "Jobs", Jobs],
   ["usage", "Usage", Usage],

@@ -37,3 +37,5 @@ export type Worker = Schemas["WorkerView"];
 export type Curve = Schemas["CurveView"];
 export type Result = Schemas["ResultView"];
 export type Results = Schemas["ResultsView"];
+export type Project = Schemas["ProjectView"];
+export type Reservation = Schemas["ReservationView"];

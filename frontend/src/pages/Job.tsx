@@ -206,6 +206,8 @@ function Summary({ job }: { job: JobDetail }) {
           ["Image", asked.image],
           ["Output", asked.output],
           ["Errors", asked.error],
+          ["Project", asked.project],
+          ["Reservation", asked.reservation],
           ["Inputs", asked.inputs.join(", ")],
           ["Mounts", asked.mounts.join(", ")],
           ["Terminal", asked.pty && !job.ended_at && <code key="">stoker attach {job.id}</code>],

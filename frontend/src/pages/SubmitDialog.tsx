@@ -1,7 +1,7 @@
 import { useRef } from "preact/hooks";
 import { type Refusal, request } from "../api/client";
 import { useQuery } from "../api/live";
-import type { Job, Queue, Submit, Submitted } from "../api/types";
+import type { Job, Project, Queue, Submit, Submitted } from "../api/types";
 import { commandLine, exactDuration, exactSize, parseDuration, parseSize } from "../format";
 import { Dialog, Field, type Values } from "../parts/dialogs";
 import { tell } from "../parts/toasts";
@@ -49,6 +49,7 @@ function newKey(): string {
 
 export function SubmitDialog({ copyOf }: { copyOf?: Job }) {
   const queues = useQuery<Queue[]>("/queues", "commits", 60).data ?? [];
+  const projects = useQuery<Project[]>("/projects", "commits", 60).data ?? [];
   // The same key on every try, so that a lost answer cannot queue the job twice.
   const key = useRef(newKey());
   /** What was sent with that key and never answered. */
@@ -66,6 +67,7 @@ export function SubmitDialog({ copyOf }: { copyOf?: Job }) {
       command: values("command") === command ? copyOf?.command : [values("command")],
       name: values("name").trim() || null,
       queue: values("queue") || "default",
+      project: values("project") || undefined,
       priority: amount("priority") ?? 0,
       worker: values("worker").trim() || null,
       gpus: amount("gpus"),
@@ -125,6 +127,19 @@ export function SubmitDialog({ copyOf }: { copyOf?: Job }) {
       )}
       <div class="fields">
         <Field title="Name" name="name" defaultValue={copyOf?.name} />
+        {projects.length > 0 && (
+          <label class="field">
+            <span>Project</span>
+            <select name="project">
+              <option value="">Your own</option>
+              {projects.map(({ name }) => (
+                <option key={name} selected={name === copyOf?.request.project}>
+                  {name}
+                </option>
+              ))}
+            </select>
+          </label>
+        )}
         <label class="field">
           <span>Queue</span>
           <select name="queue">

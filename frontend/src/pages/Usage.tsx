@@ -36,6 +36,7 @@ export function Usage() {
         <Choice name="period" title="Period" options={PERIODS} />
       </header>
       <Hours by="user" />
+      <Hours by="project" />
       <Hours by="queue" />
       <Hours by="pool" />
       <Wasters />
@@ -66,10 +67,11 @@ function total(rows: Row[]): Row {
   };
 }
 
-function Hours({ by }: { by: "user" | "queue" | "pool" }) {
+function Hours({ by }: { by: "user" | "project" | "queue" | "pool" }) {
   const query = useUsage<Row>(by);
   const order = useRoute().params.order === "idle" ? "gpu_hours_idle" : "gpu_hours_held";
   if (by === "pool" && !query.data?.some((row) => !row.pool?.startsWith("("))) return null;
+  if (by === "project" && !query.data?.some((row) => row.project)) return null;
   const orders = by === "user" && <Choice name="order" title="Order" options={ORDERS} />;
   return (
     <Card title={`GPU-hours by ${by}`} tools={orders}>
@@ -93,8 +95,8 @@ function Hours({ by }: { by: "user" | "queue" | "pool" }) {
               {rows.map((row) => (
                 <tr key={row[by]}>
                   <td>
-                    {by === "pool" ? (
-                      row.pool
+                    {by === "pool" || by === "project" ? (
+                      (row[by] ?? "(none)")
                     ) : (
                       <Link to={withParams("/jobs", { [by]: row[by] })}>{row[by]}</Link>
                     )}

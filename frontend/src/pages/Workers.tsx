@@ -139,6 +139,7 @@ function WorkerDetails({ worker }: { worker: Worker }) {
                 .join(", "),
             ],
             ["Pool", worker.pool],
+            ["Drained for", worker.drain_reason],
           ]}
         />
         <Loaded query={jobs}>{(found) => <CurrentJobs jobs={found} />}</Loaded>

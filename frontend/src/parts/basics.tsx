@@ -29,6 +29,8 @@ const STATES: Record<string, [tone: string, sign: string, word?: string]> = {
   paused: ["warn", "‖"],
   draining: ["warn", "▽"],
   drained: ["quiet", "▽"],
+  scheduled: ["quiet", "…"],
+  lapsed: ["quiet", "⊘"],
   queued: ["quiet", "…"],
   cancelled: ["quiet", "⊘"],
   unknown: ["quiet", "?"],

@@ -56,5 +56,8 @@ class YieldingWorld(World):
         }
 
     def obey(self):
-        while ordered := self.ordered():
-            self.answer(min(ordered))
+        for turn in range(200):
+            if not (ordered := self.ordered()):
+                return
+            self.answer(sorted(ordered)[turn // 20 % len(ordered)])
+        raise AssertionError(f"jobs keep displacing each other: {ordered}")

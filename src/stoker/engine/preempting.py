@@ -22,12 +22,22 @@ _EVENTS = {
 def displace(state: State, order: Displacement) -> None:
     job, urgent = order.job, state.take_one(order.for_job)
     _make_leave(state, job, order.way, replace(job.yielded, to_job=urgent.id, to_reservation=None))
+    if urgent.pause and order.way is not Way.AWAY:
+        _hand_on_waiters(state, job, urgent)
     verb = "borrows the GPU of" if lender_of(state, urgent) is job else "goes ahead of"
     state.record(urgent, f"{verb} {name_of(state, job.id)}")
 
 
 def displace_for_reservation(state: State, job: Job, way: Way, name: str) -> None:
     _make_leave(state, job, way, replace(job.yielded, to_job=None, to_reservation=name))
+
+
+def _hand_on_waiters(state: State, job: Job, successor: Job) -> None:
+    """Of several paused jobs on one GPU, only one must seem to be awaited, or they would swap."""
+    for waiter in (one for one in state.made_way_for(job.id) if one.pause):
+        with state.editing(waiter):
+            to_job = None if waiter is successor else successor.id
+            waiter.yielded = replace(waiter.yielded, to_job=to_job)
 
 
 def _make_leave(state: State, job: Job, way: Way, yielded: Yielded) -> None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from weakref import WeakValueDictionary
 
 from sortedcontainers import SortedDict
@@ -137,7 +138,7 @@ class State:
         return Calendar(self.reservations.values(), self.now)
 
     def demand(self, queues: list[Queue]) -> Demand:
-        guarantees = Guarantees(self.quotas)
+        guarantees = Guarantees(self.quotas, self._has_room_cleared)
         return Demand(
             self.backlog,
             queues,
@@ -385,6 +386,11 @@ class State:
                 rooms[placement.worker] = placement.gpu_uuids + rooms.get(placement.worker, ())
             as_short = urgent is not None and urgent.priority == job.priority
             self.plan.promises[job.yielded.to_job] = Promise(rooms, self.now, as_short)
+
+    def _has_room_cleared(self, paused: Job) -> bool:
+        placement = paused.live_attempt.first
+        others = (self.workers[placement.worker].jobs_on(uuid) for uuid in placement.gpu_uuids)
+        return bool(self.made_way_for(paused.id)) and all(map(leaving_way, chain(*others)))
 
     def _unstarted(self, job_id: int) -> Job | None:
         job = self.jobs.get(job_id)

@@ -1,6 +1,6 @@
 """Which projects are below their guarantees in a pass, and whose jobs must give way to them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from stoker.model.jobs import Job
@@ -11,6 +11,7 @@ from stoker.scheduling.quotas import Quotas, Scope
 @dataclass(slots=True)
 class Guarantees:
     quotas: Quotas
+    has_room_cleared: Callable[[Job], bool]  # of a paused job, which then counts as back
     _held: dict[str, int] = field(default_factory=dict)  # thousandths of GPUs, by project
     _released: set[int] = field(default_factory=set)  # the jobs told to leave in this pass
 
@@ -20,14 +21,18 @@ class Guarantees:
     def is_owed(self, job: Job) -> bool:
         return 0 < self.quotas.terms.milligpus(job) <= self._lack(job.project)
 
-    def charge(self, job: Job, sign: int = 1) -> None:
-        if job.project in self.quotas.terms.guarantees:
-            amount = sign * self.quotas.terms.milligpus(job)
-            self._held[job.project] = self._held_by(job.project) + amount
+    def precedence(self, paused: Job) -> tuple[bool, bool]:
+        """One that has had room cleared must come back before the job that left it."""
+        is_awaited = paused.project in self.quotas.terms.guarantees and self._counts(paused)
+        return not self.is_short_of(paused.project), not is_awaited
+
+    def charge(self, job: Job) -> None:
+        if not (job.attempt and self._counts(job)):
+            self._add(job, 1)
 
     def release(self, job: Job) -> None:
         if self._counts(job):
-            self.charge(job, -1)
+            self._add(job, -1)
             self._released.add(job.id)
 
     def claims(self, job: Job, tenants: Iterable[Job]) -> dict[int, Claim]:
@@ -45,6 +50,11 @@ class Guarantees:
                 taken[name] = taken.get(name, 0) + size * counts
         return claims
 
+    def _add(self, job: Job, sign: int) -> None:
+        if job.project in self.quotas.terms.guarantees:
+            amount = sign * self.quotas.terms.milligpus(job)
+            self._held[job.project] = self._held_by(job.project) + amount
+
     def _lack(self, project: str) -> int:
         guarantee = self.quotas.terms.guarantees.get(project)
         return guarantee - self._held_by(project) if guarantee else 0
@@ -56,4 +66,6 @@ class Guarantees:
         return self._held[project]
 
     def _counts(self, job: Job) -> bool:
-        return not (job.id in self._released or job.live_attempt.first.is_away or leaving_way(job))
+        if job.live_attempt.first.is_away:
+            return self.has_room_cleared(job)
+        return not (job.id in self._released or leaving_way(job))

@@ -151,7 +151,8 @@ class Displacing:
         for start in self.plan.starts:
             for spot in start.spots:
                 self._give(spot.worker, start.job, spot.gpus, spot.vram_bytes)
-        for job in sorted(away, key=returning.precedence):
+        away.sort(key=returning.precedence)
+        for job in sorted(away, key=self.demand.guarantees.precedence):
             free = self.capacities.of(job.live_attempt.first.worker)
             if free and not self.demand.calendar.on_its_gpus(job):
                 self._bring_back(job, free.worker, quotas)

@@ -22,7 +22,6 @@ from stoker.home import Home
 from stoker.interpreter import missing_installation
 from stoker.metrics.history import History
 from stoker.protocol import worker as worker_protocol
-from stoker.server import webhooks
 from stoker.server.auth.browsers import Browsers
 from stoker.server.auth.identity import Identify
 from stoker.server.auth.vault import Vault
@@ -31,6 +30,7 @@ from stoker.server.limits.bodies import LimitBodies, lift_body_limit
 from stoker.server.limits.rates import Rates
 from stoker.server.listeners import Listener, Listeners
 from stoker.server.monitoring.recorder import Recorder
+from stoker.server.notifying.delivery import deliver
 from stoker.server.pacing import Pacer
 from stoker.server.pools.drivers import PoolDrivers
 from stoker.server.refusals import reply_to
@@ -180,7 +180,7 @@ async def serve(
         keep_expiring(services),
         listeners.serve(pages.answering_unknown_pages(app), settings),
         drivers.run(),
-        webhooks.deliver(writer),
+        deliver(writer),
     )
 
 

@@ -34,8 +34,8 @@ from stoker.protocol.requests import (
     UpdateBody,
 )
 from stoker.protocol.views import ChangedView, MovedView, SubmittedView
-from stoker.server import webhooks
 from stoker.server.limits.users import check_queue_room
+from stoker.server.notifying.addresses import check_allowed
 from stoker.server.routes.context import Member, Services
 from stoker.server.routes.job_queries import own_job
 from stoker.server.routes.replies import respond
@@ -193,7 +193,7 @@ def _check_rights(body: SubmitBody | ChangesBody, caller: Caller, settings: Sett
     if body.priority > 0 and not caller.is_admin:
         raise Forbidden("Only an administrator sets a priority above 0. Use 0 or less.")
     if body.notify is not None:
-        webhooks.check_allowed(body.notify, caller, settings.allowed_webhooks)
+        check_allowed(body.notify, caller, settings.allowed_webhooks)
 
 
 def _edit_of(changes: ChangesBody, caller: Caller, settings: Settings) -> Edit:

@@ -14,7 +14,7 @@ from typing import Any
 
 from stoker.errors import Refused
 from stoker.home import Home
-from stoker.model.notices import OCCASIONS, Occasion
+from stoker.model.notices import OCCASIONS, Occasion, is_webhook
 from stoker.model.units import GIB, MIB, parse_duration, parse_size
 from stoker.textfiles import read_user_text
 
@@ -114,17 +114,20 @@ def check_address(text: str) -> str:
     return text
 
 
-def check_webhook(text: str) -> str:
+def check_recipient(text: str) -> str:
     """Its text is never repeated, as it may hold a key."""
-    if not re.fullmatch(
-        r"https?://([\w.-]+|\[[\da-fA-F:]+])(:\d{1,5})?([/?][!-~]*)?", text, re.ASCII
-    ):
-        raise Refused("A webhook is an address such as https://hooks.example.org/lab")
+    webhook = r"https?://([\w.-]+|\[[\da-fA-F:]+])(:\d{1,5})?([/?][!-~]*)?"
+    other = r"[a-z][a-z\d]*://[!-~]*|[\w.+-]*@[\w.-]+"
+    if not re.fullmatch(webhook if is_webhook(text) else other, text, re.ASCII):
+        raise Refused(
+            "A webhook is an address such as https://hooks.example.org/lab. For a message, give "
+            "one of Apprise's, such as slack://…, or an email address."
+        )
     return text
 
 
 def _webhooks(text: str) -> tuple[str, ...]:
-    return tuple(map(check_webhook, text.split()))
+    return tuple(map(check_recipient, text.split()))
 
 
 def _occasions(text: str) -> tuple[str, ...]:
@@ -173,7 +176,8 @@ class Settings:
     keep_logs: float | None = _setting(90 * _DAY, _retention)
     keep_snapshots: float | None = _setting(30 * _DAY, _retention)
     keep_workspaces: float | None = _setting(7 * _DAY, _retention)
-    webhook: str | None = _setting(None, check_webhook)
+    webhook: str | None = _setting(None, check_recipient)
+    mail_url: str | None = _setting(None, check_recipient)
     webhook_events: tuple[Occasion, ...] = _setting(OCCASIONS, _occasions)
     allowed_webhooks: tuple[str, ...] = _setting((), _webhooks)
     container_engine: str = _setting("auto", _one_of("auto", "docker", "podman", "none"))

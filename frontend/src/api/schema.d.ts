@@ -1783,6 +1783,18 @@ export interface components {
             /** Notify */
             notify?: string | null;
             /**
+             * Notify On
+             * @description Default: end.
+             * @default []
+             */
+            notify_on?: string[];
+            /**
+             * Notify Each
+             * @description A message for each job of an array.
+             * @default false
+             */
+            notify_each?: boolean;
+            /**
              * Split Streams
              * @default false
              */
@@ -3131,6 +3143,10 @@ export interface components {
             pty: boolean;
             /** Detached Limit S */
             detached_limit_s: number;
+            /** Notify On */
+            notify_on: string[];
+            /** Notify Each */
+            notify_each: boolean;
             /** Gpus */
             gpus: number;
             /** After */
@@ -3500,6 +3516,18 @@ export interface components {
             limit_group?: string | null;
             /** Notify */
             notify?: string | null;
+            /**
+             * Notify On
+             * @description Default: end.
+             * @default []
+             */
+            notify_on?: string[];
+            /**
+             * Notify Each
+             * @description A message for each job of an array.
+             * @default false
+             */
+            notify_each?: boolean;
             /**
              * Split Streams
              * @default false

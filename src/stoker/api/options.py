@@ -72,6 +72,8 @@ class Options(TypedDict, total=False):
     secrets: str | Sequence[str]
     copy_env: bool
     notify: str | None
+    notify_on: str
+    notify_each: bool
 
 
 _FLAGS = {"labels": "--label", "secrets": "--secret", "inputs": "--input", "mounts": "--mount"}

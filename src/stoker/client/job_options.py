@@ -159,6 +159,10 @@ def _output(text: str) -> str:
     return _path(text).encode(errors="backslashreplace").decode()
 
 
+def _moments(text: str) -> list[str]:
+    return list(dict.fromkeys(map(_one_of("start", "end", "fail"), text.split(","))))
+
+
 def _input(text: str) -> list[str]:
     from stoker.model.data import Input
 
@@ -332,7 +336,12 @@ GROUPS = {
         Option("--copy-env", None, _switch("copy_env"),
                "send all of your variables along, even to another machine"),
         Option("--unset-env", "K", _unset_env, "leave a variable out; may be repeated"),
-        Option("--notify", "URL", _into("notify", str), "call this webhook when it ends"),
+        Option("--notify", "URL", _into("notify", str),
+               "tell this webhook, Apprise or email address"),
+        Option("--notify-on", "WHEN", _into("notify_on", _moments),
+               "any of start,end,fail (default end)"),
+        Option("--notify-each", None, _switch("notify_each"),
+               "a message for each job of a sweep, and not one for all"),
         Option("--dry-run", None, _switch("dry_run"), "check it and show it, but queue nothing"),
         Option("--json", None, _switch("json"), "print what was queued, or an error, as JSON"),
         Option("-h --help", None, _switch("help"), "show this help"),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from stoker.engine import estimates, pausing, preempting, reservations, retries, sizing
 from stoker.engine.control import CANCELLED, CANCELLED_UNSTARTED, REQUEUED
 from stoker.engine.endings import finish
+from stoker.engine.notices import announce_start
 from stoker.engine.state import State
 from stoker.model.accounting import UsageRecord
 from stoker.model.attempts import Attempt, Gang, Node, Outcome
@@ -128,6 +129,7 @@ def mark_started(state: State, job: Job, at: float) -> None:
     if job.state is JobState.STARTING:
         with state.editing(job):
             job.enter(JobState.RUNNING)
+        announce_start(state, job)
 
 
 def mark_stopping(state: State, job: Job) -> None:

@@ -94,9 +94,10 @@ def submit(state: State, draft: Draft) -> Submission:
     state.last_job_id += submission.size
     state.note_parents(submission.id, submission.spec.after, submission.spec.after_any)
     doomed_by = failed_parent(state, submission.spec.after)
-    for job in _records(state, submission, draft, admission):
+    for job in (records := list(_records(state, submission, draft, admission))):
         state.add(job)
-        if doomed_by:
+    if doomed_by:
+        for job in records:
             finish(state, job, dependency_failed(doomed_by), state.now)
     return submission
 

@@ -21,7 +21,8 @@ from stoker.model.units import format_duration
 from stoker.scheduling.preemption.consent import can_be_displaced, can_give_way
 
 _LIMITS = {"time_limit_s", "idle_limit_s", "on_idle"}
-_WHILE_RUNNING = {*_LIMITS, "preempt", "name", "retries", "continues", "notify", "on_lost"}
+_NOTICES = {"notify", "notify_on", "notify_each"}
+_WHILE_RUNNING = {*_LIMITS, "preempt", "name", "retries", "continues", "on_lost", *_NOTICES}
 
 
 def update(state: State, ids: Iterable[int], edit: Edit) -> list[Job]:

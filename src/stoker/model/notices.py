@@ -5,6 +5,15 @@ from typing import Literal, get_args
 
 Occasion = Literal["job_end", "gpu_fault", "budget_warning"]
 OCCASIONS: tuple[Occasion, ...] = get_args(Occasion)
+Event = Literal[
+    Occasion, "job_start", "sweep_end"
+]  # The last two are only for a job's own address.
+MOMENTS = ("start", "end", "fail")
+
+
+def is_webhook(address: str) -> bool:
+    """Any other is for Apprise."""
+    return address.startswith(("http://", "https://"))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -14,6 +23,9 @@ class Notice:
     id: int
     at: float
     url: str
-    occasion: Occasion
+    occasion: Event
     text: str
     facts: dict[str, str | int | float | None]
+    # A message says more than a webhook's body, and finds it from these.
+    job_id: int | None = None
+    attempt: int = 0

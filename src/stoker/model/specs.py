@@ -8,6 +8,7 @@ from typing import Literal
 
 from stoker.model import limits
 from stoker.model.ids import NO_IDS, Ids
+from stoker.model.notices import MOMENTS
 from stoker.model.options import Bounds, option, options_of
 from stoker.model.pauses import Preempt
 from stoker.model.sharing import Shared
@@ -178,6 +179,16 @@ class Spec:
         None, **NAME, shown=False, description="Submits that share `array_limit`."
     )
     notify: str | None = option(None, max_length=2000, shown=False)  # a URL, which may hold a key
+    notify_on: tuple[str, ...] = option(
+        (),
+        max_length=3,
+        each=Bounds(pattern=f"^({'|'.join(MOMENTS)})$"),
+        shown=False,
+        description="Default: end.",
+    )
+    notify_each: bool = option(
+        False, shown=False, description="A message for each job of an array."
+    )
     # One pipe keeps stdout and stderr in exact order; two keep them apart. No pipe does both.
     split_streams: bool = option(False, shown=False)
 

@@ -180,7 +180,7 @@ async def serve(
         keep_expiring(services),
         listeners.serve(pages.answering_unknown_pages(app), settings),
         drivers.run(),
-        deliver(writer),
+        deliver(services),
     )
 
 

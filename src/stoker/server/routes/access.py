@@ -13,6 +13,7 @@ from stoker.model.units import format_size
 from stoker.protocol.requests import Name, NewTokenBody, SecretBody
 from stoker.protocol.views import AuditView, CallerView, NewTokenView, SecretView, TokenView
 from stoker.server.auth.identity import new_token_text
+from stoker.server.notifying.addresses import DEFAULT_SECRET, read_default
 from stoker.server.routes.context import Admin, Anyone, Member, Services
 from stoker.server.routes.replies import respond, respond_with_list, to_json
 from stoker.server.views.jobs import timestamp
@@ -71,6 +72,8 @@ async def set_secret(
     owner = _owner(caller, shared)
     if byte_length(body.value) > MAX_SECRET_BYTES:
         raise TooLarge(f"A secret may be up to {format_size(MAX_SECRET_BYTES)}.")
+    if name == DEFAULT_SECRET:
+        read_default(body.value, caller, services.settings)
     sealed = services.vault.seal(body.value)
     secret = await services.act(
         caller, "secret set", _describe, lambda state: access.set_secret(state, owner, name, sealed)

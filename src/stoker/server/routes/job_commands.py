@@ -35,7 +35,7 @@ from stoker.protocol.requests import (
 )
 from stoker.protocol.views import ChangedView, MovedView, SubmittedView
 from stoker.server.limits.users import check_queue_room
-from stoker.server.notifying.addresses import check_allowed
+from stoker.server.notifying.addresses import check_allowed, with_default
 from stoker.server.routes.context import Member, Services
 from stoker.server.routes.job_queries import own_job
 from stoker.server.routes.replies import respond
@@ -60,7 +60,9 @@ async def submit(caller: Member, body: SubmitBody, services: Services) -> Respon
         original = await own_job(services, caller, body.like)
         queue = services.writer.uncommitted_state.queues[original.queue_id]
         body = with_options_of(original, DEFAULT_QUEUE if queue.deleted else queue.name, body)
-    body = _with_default_queue(services.writer.uncommitted_state, body)
+    known = services.writer.uncommitted_state
+    body = _with_default_queue(known, body)
+    body = with_default(body, caller, known, services.vault, services.settings)
     _check_rights(body, caller, services.settings)
     await check_inputs(body.inputs, caller, services)
     if body.call and not services.files.touch_snapshot(caller.name, body.call.digest):
@@ -193,7 +195,7 @@ def _check_rights(body: SubmitBody | ChangesBody, caller: Caller, settings: Sett
     if body.priority > 0 and not caller.is_admin:
         raise Forbidden("Only an administrator sets a priority above 0. Use 0 or less.")
     if body.notify is not None:
-        check_allowed(body.notify, caller, settings.allowed_webhooks)
+        check_allowed(body.notify, caller, settings)
 
 
 def _edit_of(changes: ChangesBody, caller: Caller, settings: Settings) -> Edit:

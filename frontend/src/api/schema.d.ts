@@ -3143,10 +3143,6 @@ export interface components {
             pty: boolean;
             /** Detached Limit S */
             detached_limit_s: number;
-            /** Notify On */
-            notify_on: string[];
-            /** Notify Each */
-            notify_each: boolean;
             /** Gpus */
             gpus: number;
             /** After */

@@ -79,5 +79,3 @@ class OptionsView(TypedDict):
     error: str | None
     pty: bool
     detached_limit_s: float
-    notify_on: list[str]
-    notify_each: bool

@@ -1,5 +1,6 @@
 """What workers report, and draining them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -140,15 +141,15 @@ def disconnect(state: State, name: str) -> None:
         state.touch(worker)
 
 
-def check_timeouts(state: State, lost_after_s: float) -> None:
-    """Marks silent workers as lost. Silence counts from the server's start at the earliest."""
+def check_timeouts(state: State, lost_after_s: float, awake_s: float = math.inf) -> None:
+    """Marks silent workers as lost. Silence counts only since the server started, or woke."""
     for worker in state.workers.values():
         if worker.set_aside_until and worker.set_aside_until <= state.now:
             worker.set_aside_until = None
             state.touch(worker)
         if worker.connected and not worker.is_heard(state.now):
             _note_silence(state, worker)
-        silent_s = state.now - max(worker.last_seen_at, state.loaded_at)
+        silent_s = min(awake_s, state.now - max(worker.last_seen_at, state.loaded_at))
         worker.lost = not worker.connected and silent_s >= lost_after_s
         for job in () if worker.is_heard(state.now) else list(worker.jobs.values()):
             if _has_waited_enough(state, job, worker, silent_s, lost_after_s):

@@ -20,21 +20,26 @@ from stoker.store.store import Store
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.5
+_ASLEEP_S = 5  # between two ticks, as when a laptop's lid was shut
 _EXPIRE_S = 3600
 _FIRST_EXPIRY_S = 60
 
 
 async def watch_workers(services: Services) -> None:
+    boot_time = partial(time.clock_gettime, time.CLOCK_BOOTTIME)  # It runs on during sleep.
+    woke_at = ticked_at = boot_time()
     while True:
         await asyncio.sleep(_TICK_S)
+        if boot_time() - ticked_at > _ASLEEP_S:
+            woke_at = boot_time()
+        ticked_at = boot_time()
         state, now = services.writer.uncommitted_state, time.time()
         are_all_well = all(w.accepts_jobs and w.is_heard(now) for w in state.workers.values())
         is_due = state.has_due_jobs(now) or any(is_stop_due(j, now) for j in state.gangs.values())
         if state.fleets or state.reservations or is_due or not are_all_well:
+            limits = {"lost_after_s": services.settings.lost_after, "awake_s": ticked_at - woke_at}
             with suppress(StokerError):
-                await services.writer.apply(
-                    partial(check_timeouts, lost_after_s=services.settings.lost_after)
-                )
+                await services.writer.apply(partial(check_timeouts, **limits))
 
 
 async def keep_expiring(services: Services) -> None:

@@ -19,11 +19,13 @@ if TYPE_CHECKING:
 
 
 class Address:
-    """`https://host:port`, `http://host:port` or `unix:/path`."""
+    """`https://host:port`, `http://host:port`, `unix:/path`, or `tunnel:/path` for SSH's end."""
 
     def __init__(self, url: str, ca_file: str | None = None) -> None:
         self.url, self._ca_file = url.rstrip("/"), ca_file
-        self.socket_path = url.removeprefix("unix:") if url.startswith("unix:") else None
+        scheme, _, path = url.partition(":")
+        self.is_tunnel = scheme == "tunnel"
+        self.socket_path = path if scheme in ("unix", "tunnel") else None
         self.is_tls, self.authority, self.prefix = False, "stoker", ""
         if self.socket_path:
             return

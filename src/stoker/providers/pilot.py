@@ -52,7 +52,10 @@ class Pilot:
                 os.environ[name] = ":".join(filter(None, [os.environ.get(name), folder]))
         if grant["startup_script"]:
             self.run_script(grant["startup_script"])
-        self.install(grant["requirements"])
+        python, abi = find_python()
+        install(
+            python, f"{self.home}/venv", self.call(f"/package?abi={abi}"), grant["requirements"]
+        )
         with open(f"{self.home}/grant.json", "w") as file:
             json.dump({**grant, **self.ticket, "token": self.token, "began": self.began}, file)
         for _ in range(RESTARTS + 1):
@@ -93,20 +96,6 @@ class Pilot:
         with contextlib.suppress(FileNotFoundError), open(saved, "rb") as file:  # as after `exec`
             pairs = (os.fsdecode(line).partition("=") for line in file.read().split(b"\0"))
             os.environ.update({k: v for k, _, v in pairs if k and k not in SHELLS_OWN})
-
-    def install(self, requirements: "list[str]") -> None:
-        """The server sends its own libraries too if they suit, as a node may have no internet."""
-        python, abi = find_python()
-        subprocess.run([python, "-Im", "venv", "--without-pip", f"{self.home}/venv"], check=True)
-        [site] = glob.glob(f"{self.home}/venv/lib/python*/site-packages")
-        package = self.call(f"/package?abi={abi}")
-        with tarfile.open(fileobj=io.BytesIO(package)) as archive:
-            archive.extractall(site)
-        if subprocess.run(
-            [self.python, "-Ic", "import uvloop, stoker.daemon.tenant"], capture_output=True
-        ).returncode:
-            pip = [python, "-m", "pip", "install", "--quiet", "--upgrade", "--target", site]
-            subprocess.run([*pip, *requirements], check=True)
 
     def give_notice(self, *_: object) -> None:
         self.has_notice = True
@@ -163,6 +152,18 @@ class Pilot:
             time.sleep(0.05)
         shutil.rmtree(self.home, ignore_errors=True)
         os._exit(code)
+
+
+def install(python: str, venv: str, package: bytes, requirements: "list[str]") -> None:
+    """The package has the server's libraries if they suit, as a node may have no internet."""
+    subprocess.run([python, "-Im", "venv", "--without-pip", venv], check=True)
+    [site] = glob.glob(f"{venv}/lib/python*/site-packages")
+    with tarfile.open(fileobj=io.BytesIO(package)) as archive:
+        archive.extractall(site)
+    trial = [f"{venv}/bin/python", "-Ic", "import uvloop, stoker.daemon.tenant"]
+    if subprocess.run(trial, capture_output=True).returncode:
+        pip = [python, "-m", "pip", "install", "--quiet", "--upgrade", "--target", site]
+        subprocess.run([*pip, *requirements], check=True, env={**os.environ, "PYTHONPATH": site})
 
 
 def find_python() -> "tuple[str, str]":

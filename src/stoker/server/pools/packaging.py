@@ -1,5 +1,6 @@
 """This server's own Stoker, for a new machine to install. No package index has it."""
 
+import hashlib
 import io
 import os
 import re
@@ -20,17 +21,31 @@ def requirements() -> list[str]:
 
 
 def package(abi: str) -> bytes:
-    """Packs this Stoker, with its libraries for a machine with the same Python and processor."""
+    """Packs this Stoker, with its libraries for a machine with the same Python and processor.
+
+    Any other gets pip to fetch them with, which Debian's and Ubuntu's Pythons lack.
+    """
     return _package(abi == sysconfig.get_config_var("SOABI"))
 
 
 @cache
+def build_id() -> str:
+    """It changes with the code or a library, whatever the version number does."""
+    digest = hashlib.sha256(str(requirements()).encode())
+    for name, path in sorted(_own_files().items()):
+        digest.update(name.encode() + path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+def _own_files() -> dict[str, Path]:
+    root = Path(__file__).parents[3]
+    return {n: root / n for n in archives.walk(str(root), "stoker") if n.endswith(".py")}
+
+
+@cache
 def _package(with_libraries: bool) -> bytes:
-    root, out = Path(__file__).parents[3], io.BytesIO()
-    files = {
-        name: root / name for name in archives.walk(str(root), "stoker") if name.endswith(".py")
-    }
-    for library in _libraries(_NEEDED).values() if with_libraries else ():
+    files, out = _own_files(), io.BytesIO()
+    for library in _libraries(_NEEDED if with_libraries else ["pip"]).values():
         inside = (file for file in library.files or () if not str(file).startswith(".."))
         files |= {
             str(f): Path(str(f.locate())) for f in inside if f.suffix not in (".pyc", ".c", ".pyx")

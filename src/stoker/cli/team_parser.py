@@ -3,7 +3,7 @@
 from functools import partial
 
 from stoker.cli.arguments import add_resource_flags, read_port, read_positive
-from stoker.cli.parsing import Commands, checked
+from stoker.cli.parsing import Commands, Parser, checked
 from stoker.client.addresses import DEFAULT_PORT
 from stoker.client.job_options import read_label, read_name
 
@@ -50,14 +50,45 @@ def _add_worker(commands: Commands) -> None:
     parser = commands.add(
         "worker",
         "team.worker",
-        "run a worker for a team's server, in the foreground",
-        "Stopping it leaves its jobs running. It takes them up again when it is back.",
+        "run a worker for a team's server, or add one over SSH",
+        "With no command it runs in the foreground. Stopping it leaves its jobs running,\n"
+        "and it takes them up again when it is back.",
     )
     add = parser.add_argument
     add("--server", metavar="URL", help=_URL_HELP)
     add("--token", metavar="T", help="others can see this in `ps`; STOKER_TOKEN is safer")
     add("--token-file", metavar="FILE", help="read the token from this file")
     add("--ca-file", metavar="FILE", help=_CA_HELP)
+    _add_worker_flags(parser)
+    _add_hosts(Commands(parser, "verb"))
+
+
+def _add_hosts(verbs: Commands) -> None:
+    parser = verbs.add_with_json(
+        "add",
+        "hosts.add",
+        "install and keep a worker on a host, over SSH",
+        "The server logs in, with its own account's ssh config, keys and known hosts.\n"
+        "Run it again to change the worker's flags.",
+    )
+    add = parser.add_argument
+    add("target", metavar="[USER@]HOST")
+    add("--ssh-config", metavar="FILE", help="in place of ~/.ssh/config")
+    add("--python", metavar="PATH", help="the host's Python (default: any from 3.11)")
+    add("--home", metavar="DIR", help="where on the host it keeps its folder")
+    _add_worker_flags(parser)
+    parser = verbs.add_with_json(
+        "remove",
+        "hosts.remove",
+        "drain a worker that was added, and delete it from its host",
+        "Jobs' folders there go too. Fetch first what you need of them and did not --keep.",
+    )
+    parser.add_argument("name", metavar="NAME", type=checked(read_name))
+    parser.add_argument("--yes", action="store_true", help="do not ask at a terminal")
+
+
+def _add_worker_flags(parser: Parser) -> None:
+    add = parser.add_argument
     add("--name", metavar="N", help="default: the host's name")
     repeated = partial(add, action="append", default=[])
     repeated(

@@ -1,4 +1,4 @@
-"""`python -m stoker.daemon server|worker|tenant HOME [on-demand|asked]`.
+"""`python -m stoker.daemon server|worker|tenant|lodger HOME [on-demand|asked]`.
 
 Each role imports only what it needs.
 """
@@ -16,6 +16,8 @@ if __name__ == "__main__":
         from stoker.daemon.server import main
     elif role == "tenant":
         from stoker.daemon.tenant import main
+    elif role == "lodger":
+        from stoker.daemon.lodger import main
     else:
         from stoker.daemon.worker import main
     set_name(f"stoker-{role}")

@@ -8,9 +8,14 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from stoker.devices import naming
+from stoker.devices.probe import Probe
+from stoker.devices.readings import Source
+from stoker.devices.simulated import SimulatedGpus
 from stoker.errors import Refused
 from stoker.home import Home
 from stoker.model.access import check_name
+from stoker.settings import Settings
 from stoker.textfiles import read_user_text, write_atomically
 from stoker.worker.options import WorkerOptions
 
@@ -44,3 +49,22 @@ def worker_name(home: Home) -> str:
     name = re.sub(r"[^\w-]", "", socket.gethostname().partition(".")[0]).strip("-") or "localhost"
     write_atomically(path, f"{name}\n")
     return name
+
+
+def check_devices(options: WorkerOptions, settings: Settings) -> None:
+    if options.devices is None:
+        return
+    simulated = options.simulate_gpus
+    source: Source = (
+        SimulatedGpus(simulated, "")
+        if simulated
+        else Probe(settings.device_plugin, settings.device_timeout)
+    )
+    try:
+        survey = source.read()
+    finally:
+        source.close()
+    if survey.problem:
+        raise Refused(f"--devices cannot be checked, as the driver is failing. {survey.problem}.")
+    inherited = naming.inherited(survey.kind, os.environ)
+    naming.check_devices(naming.identify(survey.readings), options.devices, inherited)

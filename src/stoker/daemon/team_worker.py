@@ -5,10 +5,12 @@ import os
 from contextlib import suppress
 from typing import NoReturn
 
+from stoker.daemon.options import check_devices
 from stoker.daemon.process import raise_file_limit, run_until_one_ends, take_the_foreground
 from stoker.errors import Refused
 from stoker.home import Home
 from stoker.settings import Settings
+from stoker.worker.link.addresses import check_exists
 from stoker.worker.options import Membership, WorkerOptions
 from stoker.worker.worker import Worker
 
@@ -20,6 +22,9 @@ def run_worker(
 ) -> NoReturn:
     if membership.run_as_submitter and os.geteuid() != 0:
         raise Refused("--run-as-submitter needs root, to become each job's account.")
+    if settings.address:
+        check_exists(settings.address)
+    check_devices(options, settings)
     # A folder of its own, so that it can share a home with a server or with other workers.
     own = Home(os.path.join(home.root, f"worker-{membership.name}"))
     take_the_foreground(own, own.worker_lock, f"The worker {membership.name} is running already")

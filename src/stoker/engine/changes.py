@@ -6,6 +6,7 @@ from operator import attrgetter
 from stoker.model.access import AuditEntry, Secret, Token
 from stoker.model.accounting import UsageRecord
 from stoker.model.attempts import Attempt
+from stoker.model.hosts import Host
 from stoker.model.jobs import Job, RunGroup, Submission
 from stoker.model.notices import Notice
 from stoker.model.pools import ConsoleLine, Lease, Pool
@@ -39,6 +40,7 @@ class Changes:
     queues: dict[int, Queue] = field(default_factory=dict)
     projects: dict[str, Project | None] = field(default_factory=dict)  # None deletes
     reservations: dict[str, Reservation | None] = field(default_factory=dict)  # the same
+    hosts: dict[str, Host | None] = field(default_factory=dict)  # the same
     workers: dict[str, Worker] = field(default_factory=dict)
     vram_peaks: dict[RunGroup, tuple[int, ...]] = field(default_factory=dict)
     run_times: dict[RunGroup, tuple[float, ...]] = field(default_factory=dict)
@@ -72,6 +74,7 @@ class StoredState:
     accounts: dict[str, Account] = field(default_factory=dict)
     projects: list[Project] = field(default_factory=list)
     reservations: list[Reservation] = field(default_factory=list)
+    hosts: list[Host] = field(default_factory=list)
     tokens: list[Token] = field(default_factory=list)
     secrets: list[Secret] = field(default_factory=list)
     pools: list[Pool] = field(default_factory=list)

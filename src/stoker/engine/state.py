@@ -77,6 +77,7 @@ class State:
         self.run_times = dict(stored.run_times)
         self.projects = {project.name: project for project in stored.projects}
         self.reservations = {one.name: one for one in stored.reservations}
+        self.hosts = {host.name: host for host in stored.hosts}
         self.queues = {queue.id: queue for queue in stored.queues}
         self.workers = {worker.name: worker for worker in stored.workers}
         self.jobs = JobTable(stored.unfinished_jobs)

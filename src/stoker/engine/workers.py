@@ -38,6 +38,8 @@ def check_may_join(state: State, name: str, owner: str | None) -> None:
     """Refuses a token that would take over another's worker, and so be sent its jobs."""
     if owner != name and (state.lease(name) or (owner and state.lease(owner))):
         raise Forbidden("A pool's machine joins with its own token, and under its own name.")
+    if owner != name and (name in state.hosts or owner in state.hosts):
+        raise Forbidden("A worker that was added over SSH joins under its own token and name.")
     known = state.workers.get(name)
     if known and owner and known.owner != owner:
         raise Forbidden(
@@ -190,6 +192,8 @@ def _note_silence(state: State, worker: Worker) -> None:
 def forget(state: State, name: str) -> Worker:
     """Removes a worker that is gone for good. If it does come back, its jobs are stopped."""
     worker = state.worker(name)
+    if worker.connected and name in state.hosts:
+        raise Refused(f"The worker {name} is connected. Run: stoker worker remove {name}")
     if worker.connected:
         raise Refused(f"The worker {name} is connected. Drain it and stop it first.")
     if worker.lease:

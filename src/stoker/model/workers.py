@@ -45,6 +45,7 @@ class Worker:
     jobs: dict[int, Job] = field(default_factory=dict)  # those with a live attempt here
     leftovers: frozenset[str] = frozenset()  # the attempts that it had when it last connected
     listens: dict[int, int] = field(default_factory=dict)  # by queue id; it takes from 0 first
+    tunnel_problem: str | None = None  # why SSH last failed, for one that is kept over it
     start_error: str | None = None  # if the last job that it was given did not start
     strikes: int = 0
     set_aside_until: float | None = None

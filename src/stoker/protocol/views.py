@@ -367,6 +367,7 @@ class WorkerView(TypedDict):
     labels: dict[str, str]
     container_engine: str | None
     pool: str | None
+    ssh: str | None  # [USER@]HOST, if it was added over SSH
     problem: str | None
     jobs: list[int]
     last_seen_at: str

@@ -39,6 +39,7 @@ from stoker.server.routes import (
     calls,
     embeds,
     files,
+    hosts,
     job_commands,
     job_queries,
     joining,
@@ -61,6 +62,8 @@ from stoker.server.routes.context import ServerParts
 from stoker.server.routes.replies import respond
 from stoker.server.storage import Files
 from stoker.server.streams import Streams, hang_up
+from stoker.server.tunnels.hosts import HostKeepers
+from stoker.server.tunnels.ssh import Tunnels
 from stoker.server.workers.assignments import assignment_of
 from stoker.server.workers.links import Links
 from stoker.server.writer import Writer
@@ -111,6 +114,7 @@ def create_app(services: ServerParts) -> FastAPI:
         projects,
         reservations,
         workers,
+        hosts,
         measures,
         results,
         access,
@@ -151,6 +155,7 @@ async def serve(
         listeners.reopen()
     recorder = Recorder(writer, History(home.history), 5 * settings.sample_interval)
     links.on_report = recorder.young_jobs.note_report
+    tunnels = Tunnels(Path(home.run, "tunnels"), listeners)
     drivers = PoolDrivers(
         writer, vault, listeners, settings.public_url, deployment, Path(home.root, "pools")
     )
@@ -165,6 +170,7 @@ async def serve(
         browsers,
         listeners,
         drivers,
+        HostKeepers(writer, vault, tunnels, deployment),
         rates,
         Pacer(writer),
         settings,
@@ -173,6 +179,7 @@ async def serve(
     app = Identify(
         LimitBodies(create_app(services), settings.body_limit, rates), writer, browsers, rates
     )
+    services.hosts.start_all()
     await race(
         writer.run(),
         recorder.run(),

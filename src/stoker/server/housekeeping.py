@@ -37,9 +37,11 @@ async def watch_workers(services: Services) -> None:
         are_all_well = all(w.accepts_jobs and w.is_heard(now) for w in state.workers.values())
         is_due = state.has_due_jobs(now) or any(is_stop_due(j, now) for j in state.gangs.values())
         if state.fleets or state.reservations or is_due or not are_all_well:
-            limits = {"lost_after_s": services.settings.lost_after, "awake_s": ticked_at - woke_at}
+            lost_after_s, awake_s = services.settings.lost_after, ticked_at - woke_at
             with suppress(StokerError):
-                await services.writer.apply(partial(check_timeouts, **limits))
+                await services.writer.apply(
+                    partial(check_timeouts, lost_after_s=lost_after_s, awake_s=awake_s)
+                )
 
 
 async def keep_expiring(services: Services) -> None:

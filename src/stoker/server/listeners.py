@@ -1,6 +1,8 @@
 """The sockets that the server answers on."""
 
 import asyncio
+import os
+import shutil
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +25,7 @@ class Listener:
     certificate: str | None = None
     key: str | None = None
     is_self_signed: bool = False
+    tunnels: dict[int, str] | None = None  # each one's worker, by the session of its `ssh`
 
     @property
     def url(self) -> str:
@@ -37,6 +40,7 @@ class Listeners:
     def __init__(self, listeners: list[Listener], port_file: Path) -> None:
         self._listeners, self._port_file = listeners, port_file
         self._unserved: asyncio.Queue[Listener] = asyncio.Queue()
+        self._tunnels: dict[int, str] | None = None
         for listener in listeners:
             self._unserved.put_nowait(listener)
 
@@ -53,6 +57,18 @@ class Listeners:
         self._listeners = [*self._listeners, listener]
         self._unserved.put_nowait(listener)
         return listener.url
+
+    def open_for_tunnels(self, folder: Path) -> dict[int, str]:
+        """Listens at `socket` in a folder that it empties first. Returns `Listener.tunnels`."""
+        if self._tunnels is None:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(0o700)
+            short = os.open(folder, os.O_PATH)  # The whole path may be too long to bind.
+            link = socket.create_server(f"/proc/self/fd/{short}/socket", family=socket.AF_UNIX)
+            os.close(short)
+            self._tunnels = {}
+            self._unserved.put_nowait(Listener(link, tunnels=self._tunnels))
+        return self._tunnels
 
     @property
     def own_certificate(self) -> str | None:
@@ -80,9 +96,10 @@ class _CrashOnlyServer(uvicorn.Server):
 
 
 async def _serve(app: ASGIApp, listener: Listener, settings: Settings) -> None:
+    protocol = partial(ServerProtocol, header_limit=settings.header_limit, tunnels=listener.tunnels)
     config = uvicorn.Config(
         app,
-        http=partial(ServerProtocol, header_limit=settings.header_limit),  # type: ignore[arg-type]
+        http=protocol,  # type: ignore[arg-type]
         interface="asgi3",
         ssl_certfile=listener.certificate,
         ssl_keyfile=listener.key,

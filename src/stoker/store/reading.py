@@ -24,6 +24,7 @@ from stoker.engine.changes import Event, StoredState
 from stoker.model.access import Secret
 from stoker.model.attempts import Attempt
 from stoker.model.codec import decode
+from stoker.model.hosts import Host
 from stoker.model.ids import NO_IDS, Ids
 from stoker.model.jobs import Job, Submission
 from stoker.model.notices import Notice
@@ -41,6 +42,7 @@ from stoker.store.schema import (
     console,
     deployment,
     environments,
+    hosts,
     jobs,
     leases,
     notices,
@@ -119,6 +121,7 @@ class Reader:
                 decode(Reservation, row["reservation_json"])
                 for row in self._rows(select(reservations).order_by("name"))
             ],
+            hosts=[decode(Host, row["host_json"]) for row in self._rows(select(hosts))],
             tokens=[rows.to_token(row) for row in self._rows(select(tokens))],
             secrets=[Secret(**row) for row in self._rows(select(secrets))],
             pools=[decode(Pool, row["pool_json"]) for row in self._rows(select(pools))],

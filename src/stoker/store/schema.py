@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0015"
+REVISION = "0016"
 
 metadata = MetaData()
 _LIVE = text("ended_at IS NULL")
@@ -57,6 +57,13 @@ reservations = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("reservation_json", Text, nullable=False),
+)
+
+hosts = Table(
+    "hosts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("host_json", Text, nullable=False),
 )
 
 workers = Table(

@@ -223,6 +223,7 @@ class Store:
             self._save(schema.accounts, accounts),
             *self._save_by_name(schema.projects, "project_json", changes.projects),
             *self._save_by_name(schema.reservations, "reservation_json", changes.reservations),
+            *self._save_by_name(schema.hosts, "host_json", changes.hosts),
             self._save(schema.tokens, [rows.token_row(token) for token in changes.tokens.values()]),
             self._save(schema.secrets, [asdict(secret) for _, secret in secrets if secret]),
             (_DELETE_SECRETS, [{"whose": o, "which": n} for (o, n), kept in secrets if not kept]),

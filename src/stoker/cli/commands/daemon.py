@@ -8,17 +8,13 @@ from stoker.cli.streams import note, say, say_json
 from stoker.client import launcher
 from stoker.client.personal import PersonalConnection
 from stoker.daemon import booting
-from stoker.daemon.options import load_options, save_options
-from stoker.devices import naming
-from stoker.devices.probe import Probe
-from stoker.devices.readings import Source
-from stoker.devices.simulated import SimulatedGpus
+from stoker.daemon.options import check_devices, load_options, save_options
 from stoker.errors import Refused, StokerError
 from stoker.home import Home
 from stoker.model.units import format_size
 from stoker.model.words import count
 from stoker.pidlock import holder
-from stoker.settings import Settings, load_settings
+from stoker.settings import load_settings
 from stoker.worker.options import WorkerOptions
 
 
@@ -42,7 +38,7 @@ def start(args: Namespace) -> int:
         launcher.stop(home)  # Quicker than waiting for the server to revive its worker.
     launcher.start(home, on_demand=False)
     workers = PersonalConnection(home).get("/workers")
-    if all(worker["state"] == "unreachable" for worker in workers):
+    if all(worker["state"] == "unreachable" for worker in workers if not worker.get("ssh")):
         raise StokerError(f"The daemon's worker did not start. See {home.daemon_log}.")
     return status(args)
 
@@ -143,22 +139,3 @@ def _describe_options(options: WorkerOptions) -> str:
         options.memory_bytes and f"{format_size(options.memory_bytes)} of memory",
     ]
     return "; ".join(str(part) for part in parts if part)
-
-
-def check_devices(options: WorkerOptions, settings: Settings) -> None:
-    if options.devices is None:
-        return
-    simulated = options.simulate_gpus
-    source: Source = (
-        SimulatedGpus(simulated, "")
-        if simulated
-        else Probe(settings.device_plugin, settings.device_timeout)
-    )
-    try:
-        survey = source.read()
-    finally:
-        source.close()
-    if survey.problem:
-        raise Refused(f"--devices cannot be checked, as the driver is failing. {survey.problem}.")
-    inherited = naming.inherited(survey.kind, os.environ)
-    naming.check_devices(naming.identify(survey.readings), options.devices, inherited)

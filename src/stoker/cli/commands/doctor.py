@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 
 from stoker.cli.commands.doctor_logout import check_logout
@@ -145,8 +146,10 @@ def _check_daemon(home: Home, settings: Settings) -> Iterator[Finding]:
     workers = daemon.get("/workers")
     daemon.get("/jobs", finished=True, limit=1)  # This fails with the cause if the database does.
     yield _check_limits_of(workers)
-    for problem in (one["problem"] for one in workers if one["problem"]):
-        raise StokerError(f"It starts no jobs: {problem}.")
+    for one in filter(itemgetter("problem"), workers):
+        if not one.get("ssh"):
+            raise StokerError(f"It starts no jobs: {one['problem']}.")
+        yield Finding("warn", "workers", f"{one['name']}: {one['problem']}")
     yield Finding("ok", "daemon", f"Running: server pid {server}, worker pid {worker}.")
 
 

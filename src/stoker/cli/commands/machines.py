@@ -62,7 +62,7 @@ def workers(args: Namespace) -> int:
     if args.json:
         say_json(found)
     elif not found:
-        note("No worker has connected. Start one with `stoker worker`, or see `stoker doctor`.")
+        note("No worker has connected. Add one with `stoker worker add HOST`.")
     else:
         print_table(_WORKER_COLUMNS, [_worker_row(worker) for worker in found])
         for worker in found:
@@ -103,6 +103,8 @@ def forget(args: Namespace) -> int:
         say_json(worker)
     else:
         note(f"Forgot the worker {args.name}. Any jobs that it had are queued again.")
+    if worker.get("ssh"):
+        note(f"Its folder and any processes stay on {worker['ssh']}.")
     return 0
 
 
@@ -177,13 +179,17 @@ def _remarks_on_gpus(worker: WorkerView) -> list[str]:
     return remarks
 
 
-def _worker_row(worker: WorkerView) -> tuple[object, ...]:
+def describe_gpus(worker: WorkerView) -> str:
     models = Counter(model or "unknown" for model in worker["gpu_models"])
+    return ", ".join(f"{number} x {model}" for model, number in models.items()) or count(0, "GPU")
+
+
+def _worker_row(worker: WorkerView) -> tuple[object, ...]:
     return (
         worker["name"],
         "silent" if silence_of(worker) else worker["state"],
         len(worker["jobs"]),
-        ", ".join(f"{number} x {model}" for model, number in models.items()) or count(0, "GPU"),
+        describe_gpus(worker),
         f"{worker['cpus']:g}",
         format_size(worker["memory_bytes"]),
         ",".join(worker["queues"]),

@@ -3,11 +3,11 @@
 import os
 import time
 from argparse import Namespace
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from stoker.cli.commands.access import warn_if_exposed
-from stoker.cli.commands.daemon import check_devices
+from stoker.cli.commands.hosts import joining_flags, resource_flags
 from stoker.cli.streams import note
 from stoker.client.addresses import Address
 from stoker.client.team import clean_token
@@ -15,7 +15,6 @@ from stoker.daemon.options import worker_name
 from stoker.errors import Refused
 from stoker.home import Home
 from stoker.model.access import check_name
-from stoker.model.queues import DEFAULT_QUEUE
 from stoker.model.units import format_size
 from stoker.settings import load_settings
 from stoker.textfiles import read_user_text
@@ -40,16 +39,11 @@ def server(args: Namespace) -> int:
 
 def worker(args: Namespace) -> int:
     from stoker.daemon.team_worker import run_worker
-    from stoker.worker.link.addresses import check_exists
 
     home = Home.find()
     settings, membership = load_settings(home), _membership(args, home)
     settings = replace(settings, address=args.address or settings.address)
-    if settings.address:
-        check_exists(settings.address)
-    options = WorkerOptions(**{n: getattr(args, n) for n in asdict(WorkerOptions()) if n in args})
-    check_devices(options, settings)
-    run_worker(home, membership, options, settings)
+    run_worker(home, membership, WorkerOptions(**resource_flags(args)), settings)
 
 
 def backup(args: Namespace) -> int:
@@ -94,9 +88,5 @@ def _membership(args: Namespace, home: Home) -> Membership:
         name=check_name(args.name or worker_name(home), "a worker"),
         addresses=tuple(addresses),
         token=token,
-        queues=tuple(name.strip() for names in args.queue for name in names.split(","))
-        or (DEFAULT_QUEUE,),
-        labels={key: value for label in args.label for key, value in label.items()},
-        run_as_submitter=args.run_as_submitter,
-        ephemeral=args.ephemeral,
+        **joining_flags(args),
     )

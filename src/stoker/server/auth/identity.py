@@ -50,10 +50,12 @@ class Identify:
         pid = request.scope["state"].get("peer_pid")
         if path in ("/healthz", "/api/v1/join"):
             return None
+        scheme, _, text = request.headers.get("authorization", "").partition(" ")
+        if (worker := request.scope["state"].get("tunnel_of")) is not None:
+            return _worker_behind(worker, find_token(tokens, text, Use.BEARER))
         if (method == "GET" and is_page(path)) or (method, path) == ("POST", SIGN_IN_PATH):
             self._browsers.check(request, may_come_from_elsewhere=method == "GET")
             return None
-        scheme, _, text = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             token = find_token(tokens, text, Use.BEARER)
             return Caller(token.name, token.role, token, on_this_host=uid is not None, pid=pid)
@@ -68,6 +70,12 @@ class Identify:
             )
         role = Role.ADMIN if uid in (0, os.geteuid()) else Role.USER
         return Caller(account_name(uid), role, on_this_host=True, pid=pid)
+
+
+def _worker_behind(tunnel_of: str, token: Token) -> Caller:
+    if (token.name, token.role) != (tunnel_of, Role.WORKER):
+        raise Forbidden("A tunnel admits only its own worker's token.")
+    return Caller(token.name, token.role, token)
 
 
 def new_token_text() -> str:

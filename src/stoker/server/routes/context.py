@@ -22,6 +22,7 @@ from stoker.server.pacing import Pacer
 from stoker.server.pools.drivers import PoolDrivers
 from stoker.server.storage import Files
 from stoker.server.streams import Streams
+from stoker.server.tunnels.hosts import HostKeepers
 from stoker.server.workers.links import Links
 from stoker.server.writer import Recall, Writer
 from stoker.settings import Settings
@@ -41,10 +42,11 @@ class ServerParts:
     browsers: Browsers
     listeners: Listeners
     drivers: PoolDrivers
+    hosts: HostKeepers
     rates: Rates
     pacer: Pacer
     settings: Settings
-    personal: bool  # It has one worker, which is on this machine.
+    personal: bool  # It has a worker of its own, on this machine.
 
     async def act(
         self,

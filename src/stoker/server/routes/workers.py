@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Response
 
+from stoker.engine import hosts
 from stoker.engine.state import State
 from stoker.engine.workers import forget, set_drained
 from stoker.model.words import natural, printable
@@ -51,6 +52,8 @@ async def drain(caller: Admin, name: str, body: DrainBody, services: Services) -
     def change(state: State) -> dict[str, str]:
         before = shut_gpus(state.worker(name))
         set_drained(state, name, body.gpu, body.drained, body.only_drain, reason)
+        if not (body.drained or body.gpu):
+            hosts.call_off_removal(state, name)
         return before
 
     verb, target = (
@@ -69,5 +72,10 @@ async def drain(caller: Admin, name: str, body: DrainBody, services: Services) -
 @router.delete("/workers/{name}", response_model=WorkerView)
 async def forget_worker(caller: Admin, name: str, services: Services) -> Response:
     """For a worker that is gone for good. Its jobs are queued again, and its name is free."""
-    view = await services.act(caller, "forget", name, lambda s: worker_view(s, forget(s, name)))
-    return respond(view)
+
+    def change(state: State) -> WorkerView:
+        view = worker_view(state, forget(state, name))
+        hosts.drop(state, name)
+        return view
+
+    return respond(await services.act(caller, "forget", name, change))

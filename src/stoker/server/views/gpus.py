@@ -35,6 +35,7 @@ def worker_view(state: State, worker: Worker) -> WorkerView:
         labels=machine.labels,
         container_engine=machine.container_engine,
         pool=state.pools[worker.lease.pool_id].name if worker.lease else None,
+        ssh=state.hosts[worker.name].target if worker.name in state.hosts else None,
         problem=worker_problem(worker),
         silent_s=worker.silent_s(state.now),
         jobs=sorted(worker.jobs),
@@ -60,6 +61,8 @@ def worker_state(worker: Worker) -> Literal["online", "draining", "unreachable"]
 
 def worker_problem(worker: Worker) -> str | None:
     machine = worker.machine
+    if worker.tunnel_problem and not worker.connected:
+        return worker.tunnel_problem
     if worker.set_aside_until:
         return why_set_aside(worker)
     faults = [f"GPU {gpu.label}: {gpu.problem}" for gpu in machine.gpus if gpu.problem]

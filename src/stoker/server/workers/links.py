@@ -192,7 +192,8 @@ class Links:
             try:
                 await self._writer.apply(partial(_connect, link, hello))
             finally:
-                self.first_worker.set()
+                if link.is_personal:
+                    self.first_worker.set()
             live = self._live_on(name)
             if others := [attempt for attempt in hello.attempts if attempt.id not in live]:
                 link.tracker.stale += await self._writer.query(partial(_given_up, others))

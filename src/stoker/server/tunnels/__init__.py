@@ -1,0 +1,1 @@
+"""Workers that reach the server through SSH logins that the server itself makes."""

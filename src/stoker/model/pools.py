@@ -86,6 +86,7 @@ class Offer:
     hourly_price: float = 0.0
     price_source: str | None = None
     price_warning: str | None = None  # why the provider may bill more than that
+    has_door: bool = False  # The server logs in to it, and so needs no address of its own.
     lifetime_s: float | None = None  # after which the provider ends it
     timing: Timing = Timing()
 
@@ -239,6 +240,7 @@ class Sighting:
     note: str | None = None
     ended_at: float | None = None
     launched_at: float | None = None  # if the provider says
+    address: str | None = None  # of its sshd
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -21,6 +21,7 @@ ENTRY_POINT_GROUP = "stoker.providers"
 JOIN_VARIABLE = "STOKER_JOIN"
 PILOT = Path(__file__).with_name("pilot.py").read_text()
 OUTPUT_BYTES = 8000
+DOOR_ACCOUNT = "stoker-tunnel"
 
 _BUILT_IN = {
     "ec2": "Ec2",
@@ -57,12 +58,33 @@ class Context:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Door:
+    """What a machine needs for the server to log in, and to know that it is that machine."""
+
+    host_key: str  # private, and this machine's alone
+    pool_key: str  # public
+
+    def shell(self) -> str:
+        """Lines for root to run, on a machine with systemd and sshd."""
+        home, key = f"/home/{DOOR_ACCOUNT}", "/etc/ssh/ssh_host_ed25519_key"
+        return f"""\
+useradd --create-home --home-dir {home} --shell /bin/sh --password '*' {DOOR_ACCOUNT}
+mkdir -p {home}/.ssh
+echo 'restrict,port-forwarding {self.pool_key}' >{home}/.ssh/authorized_keys
+rm -f {key}*
+(umask 077; echo '{self.host_key}' >{key})
+systemctl restart sshd || systemctl restart ssh
+"""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Launch:
     """The machine must run the Python program `PILOT`, with `ticket` in `JOIN_VARIABLE`."""
 
     id: str
     offer: Offer
     join: Mapping[str, Any]
+    door: Door | None = None  # if its offer `has_door`
 
     def ticket(self, **more: object) -> str:
         return json.dumps({**self.join, **more}, sort_keys=True)
@@ -108,6 +130,9 @@ class Provider(ABC, Generic[OptionsT]):
     def output(self, provider_id: str) -> str | None:
         """The end of what the machine printed."""
         return None
+
+    def clean_up(self) -> None:
+        """Deletes what it made for the pool as a whole, which has been deleted."""
 
     def close(self) -> None:
         """Its machines carry on."""

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from ipaddress import IPv4Network
 from typing import Any, Literal
 
 from pydantic import Field
@@ -24,6 +25,7 @@ from stoker.providers.base import (
     Provider,
     import_extra,
 )
+from stoker.providers.ec2_firewall import Firewall
 
 _TIMING = Timing(
     boot_s=300, wind_down_s=100, shutdown_s=120, lag_s=300, poll_s=10, least_billed_s=60
@@ -64,6 +66,8 @@ class Ec2Options(Options):
     volume_type: str = "gp3"
     tags: dict[str, str] = Field(default_factory=dict)
     python: str = "python3"
+    connect: Literal["url", "ssh"] = "url"
+    ssh_from: tuple[IPv4Network, ...] = (IPv4Network("0.0.0.0/0"),)  # A laptop's address changes.
 
 
 class Ec2(Provider[Ec2Options]):
@@ -95,10 +99,13 @@ class Ec2(Provider[Ec2Options]):
         return self._client("ssm")
 
     def offers(self) -> list[Offer]:
+        by_ssh = self.options.connect == "ssh"
         try:
             offers = [offer for kind in self._suitable_types() for offer in self._offers_of(kind)]
             offers = self._cheapest(offers)
-            offers = [replace(offer, disk_bytes=self._disk_bytes) for offer in offers]
+            offers = [
+                replace(offer, disk_bytes=self._disk_bytes, has_door=by_ssh) for offer in offers
+            ]
             self._try_out(offers[0])
         except (self._errors.BotoCoreError, self._errors.ClientError) as error:
             raise Refused(
@@ -112,6 +119,7 @@ class Ec2(Provider[Ec2Options]):
         script = (
             "#!/bin/bash\n"
             "trap poweroff EXIT\n"  # which terminates it
+            f"{launch.door.shell() if launch.door else ''}"
             f"(\n{launch.shell(self.options.python, watch=['spot'] * self.settings.spot)})\n"
         )
         if len(script.encode()) > _MAX_USER_DATA:
@@ -120,6 +128,8 @@ class Ec2(Provider[Ec2Options]):
             )
         try:
             request = self._request(launch.offer, launch.id)
+            if launch.door and not self.options.security_groups:
+                request["SecurityGroupIds"] = [self._own_group]
             answer = self.ec2.run_instances(**request, ClientToken=launch.id, UserData=script)
         except self._errors.ClientError as error:
             raise _verdict(error) from None
@@ -139,6 +149,20 @@ class Ec2(Provider[Ec2Options]):
         return str(
             self.ec2.get_console_output(InstanceId=provider_id, Latest=True).get("Output", "")
         )[-OUTPUT_BYTES:]
+
+    def clean_up(self) -> None:
+        with suppress(self._errors.ClientError):  # It costs nothing, and we may lack the right.
+            self._firewall.delete()
+
+    @cached_property
+    def _firewall(self) -> Firewall:
+        return Firewall(self.ec2, {_POOL_TAG: self.context.tag})
+
+    @cached_property
+    def _own_group(self) -> str:
+        vpc = next((subnet["VpcId"] for subnet in self._subnets.values()), None)
+        sources = list(map(str, self.options.ssh_from))
+        return self._firewall.open(f"stoker-{self.context.tag}", vpc, sources)
 
     def _client(self, service: str, attempts: int = 3, **more: str) -> Any:
         config = import_extra("botocore.config", "aws").Config(
@@ -249,11 +273,11 @@ class Ec2(Provider[Ec2Options]):
                 raise
 
     @cached_property
-    def _subnets(self) -> dict[str, str]:
+    def _subnets(self) -> dict[str, Any]:
         """By zone."""
         ids = list(self.options.subnets)
         found = self.ec2.describe_subnets(SubnetIds=ids)["Subnets"] if ids else []
-        return {subnet["AvailabilityZone"]: subnet["SubnetId"] for subnet in found}
+        return {subnet["AvailabilityZone"]: subnet for subnet in found}
 
     @cached_property
     def _image(self) -> dict[str, Any]:
@@ -290,7 +314,7 @@ class Ec2(Provider[Ec2Options]):
             "VolumeType": options.volume_type,
             "DeleteOnTermination": True,
         }
-        subnet = self._subnets.get(offer.zone or "")
+        subnet = self._subnets.get(offer.zone or "", {}).get("SubnetId")
         optional = {
             "SubnetId": subnet,
             "Placement": None if subnet else {"AvailabilityZone": offer.zone},
@@ -366,6 +390,7 @@ def _sighting(instance: dict[str, Any]) -> Sighting:
         provider_id=instance["InstanceId"],
         state=state,
         note=instance.get("StateReason", {}).get("Message") or None,
+        address=instance.get("PublicIpAddress") or instance.get("PrivateIpAddress"),
         launched_at=instance["LaunchTime"].timestamp(),
         ended_at=datetime.datetime.fromisoformat(f"{stamp[0]}Z").timestamp()
         if stamp and state == "gone"

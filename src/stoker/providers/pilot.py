@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import glob
 import hashlib
+import http.client
 import io
 import json
 import os
@@ -15,6 +16,7 @@ import secrets
 import shlex
 import shutil
 import signal
+import socket
 import ssl
 import subprocess
 import sys
@@ -71,17 +73,19 @@ class Pilot:
         headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self.token}"}
         data = json.dumps(body).encode() if body else None
         trust = ssl.create_default_context(cadata=self.ticket["certificate"])
-        opener = urllib.request.build_opener(
-            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
-        )
+        handlers = [urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)]
+        urls = self.ticket["url"]
+        if urls.startswith("tunnel:"):
+            urls, handlers = "http://tunnel", [*handlers, through(urls.partition(":")[2])]
+        opener = urllib.request.build_opener(*handlers)
         while True:
-            for url in self.ticket["url"].split(","):
+            for url in urls.split(","):
                 try:
                     with opener.open(
                         urllib.request.Request(f"{url}/api/v1{path}", data, headers), timeout=60
                     ) as answer:
                         return bytes(answer.read())
-                except OSError as error:
+                except (OSError, http.client.HTTPException) as error:
                     if isinstance(error, urllib.error.HTTPError) and error.code < 500:
                         raise RuntimeError(f"{url} said: {error.read().decode()}") from None
                     print(f"stoker: {url} cannot be reached: {error}", flush=True)
@@ -152,6 +156,22 @@ class Pilot:
             time.sleep(0.05)
         shutil.rmtree(self.home, ignore_errors=True)
         os._exit(code)
+
+
+def through(path: str) -> urllib.request.HTTPHandler:
+    """Sends every request to a Unix socket."""
+
+    class Connection(http.client.HTTPConnection):
+        def connect(self) -> None:
+            self.sock = socket.socket(socket.AF_UNIX)
+            self.sock.settimeout(self.timeout)
+            self.sock.connect(path)
+
+    class Handler(urllib.request.HTTPHandler):
+        def http_open(self, request: urllib.request.Request) -> http.client.HTTPResponse:
+            return self.do_open(Connection, request)
+
+    return Handler()
 
 
 def install(python: str, venv: str, package: bytes, requirements: "list[str]") -> None:

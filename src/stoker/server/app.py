@@ -157,7 +157,7 @@ async def serve(
     links.on_report = recorder.young_jobs.note_report
     tunnels = Tunnels(Path(home.run, "tunnels"), listeners)
     drivers = PoolDrivers(
-        writer, vault, listeners, settings.public_url, deployment, Path(home.root, "pools")
+        writer, vault, listeners, tunnels, settings.public_url, deployment, Path(home.root, "pools")
     )
     rates = Rates(settings)
     services = ServerParts(

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from stoker.engine.state import State
 from stoker.errors import Refused, StokerError
-from stoker.model.pools import Lease, Offer, Pool, PoolSettings, dollars
+from stoker.model.pools import Lease, Offer, Pool, PoolSettings, Sighting, dollars
 from stoker.model.words import printable
 from stoker.protocol.pools import checked
 from stoker.providers.base import Context, Launch, LaunchRefused, Provider, find_provider
@@ -21,6 +21,8 @@ from stoker.scaling import leases, provider_calls
 from stoker.server.auth.vault import Vault
 from stoker.server.listeners import Listeners
 from stoker.server.pools.prices import at_own_price, raise_understated
+from stoker.server.tunnels.machines import MACHINES_URL, MachineTunnels
+from stoker.server.tunnels.ssh import Tunnels
 from stoker.server.writer import Writer
 
 T = TypeVar("T")
@@ -43,6 +45,7 @@ class PoolDrivers:
     writer: Writer
     vault: Vault
     listeners: Listeners
+    tunnels: Tunnels
     public_url: str | None
     deployment: str
     folder: Path
@@ -93,6 +96,8 @@ class _Driver:
         self._thread = ThreadPoolExecutor(1, f"pool-{pool_id}")
         self._provider: Provider[Any] | None = None
         self._priced_at = time.monotonic()
+        tag = f"{drivers.deployment}-{pool_id}"
+        self._tunnels = MachineTunnels(drivers.tunnels, drivers.vault, tag, self._say)
         state = drivers.writer.uncommitted_state
         if state.pools[pool_id].created_at < state.loaded_at:  # Its prices may be of any age.
             self._priced_at = -math.inf
@@ -114,7 +119,10 @@ class _Driver:
                         )
                         continue
             await asyncio.sleep(_LOOK_S)
+        self._tunnels.keep(())
         if self._provider:
+            with suppress(Exception):  # The pool is gone, and has nowhere to show an error.
+                await self._on_thread(self._provider.clean_up)
             await self._on_thread(self._provider.close)
         self._thread.shutdown()
 
@@ -133,11 +141,9 @@ class _Driver:
             provider = await self._open(pool)
             if lease is None:
                 await self._reprice(provider)
-                return partial(
-                    provider_calls.listed,
-                    pool_id=pool.id,
-                    sightings=await self._on_thread(provider.machines),
-                )
+                sightings = await self._on_thread(provider.machines)
+                self._tunnels.keep(filter(self._has_door, sightings))
+                return partial(provider_calls.listed, pool_id=pool.id, sightings=sightings)
             if verb == "terminate":
                 return partial(
                     provider_calls.terminated,
@@ -198,7 +204,18 @@ class _Driver:
             "certificate": drivers.listeners.own_certificate,
             "join_by": lease.join_by,
         }
-        return Launch(id=lease.id, offer=lease.offer, join=join)
+        if not lease.offer.has_door:
+            return Launch(id=lease.id, offer=lease.offer, join=join)
+        join |= {"url": MACHINES_URL, "certificate": None}
+        door = self._tunnels.door_for(lease.id)
+        return Launch(id=lease.id, offer=lease.offer, join=join, door=door)
+
+    def _has_door(self, sighting: Sighting) -> bool:
+        lease = self._writer.uncommitted_state.lease(sighting.launch_id)
+        return bool(lease and lease.offer.has_door)
+
+    async def _say(self, text: str) -> None:
+        await self._writer.apply(lambda state: leases.say(state, state.pools[self._pool_id], text))
 
     async def _on_thread(self, function: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._thread.submit(function))

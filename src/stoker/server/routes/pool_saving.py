@@ -1,6 +1,7 @@
 """Routes that check a pool's settings, quote its cost and save it."""
 
 import asyncio
+import shutil
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -70,8 +71,11 @@ async def _save(
     notes = _check_queue(state, settings.queue, body.create_queue)
     stored = partial(_stored_secrets, state, fleet, services.vault)
     tables = _new_secrets(body, file.secrets(), stored)
-    notes += await asyncio.to_thread(_check_address, settings, services.settings.public_url)
     offers, doubts = await _find_offers(services, fleet, settings, tables.get("credentials"))
+    if offers[0].has_door and not shutil.which("ssh"):
+        raise Refused("The server has no `ssh`. Install OpenSSH's client there.")
+    if not offers[0].has_door:
+        notes += await asyncio.to_thread(_check_address, settings, services.settings.public_url)
     notes += doubts + _on_settings(settings, offers[0])
     notes += _on_cost(settings, offers[0]) + (
         _on_machines(fleet, settings, offers) if fleet else []
@@ -162,6 +166,8 @@ def _check_address(settings: PoolSettings, public_url: str | None) -> list[str]:
         raise Refused(
             "This pool's machines need the server's address. Set public_url in its config.toml, "
             "and restart it."
+            + ' Or set connect = "ssh" under [ec2].'
+            * (settings.provider == "ec2")
         )
     address, notes = urlsplit(public_url.partition(",")[0]), []
     try:

@@ -94,14 +94,19 @@ class Tunnels:
     """All tunnels end at one socket, and are told apart by the process that connects to it."""
 
     def __init__(self, folder: Path, listeners: Listeners) -> None:
-        self.folder, self._listeners = folder, listeners
+        self._folder, self._listeners = folder, listeners
+
+    def open_folder(self) -> Path:
+        """The one that `ssh` runs in, which is emptied when it is first used."""
+        self._listeners.open_for_tunnels(self._folder)
+        return self._folder
 
     @asynccontextmanager
     async def log_in(self, login: Login, command: str) -> AsyncIterator[Session]:
         """The command must end when its input does, so that `ssh` ends if the server is killed."""
-        workers = self._listeners.open_for_tunnels(self.folder)
-        control = self.folder / f"control-{os.urandom(8).hex()}"
-        with TemporaryFile(dir=self.folder) as errors:
+        workers = self._listeners.open_for_tunnels(self._folder)
+        control = self._folder / f"control-{os.urandom(8).hex()}"
+        with TemporaryFile(dir=self._folder) as errors:
             process = await self._start(login, command, control.name, errors)
             workers[process.pid] = login.worker
             try:
@@ -122,7 +127,7 @@ class Tunnels:
             return await asyncio.create_subprocess_exec(
                 *("ssh", "-S", control, *(f"-o{option}" for option in _OPTIONS), *login.options),
                 *("--", login.target, command),
-                cwd=self.folder,
+                cwd=self._folder,
                 env=variables,
                 stdin=PIPE,
                 stdout=PIPE,

@@ -1,5 +1,6 @@
 """The commands that set up a team's server, and say who may use it."""
 
+from argparse import SUPPRESS
 from functools import partial
 
 from stoker.cli.arguments import add_resource_flags, read_port, read_positive
@@ -164,17 +165,13 @@ def _add_pool(commands: Commands) -> None:
         "pool", "pools.list_pools", "start and stop machines with demand"
     )
     verbs = Commands(parser, "verb")
-    for verb, summary in (
-        ("create", "make a pool from a file"),
-        ("update", "change a pool to match a file"),
-    ):
-        command = verbs.add_with_json(verb, "pools.save", summary)
-        command.add_argument(
-            "file", metavar="FILE", help="TOML, or the YAML of ClearML's autoscaler"
-        )
-        command.add_argument(
-            "--dry-run", action="store_true", help="only check it, and show its cost"
-        )
+    create = verbs.add_with_json("create", "pools.save", "make a pool from a file, or from flags")
+    update = verbs.add_with_json("update", "pools.save", "change a pool to match a file")
+    for command, count in ((create, "?"), (update, None)):
+        add = command.add_argument
+        add("file", metavar="FILE", nargs=count, help="TOML, or the YAML of ClearML's autoscaler")
+        add("--dry-run", action="store_true", help="only check it, and show its cost")
+    _add_pool_flags(create)
     verbs.add_with_json("list", "pools.list_pools", "list the pools")
     made = {}
     for verb, function, summary in (
@@ -197,6 +194,19 @@ def _add_pool(commands: Commands) -> None:
     command.add_argument(
         "--limit", metavar="N", type=checked(read_positive), default=1000, help="lines"
     )
+
+
+def _add_pool_flags(parser: Parser) -> None:
+    add = partial(parser.add_argument_group("in place of a file").add_argument, default=SUPPRESS)
+    add("--provider", metavar="P", help="such as ec2, whose machines the server then logs in to")
+    add("--gpu", metavar="MODEL", help="such as A10G")
+    add("--gpus", metavar="N", help="on each machine (default: 1)")
+    add("--budget", metavar="DOLLARS", help="the most that it may spend in a month")
+    add("--max-machines", metavar="N", help="default: 1")
+    add("--spot", action="store_true", help="use spot machines")
+    add("--region", metavar="R", help="for ec2 (default: your AWS profile's, or us-east-1)")
+    add("--name", metavar="N", help="default: from the provider and the GPU")
+    add("-q", "--queue", metavar="Q", help="default: default")
 
 
 def _address(text: str) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import tomli_w
 
 from stoker.cli.describe import local_time
+from stoker.cli.pool_flags import table_from_flags
 from stoker.cli.streams import note, say, say_json
 from stoker.cli.tables import Column, paint_state, print_table
 from stoker.client.discovery import connect
@@ -52,8 +53,8 @@ _MACHINE_COLUMNS = (
 
 def save(args: Namespace) -> int:
     """A file may hold several pools. All are checked before any is made."""
-    connection = connect(note)
-    text = read_user_text(Path(args.file))
+    from_flags = table_from_flags(args)
+    text, connection = "" if from_flags else read_user_text(Path(args.file)), connect(note)
 
     def send(table: dict[str, Any], dry_run: bool) -> SavedPoolView:
         route = (
@@ -65,12 +66,14 @@ def save(args: Namespace) -> int:
         return saved
 
     try:
-        imported = connection.request("POST", "/pools/import", {"text": text})
+        imported: dict[str, Any] = {"pools": [from_flags], "left_out": []}
+        if not from_flags:
+            imported = connection.request("POST", "/pools/import", {"text": text})
         for table in imported["pools"] if len(imported["pools"]) > 1 else ():
             send(table, dry_run=True)
         results = [send(table, args.dry_run) for table in imported["pools"]]
     except Refused as error:
-        raise Refused(f"{args.file}: {error}") from None
+        raise Refused(f"{args.file}: {error}" if args.file else str(error)) from None
     if imported["left_out"]:
         note(f"These have no counterpart, and were left out: {', '.join(imported['left_out'])}.")
     for saved in results:
@@ -80,6 +83,8 @@ def save(args: Namespace) -> int:
         (note if args.json else say)(summary)
         for text in saved["notes"]:
             note(text)
+    if from_flags and "ec2" in from_flags:
+        note(f"Its region is {from_flags['ec2']['region']}. The server reaches it over SSH.")
     if args.json:
         say_json(results[0] if len(results) == 1 else results)
     return 0

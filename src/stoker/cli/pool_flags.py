@@ -4,6 +4,7 @@ import os
 import re
 from argparse import Namespace
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from stoker.errors import Refused
@@ -29,7 +30,5 @@ def table_from_flags(args: Namespace) -> dict[str, Any] | None:
 def _usual_region() -> str:
     region = os.environ.get("AWS_REGION")
     with suppress(Exception):  # This computer need have neither boto3 nor a sound profile.
-        import boto3
-
-        region = region or boto3.Session().region_name
+        region = region or import_module("boto3").Session().region_name
     return region or "us-east-1"

@@ -10,7 +10,7 @@ from stoker.errors import Refused, StokerError
 from stoker.landing import MARK
 from stoker.landing.lodging import Lodging
 
-_LOOK_S = 0.5
+_LOOK_S = 1
 
 
 def main(order: dict[str, Any]) -> None:
@@ -27,6 +27,7 @@ def main(order: dict[str, Any]) -> None:
     while not select.select([sys.stdin], [], [], _LOOK_S)[0]:
         if not ((worker and worker.poll() is None) or lodging.worker_pid()):
             raise Refused(f"Its worker has stopped. {lodging.last_words()}")
+        lodging.remove_unused_builds()
 
 
 def _ask_for_package() -> bytes:

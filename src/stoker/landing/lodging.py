@@ -29,6 +29,7 @@ class Lodging:
         self._base = _base_folder(order["home"], self._grant["flags"]["run_as_submitter"])
         self.home = Home(str(self._base / f"{self._grant['name']}-{order['deployment'][:8]}"))
         self._builds, self._log = Path(self.home.root, "builds"), Path(self.home.daemon_log)
+        self._granted = Path(self.home.root, "grant.json")
         python = zlib.crc32(f"{sys.executable} {sys.version}".encode())
         self._build = self._builds / f"{order['build']}-{python:08x}"
 
@@ -36,6 +37,10 @@ class Lodging:
     def alone(self) -> Iterator[None]:
         """One whose tunnel broke may still be installing."""
         os.umask(0o022)
+        try:
+            Path(self.home.root).mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise Refused(f"{self._base}: {error.strerror}. Name another with --home.") from None
         self.home.create()
         with open(self.home.start_lock, "a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -49,8 +54,8 @@ class Lodging:
             pilot.install(sys.executable, str(self._build), fetch(), self._order["requirements"])
         except subprocess.CalledProcessError:
             raise Refused(
-                "Stoker could not be installed. Its libraries come from the package index unless "
-                f"the host has the server's Python, {self._order['python']}, and processor."
+                f"Stoker could not be installed. It needs Python {self._order['python']} and the "
+                "server's kind of processor, or else pip and a package index on either machine."
             ) from None
         sync_filesystem(str(self._build))
         mark.touch()
@@ -60,12 +65,10 @@ class Lodging:
 
     def start_worker(self) -> subprocess.Popen[bytes] | None:
         """Unless it runs already as it should. Its jobs carry on through a restart."""
-        path = Path(self.home.root, "grant.json")
-        grant = json.dumps(self._grant | {"build": self._build.name})
+        path, grant = self._granted, json.dumps(self._grant | {"build": self._build.name})
         if (pid := self.worker_pid()) and path.exists() and path.read_text() == grant:
             return None
         processes.end([pid] if pid else [])
-        self._remove_unused_builds()
         write_atomically(path, grant, private=True)
         with suppress(FileNotFoundError):
             self._log.replace(f"{self._log}.old")
@@ -104,11 +107,14 @@ class Lodging:
                     break
                 folder.rmdir()
 
-    def _remove_unused_builds(self) -> None:
+    def remove_unused_builds(self) -> None:
         """A job's supervisor goes on with the build that it began with."""
-        for build in self._builds.iterdir():
-            if build != self._build and not processes.run_from(build):
-                remove_tree(build)
+        if len(os.listdir(self._builds)) > 1:
+            with self.alone():
+                current = json.loads(self._granted.read_text())["build"]
+                for build in self._builds.iterdir():
+                    if build.name != current and not processes.run_from(build):
+                        remove_tree(build)
 
 
 def _base_folder(chosen: str | None, is_for_every_account: bool) -> Path:

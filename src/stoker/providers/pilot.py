@@ -183,7 +183,7 @@ def install(python: str, venv: str, package: bytes, requirements: "list[str]") -
     trial = [f"{venv}/bin/python", "-Ic", "import uvloop, stoker.daemon.tenant"]
     if subprocess.run(trial, capture_output=True).returncode:
         pip = [python, "-m", "pip", "install", "--quiet", "--upgrade", "--target", site]
-        subprocess.run([*pip, *requirements], check=True, env={**os.environ, "PYTHONPATH": site})
+        subprocess.run([*pip, *requirements], check=True)
 
 
 def find_python() -> "tuple[str, str]":

@@ -4,7 +4,10 @@ import hashlib
 import io
 import os
 import re
+import subprocess
+import sys
 import sysconfig
+import tempfile
 from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import Distribution, distributions, version
@@ -21,11 +24,23 @@ def requirements() -> list[str]:
 
 
 def package(abi: str) -> bytes:
-    """Packs this Stoker, with its libraries for a machine with the same Python and processor.
-
-    Any other gets pip to fetch them with, which Debian's and Ubuntu's Pythons lack.
-    """
+    """Packs this Stoker, with its libraries for a machine with the same Python and processor."""
     return _package(abi == sysconfig.get_config_var("SOABI"))
+
+
+def package_with_libraries(abi: str) -> bytes:
+    """As `package`, but it tries to fetch those of another Python. Ubuntu's has no pip to do so."""
+    wanted = re.fullmatch(r"cpython-(\d+)-(\w+)-linux-gnu", abi)
+    if not wanted or abi == sysconfig.get_config_var("SOABI"):
+        return package(abi)
+    with tempfile.TemporaryDirectory() as folder:
+        pip = [sys.executable, "-m", "pip", "install", "--retries=1", f"--target={folder}"]
+        pip += ["--no-compile", "--only-binary=:all:", f"--python-version={wanted[1]}"]
+        pip += [f"--platform=manylinux{glibc}_{wanted[2]}" for glibc in ("2014", "_2_28")]
+        if subprocess.run([*pip, *requirements()], capture_output=True, check=False).returncode:
+            return package(abi)
+        fetched = (path for path in Path(folder).rglob("*") if path.is_file())
+        return _pack({str(path.relative_to(folder)): path for path in fetched} | _own_files())
 
 
 @cache
@@ -44,13 +59,17 @@ def _own_files() -> dict[str, Path]:
 
 @cache
 def _package(with_libraries: bool) -> bytes:
-    files, out = _own_files(), io.BytesIO()
-    for library in _libraries(_NEEDED if with_libraries else ["pip"]).values():
+    files = _own_files()
+    for library in _libraries(_NEEDED).values() if with_libraries else ():
         inside = (file for file in library.files or () if not str(file).startswith(".."))
         files |= {
             str(f): Path(str(f.locate())) for f in inside if f.suffix not in (".pyc", ".c", ".pyx")
         }
-    with archives.writing(out) as archive:
+    return _pack(files)
+
+
+def _pack(files: dict[str, Path]) -> bytes:
+    with archives.writing(out := io.BytesIO()) as archive:
         for name, path in files.items():
             archives.add(archive, os.path.realpath(path), name)
     return out.getvalue()

@@ -47,7 +47,8 @@ class Landing:
     async def hear(self) -> dict[str, Any]:
         """Its next message, after sending the package if it asks. Raises its error."""
         while "abi" in (message := await self._session.hear()):
-            self._session.send(_sized(await asyncio.to_thread(packaging.package, message["abi"])))
+            package = await asyncio.to_thread(packaging.package_with_libraries, message["abi"])
+            self._session.send(_sized(package))
         if error := message.get("error"):
             ending = self._session.ending()
             said = f" It printed: {ending.last_line}." if ending.said.strip() else ""

@@ -10,7 +10,7 @@ class Relay:
 
     def __init__(self, port):
         self._port, self._sockets, self._is_cut = port, [], False
-        self.bytes_up = 0
+        self.bytes_up, self._dead = 0, []
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -20,10 +20,15 @@ class Relay:
 
     def mend(self):
         """Connections that lost bytes are broken, as their two ends would find."""
-        broken, self._sockets = self._sockets, []
+        broken, self._sockets, self._dead = self._sockets + self._dead, [], []
         for one in broken:
             _hang_up(one)
         self._is_cut = False
+
+    def reroute(self):
+        """New connections pass. The far ends of the old ones never learn that they are dead."""
+        self._dead += self._sockets
+        self._sockets, self._is_cut = [], False
 
     def close(self):
         _hang_up(self._listener)
@@ -50,7 +55,7 @@ class Relay:
                 self.bytes_up += len(data) * is_up
                 if not (has_lost_bytes := has_lost_bytes or self._is_cut):
                     sink.sendall(data)
-        if not self._is_cut:
+        if not (self._is_cut or sink in self._dead):
             _hang_up(sink)
 
 

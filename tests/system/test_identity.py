@@ -60,6 +60,7 @@ MAY = {
     **dict.fromkeys(["GET /projects", "GET /reservations"], VIEWERS),
     **dict.fromkeys(["POST /projects", "PATCH /projects/{}", "DELETE /projects/{}"], ADMINS),
     **dict.fromkeys(["POST /reservations", "DELETE /reservations/{}"], ADMINS),
+    **dict.fromkeys(["POST /workers", "POST /workers/{}/remove"], ADMINS),
     **dict.fromkeys(["GET /embeds", "POST /embeds", "DELETE /embeds/{}"], MEMBERS),
     **dict.fromkeys(
         [

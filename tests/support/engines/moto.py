@@ -1,6 +1,8 @@
 """A moto server. Nothing boots there, so this runs each new instance's own user data."""
 
 import base64
+import json
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,6 +12,22 @@ import boto3
 from tests.support.box import until
 from tests.support.components import free_port
 from tests.support.engines import Engine, end_tree, listens
+from tests.support.sshd import find_sshd
+
+# It has its image's host key at first. Its user data waits for as long as `held` exists.
+_BOOT = """
+PATH=$PATH:/usr/sbin; cp -a /etc $INSTANCE.etc; mount --bind $INSTANCE.etc /etc
+mount -t tmpfs -o mode=755 home /home; systemctl restart ssh
+while [ -e held ]; do sleep 0.1; done; "$@"
+"""
+_SYSTEMCTL = """#!/bin/sh
+[ "$*" = "restart ssh" ] || exit 5
+if [ -e /home/pid ]; then
+    kill $(cat /home/pid)
+    while [ -e /home/pid ]; do sleep 0.05; done
+fi
+exec $SSHD -o ListenAddress=$ADDRESS -o PidFile=/home/pid -o UsePAM=no
+"""
 
 
 class Moto(Engine):
@@ -35,7 +53,7 @@ class Moto(Engine):
         poweroff.write_text(f'#!/bin/sh\ntouch "{self.folder}/$INSTANCE.off"\n')
         poweroff.chmod(0o755)
         self.node_env["PATH"] = f"{self.folder}:{sys.base_prefix}/bin:/usr/bin:/bin"
-        self.node_env["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = self._serve_metadata()
+        self.own_url = self.node_env["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = self._serve_metadata()
         self.keep_doing(self._be_the_hardware)
 
     def instances(self, *states):
@@ -64,7 +82,19 @@ class Moto(Engine):
             script.chmod(0o700)
             own = {"INSTANCE": name, "TMPDIR": str(self.folder)}
             own["CUDA_VISIBLE_DEVICES"] = str(len(self.booted) % 4)
-            self.booted[name] = self.spawn("bash", script, env=own)
+            command = self._with_sshd(name, own) if "sshd" in script.read_text() else []
+            self.booted[name] = self.spawn(*command, "bash", script, env=own)
+
+    def _with_sshd(self, name, variables):
+        """A prefix that gives it an /etc and a /home of its own, and an sshd at its address."""
+        [instance] = (one for one in self.instances() if one["InstanceId"] == name)
+        address = variables["ADDRESS"] = instance["PublicIpAddress"]
+        variables |= {"SSHD": find_sshd(), "STOKER_BOOKINGS_DIR": str(self.folder / "bookings")}
+        subprocess.run(["ip", "address", "add", address, "dev", "lo"], check=True)
+        self.callback(subprocess.run, ["ip", "address", "delete", f"{address}/32", "dev", "lo"])
+        (self.folder / "systemctl").write_text(_SYSTEMCTL)
+        (self.folder / "systemctl").chmod(0o755)
+        return ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-ec", _BOOT, "sh"]
 
     def _serve_metadata(self):
         moto = self
@@ -72,6 +102,12 @@ class Moto(Engine):
         class Handler(BaseHTTPRequestHandler):
             def do_PUT(self):
                 self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nproof")
+
+            def do_POST(self):
+                """As SSM, since moto's lacks the parameter that names the current GPU image."""
+                self.rfile.read(int(self.headers["Content-Length"]))
+                answer = json.dumps({"Parameter": {"Value": moto.ami}})
+                self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{answer}".encode())
 
             def do_GET(self):
                 is_asked_well = self.headers["X-aws-ec2-metadata-token"] == "proof"

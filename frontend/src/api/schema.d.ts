@@ -890,7 +890,11 @@ export interface paths {
          */
         get: operations["list_workers_api_v1_workers_get"];
         put?: never;
-        post?: never;
+        /**
+         * Add Worker
+         * @description Installs a worker over SSH, and answers once it has joined. A repeat replaces its flags.
+         */
+        post: operations["add_worker_api_v1_workers_post"];
         delete?: never;
         options?: never;
         head?: never;
@@ -954,6 +958,26 @@ export interface paths {
          * @description For a worker that is gone for good. Its jobs are queued again, and its name is free.
          */
         delete: operations["forget_worker_api_v1_workers__name__delete"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/workers/{name}/remove": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Remove Worker
+         * @description Drains it. When its jobs have ended it is stopped, and its folder is deleted.
+         */
+        post: operations["remove_worker_api_v1_workers__name__remove_post"];
+        delete?: never;
         options?: never;
         head?: never;
         patch?: never;
@@ -1540,6 +1564,16 @@ export interface paths {
 export type webhooks = Record<string, never>;
 export interface components {
     schemas: {
+        /** AddedView */
+        AddedView: {
+            worker: components["schemas"]["WorkerView"];
+            /** Folder */
+            folder: string;
+            /** Is New */
+            is_new: boolean;
+            /** Notes */
+            notes: string[];
+        };
         /** AttemptView */
         AttemptView: {
             /** Number */
@@ -2132,6 +2166,73 @@ export interface components {
             pid: number | null;
             /** Vram Bytes */
             vram_bytes: number | null;
+        };
+        /** HostBody */
+        HostBody: {
+            /**
+             * Queues
+             * @default [
+             *       "default"
+             *     ]
+             */
+            queues?: string[];
+            /** Labels */
+            labels?: {
+                [key: string]: string;
+            };
+            /** Address */
+            address?: string | null;
+            /**
+             * Run As Submitter
+             * @default false
+             */
+            run_as_submitter?: boolean;
+            /**
+             * Ephemeral
+             * @default false
+             */
+            ephemeral?: boolean;
+            /** Devices */
+            devices?: string[] | null;
+            /** Cpus */
+            cpus?: number | null;
+            /** Memory Bytes */
+            memory_bytes?: number | null;
+            /**
+             * Simulate Gpus
+             * @default 0
+             */
+            simulate_gpus?: number;
+            /**
+             * Target
+             * @description [USER@]HOST, as `ssh` takes it.
+             */
+            target: string;
+            /**
+             * Name
+             * @description Default: the host's.
+             */
+            name?: string | null;
+            /**
+             * Ssh Config
+             * @description A file on the server.
+             */
+            ssh_config?: string | null;
+            /**
+             * Ssh Agent
+             * @description An agent's socket on the server.
+             */
+            ssh_agent?: string | null;
+            /**
+             * Python
+             * @description On the host. Default: any from 3.11.
+             */
+            python?: string | null;
+            /**
+             * Home
+             * @description The folder on the host to keep its own in.
+             */
+            home?: string | null;
         };
         /** IdsBody */
         IdsBody: {
@@ -3806,6 +3907,8 @@ export interface components {
             container_engine: string | null;
             /** Pool */
             pool: string | null;
+            /** Ssh */
+            ssh: string | null;
             /** Problem */
             problem: string | null;
             /** Jobs */
@@ -5537,6 +5640,39 @@ export interface operations {
             };
         };
     };
+    add_worker_api_v1_workers_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["HostBody"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AddedView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     list_gpus_api_v1_gpus_get: {
         parameters: {
             query?: {
@@ -5617,6 +5753,37 @@ export interface operations {
         responses: {
             /** @description Successful Response */
             200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["WorkerView"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    remove_worker_api_v1_workers__name__remove_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            202: {
                 headers: {
                     [name: string]: unknown;
                 };

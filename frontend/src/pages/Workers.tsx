@@ -139,6 +139,7 @@ function WorkerDetails({ worker }: { worker: Worker }) {
                 .join(", "),
             ],
             ["Pool", worker.pool],
+            ["Over SSH", worker.ssh],
             ["Drained for", worker.drain_reason],
           ]}
         />

@@ -30,6 +30,7 @@ export const PROVIDERS: Record<string, Entry[]> = {
     ["credentials.access_key_id", "Access key id", "secret"],
     ["credentials.secret_access_key", "Secret access key", "secret"],
     ["credentials.session_token", "Session token", "secret"],
+    ["ec2.connect", "Connect by", "text", "url; or ssh, with no public address"],
     ["ec2.ami", "Machine image", "text", "AWS’s for deep learning"],
     ["ec2.zones", "Zones", "list", "all"],
     ["ec2.subnets", "Subnets", "list", "the default ones"],

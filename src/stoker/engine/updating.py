@@ -19,6 +19,7 @@ from stoker.model.placements import Ability
 from stoker.model.queues import Queue
 from stoker.model.units import format_duration
 from stoker.scheduling.preemption.consent import can_be_displaced, can_give_way
+from stoker.scheduling.quotas import Quotas
 
 _LIMITS = {"time_limit_s", "idle_limit_s", "on_idle"}
 _NOTICES = {"notify", "notify_on", "notify_each"}
@@ -44,6 +45,8 @@ def update(state: State, ids: Iterable[int], edit: Edit) -> list[Job]:
     for job, admission in pairs:
         if job.state in ACTIVE:
             _check_running(state, job, admission, edit)
+    if "preempt" in edit.overrides:
+        _check_loans(state, [pair for pair in pairs if pair[0].state in ACTIVE])
     if edit.overrides.keys() & {"after", "after_any"}:
         state.dependencies.check_no_circle({j.id: Dependants.of(j, new.spec) for j, new in pairs})
     edits.note_parents(state, jobs, edit)
@@ -60,8 +63,6 @@ def update(state: State, ids: Iterable[int], edit: Edit) -> list[Job]:
 def _check_running(state: State, job: Job, admission: Admission, edit: Edit) -> None:
     if edit.more_time_s or edit.overrides.keys() & _LIMITS:
         _check_new_limits(state, job, admission)
-    if "preempt" in edit.overrides:
-        _check_loan(state, job, admission)
     _check_reservations(state, job, admission)
 
 
@@ -90,9 +91,17 @@ def _own_queue(state: State, edit: Edit, job: Job) -> Queue:
     return queue if "image" in edit.overrides else replace(queue, image=had.image)
 
 
-def _check_loan(state: State, job: Job, admission: Admission) -> None:
-    lender, firm = lender_of(state, job), replace(job, spec=admission.spec)
-    quotas, queue = state.quotas.without([job]), state.queues[job.queue_id]
+def _check_loans(state: State, changes: list[tuple[Job, Admission]]) -> None:
+    """Each as if those before it had been changed."""
+    quotas = state.quotas
+    for job, admission in changes:
+        quotas, firm = quotas.without([job]), replace(job, spec=admission.spec)
+        _check_loan(state, job, firm, quotas)
+        quotas.charge(firm)
+
+
+def _check_loan(state: State, job: Job, firm: Job, quotas: Quotas) -> None:
+    lender, queue = lender_of(state, job), state.queues[job.queue_id]
     lacking = (one for one in quotas.limits_on(firm, queue) if one.asked > quotas.room(one))
     if can_be_displaced(job) and any(one.scope.kind in ("firm", "spare") for one in lacking):
         raise Refused(

@@ -147,3 +147,11 @@ def test_each_of_three_projects_has_its_guarantee_after_one_preemption_and_no_gp
         world.obey()
         report_starts(world)
     assert taken_back
+
+
+def test_borrowers_cannot_all_be_made_firm_in_one_update():
+    world = lab(4, vision={"guaranteed_gpus": 2})
+    borrowers, firm = [world.run(preempt="any") for _ in range(4)], {"preempt": "never"}
+    with pytest.raises(Refused, match=f"Job {borrowers[2]} has borrowed"):
+        world.do(update, borrowers, Edit(overrides=firm))
+    assert len(world.do(update, borrowers[:2], Edit(overrides=firm))) == 2

@@ -65,13 +65,14 @@ function Problems({ problems }: { problems: OverviewData["problems"] }) {
 function Totals({ data }: { data: OverviewData }) {
   const gpus = data.workers.flatMap((machine) => machine.gpus);
   const inState = (...states: string[]) => gpus.filter((gpu) => states.includes(gpu.state)).length;
+  const kept = gpus.filter((gpu) => gpu.state === "free" && gpu.reservation).length;
   const idle = gpus.filter((gpu) => gpu.idle_s != null).length;
   const utils = gpus.flatMap((gpu) => gpu.util ?? []);
   const mean = utils.length ? utils.reduce((a, b) => a + b) / utils.length : null;
   const paused = data.paused ? `${number(data.paused)} paused, ` : "";
   return (
     <dl class="totals">
-      <Total name="GPUs in use" note={`${inState("free")} free, ${idle} held but idle`}>
+      <Total name="GPUs in use" note={`${inState("free") - kept} free, ${kept ? `${kept} reserved, ` : ""}${idle} held but idle`}>
         {number(inState("busy", "idle", "outside"))} <small>of {number(gpus.length)}</small>
       </Total>
       <Total
@@ -169,6 +170,7 @@ function GpuTile({ gpu, namesModel }: { gpu: Tile; namesModel: boolean }) {
         <Badge state={gpu.state} />
       </div>
       {gpu.drained && gpu.state !== "drained" && <Badge state="drained" />}
+      {gpu.reservation && <p class="muted">Reserved: {gpu.reservation}</p>}
       {namesModel && <p class="muted">{gpu.model}</p>}
       {gpu.problem ? (
         <p>{gpu.problem.split(";")[0]}</p>

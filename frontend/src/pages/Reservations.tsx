@@ -129,12 +129,15 @@ function ReserveDialog() {
   const projects = useQuery<Project[]>("/projects", "commits", 60).data ?? [];
   async function save(values: Values) {
     const [kind, project] = values("holder").split(":");
+    const lapse = values("lapse_s").trim();
     const made = await request<Reservation>("POST", "/reservations", {
       name: values("name").trim(),
       gpus: Number(values("gpus")),
       worker: values("worker").trim() || null,
       begin_at: values("from") ? new Date(values("from")).getTime() / 1000 : null,
       duration_s: parseDuration(values("duration_s")),
+      ...(values("lapse_s") && { lapse_s: lapse === "never" ? null : parseDuration(lapse) }),
+      gpu_model: values("gpu_model").trim() || null,
       user: values("user").trim() || null,
       project,
       maintenance: kind === "maintenance",
@@ -162,6 +165,8 @@ function ReserveDialog() {
           </select>
         </label>
         <Field title="User" name="user" placeholder="you" />
+        <Field title="GPU model" name="gpu_model" placeholder="any" />
+        <Field title="Lapses if unused for" name="lapse_s" placeholder="1h, or never" />
       </div>
     </Dialog>
   );

@@ -1,7 +1,7 @@
 """The commands for projects and reservations."""
 
 from stoker.cli.parsing import Commands, checked
-from stoker.client.job_options import BY_FLAG, read_name, read_time_limit
+from stoker.client.job_options import BY_FLAG, read_duration, read_name
 
 _KEYS = "users=ada,bo, max_gpus=16, guaranteed_gpus=4, weight=2, gpu_hours=1000, or =none"
 _RESERVING = """Until it starts, jobs that will end in time or can give way still use the GPUs.
@@ -47,7 +47,7 @@ def _add_reserve(commands: Commands) -> None:
         type=checked(BY_FLAG["--begin"].read),
         help="as in 22:00, +2h or 2027-01-05T09:00, in your zone (default: now)",
     )
-    add("--for", dest="duration", metavar="D", type=checked(read_time_limit), help="as in 8h or 2d")
+    add("--for", dest="duration", metavar="D", type=checked(read_duration), help="as in 8h or 2d")
     add("--worker", metavar="W", type=name, help="on this worker")
     add("--lapse", metavar="D|never", help="end it once it is unused for this long (default 1h)")
     holder = parser.add_mutually_exclusive_group()

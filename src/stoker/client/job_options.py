@@ -121,7 +121,7 @@ def _array(text: str) -> Fields:
 def _begin(text: str) -> Fields:
     """A time from now is by the server's clock, which is the one that the job waits for."""
     wait = text.strip().lower().removeprefix("now").removeprefix("+")
-    if text.strip() and not re.search("[-:]", wait):
+    if text.strip() and not re.search("[-:]|^[a-z]", wait):
         return {"begin_at": None, "begin_in_s": read_duration(wait or "0")}
     import time
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from stoker.engine.access import find_secret
 from stoker.engine.projects import check_access, check_within_project
 from stoker.engine.state import State
-from stoker.errors import Forbidden, Refused
+from stoker.errors import Forbidden, NotFound, Refused
 from stoker.model.jobs import Defaults, Overrides
 from stoker.model.overrides import with_defaults, with_overrides
 from stoker.model.pauses import DEFAULT_LEND_AFTER_S
@@ -67,11 +67,16 @@ def admit_to_go_on(asked: Spec, queue: Queue, overrides: Overrides | None) -> Ad
 def _check_reservation(state: State, user: str, spec: Spec) -> None:
     if spec.reservation is None:
         return
-    one = state.reservation(spec.reservation)
+    one, advice = state.reservations.get(spec.reservation), "Use another, or --reservation none."
+    if one is None:
+        raise NotFound(f"There is no reservation named {spec.reservation!r}. {advice}")
     if one.lapsed_at is not None:
-        raise Refused(f"The reservation {one.name} has lapsed, as it was unused. Leave it out.")
+        raise Refused(f"The reservation {one.name} has lapsed, as it was unused. {advice}")
     if not one.is_for(user, spec.project, spec.reservation):
-        raise Forbidden(f"The reservation {one.name} is for {one.holder}, and this job is not.")
+        who = one.holder if one.user or one.project else f"maintenance, by {one.maker}"
+        raise Forbidden(f"The reservation {one.name} is for {who}, and this job is not.")
+    if state.workers.keys().isdisjoint(one.gpus):
+        raise Refused(f"The reservation {one.name} has lost its workers. {advice}")
     workers = (state.workers[name] for name in one.gpus if name in state.workers)
     if not could_ever_start(replace(spec.request, only_gpus=one.uuids), workers):
         has = listing([f"{count(len(uuids), 'GPU')} on {w}" for w, uuids in one.gpus.items()])

@@ -27,6 +27,10 @@ def why_reserved(state: State, job: Job, views: list[Job]) -> Reason | None:
         return None
     names = {worker.name for worker in workers}
     met = [one for one in state.calendar.in_the_way(job) if names.intersection(one.gpus)]
+    if own := seen.request.only_gpus:
+        met = [one for one in met if not set(own).isdisjoint(one.uuids)]
+    if not met:
+        return None
     met.sort(key=lambda one: one.starts_at)
     lines = [f"Waits, as the GPUs that would suit it are reserved for {listing(_holders(met))}."]
     lines += [describe_reservation(one, state.now) for one in met[:_MOST_NAMED]]

@@ -37,5 +37,13 @@ def _note_use(state: State, reservation: Reservation, is_occupied: bool) -> None
             state.changes.reservations[reservation.name] = reservation
         reservation.used_at = state.now
     elif state.now >= max(reservation.used_at, state.loaded_at) + reservation.lapse_s:
-        reservation.lapsed_at = state.now
+        if _is_awaited(state, reservation):
+            reservation.used_at = state.now
+        else:
+            reservation.lapsed_at = state.now
         state.changes.reservations[reservation.name] = reservation
+
+
+def _is_awaited(state: State, reservation: Reservation) -> bool:
+    queued = (job for job in state.jobs.records() if job.state is JobState.QUEUED)
+    return any(job.spec.reservation == reservation.name for job in queued)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stoker.engine.preempting import name_of
+from stoker.engine.projects import all_gpus
 from stoker.engine.queues import check_name
 from stoker.engine.state import State
 from stoker.errors import Refused
@@ -76,6 +77,19 @@ def overruns(state: State, reservation: Reservation) -> Iterator[str]:
             yield f"It may be overrun {format_duration(overrun_s)} by {name_of(state, job.id)}."
 
 
+def side_effects(state: State, made: Reservation) -> Iterator[str]:
+    """What its maker may not expect."""
+    size, project = len(made.uuids), state.projects.get(made.project or "")
+    if project and project.max_gpus and project.max_gpus < size:
+        yield f"The project {project.name} has a quota of {project.max_gpus}, which still holds."
+    others = [p for p in state.projects.values() if p.guaranteed_gpus and p is not project]
+    if others and sum(p.guaranteed_gpus or 0 for p in others) > all_gpus(state) - size:
+        yield f"It goes before the guarantees of {listing([p.name for p in others])}."
+    coming = (one for one in state.reservations.values() if one.lapsed_at is None)
+    if made.starts_at > state.now and len({u for o in coming for u in o.uuids}) >= all_gpus(state):
+        yield "Every GPU is now reserved for some time, so others' jobs need --time or --preempt."
+
+
 def gpus_of(state: State, reservation: Reservation) -> Iterator[tuple[Worker, Gpu]]:
     for name, uuids in reservation.gpus.items():
         if worker := state.workers.get(name):
@@ -85,7 +99,11 @@ def gpus_of(state: State, reservation: Reservation) -> Iterator[tuple[Worker, Gp
 def _check(state: State, draft: Reservation) -> None:
     check_name(draft.name, "reservation")
     same = state.reservations.get(draft.name)
-    if draft.name in _VERBS or (same and same.lapsed_at is None):
+    if draft.name in _VERBS:
+        raise Refused(
+            f"{draft.name!r} is a word of the command. Give the reservation another name."
+        )
+    if same and same.lapsed_at is None:
         raise Refused(f"The name {draft.name!r} is taken. Give the reservation another.")
     if len(state.reservations) >= MAX_RESERVATIONS:
         raise Refused(f"There can be {MAX_RESERVATIONS} reservations. Delete one first.")

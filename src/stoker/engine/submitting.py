@@ -69,6 +69,8 @@ def _as_asked(state: State, draft: Draft) -> Spec:
     spec = made_consistent(draft.spec)
     if spec.project or not state.projects:
         return spec
+    if (named := state.reservations.get(spec.reservation or "")) and named.project:
+        return replace(spec, project=named.project)
     return replace(spec, project=default_project(state, draft.user, state.queue(draft.queue)))
 
 

@@ -119,6 +119,12 @@ class Explainer:
                 f"Cannot start: it asks for {asked}, and the queue {queue.name} now has a quota "
                 f"of {quota}.\nHave that raised, or: stoker move {job.id} -q OTHER",
             )
+        if limit.scope.kind == "project" and 0 < limit.most < limit.asked:
+            return Reason(
+                Code.QUOTA,
+                f"Cannot start: it asks for {asked}, and the project {job.project} now has a quota "
+                f"of {limit.most}.\nHave that raised, or: stoker update {job.id} -G N",
+            )
         text = f"Waits its turn: {self._state.quotas.describe(limit, queue)}."
         if limit.scope.kind != "array" and job.request.total_gpus > 1:
             text += f" It asks for {asked}."

@@ -339,6 +339,7 @@ class GpuView(TypedDict):
     state: Literal["free", "busy", "outside", "drained", "faulty"]
     problem: str | None
     drained: bool  # also while a last job keeps it busy
+    reservation: str | None  # one that is on now
     vram_total_bytes: int | None
     vram_used_bytes: int | None
     vram_bookable_bytes: int  # what a `--vram` job could book now
@@ -381,7 +382,7 @@ class WorkerView(TypedDict):
     cpus: float
     memory_bytes: int
     enforcement: str | None
-    notes: NotRequired[list[str]]  # after an undrain: each GPU that it opened, and why any is shut
+    notes: NotRequired[list[str]]  # after an undrain or a removal: what else that means
 
 
 class GroupView(TypedDict):
@@ -428,6 +429,7 @@ class TileView(TypedDict):
     model: str | None
     state: Literal["free", "busy", "idle", "outside", "drained", "faulty", "unknown"]
     drained: bool  # itself or with its worker, also while a last job keeps it busy
+    reservation: str | None  # one that is on now
     problem: str | None
     util: int | None
     vram_total_bytes: int | None

@@ -60,6 +60,10 @@ class Calendar:
         reserved = self.on_its_gpus(tenant)
         return any(one.is_active(self._now) and one.admits(job) for one in reserved)
 
+    def holder_of(self, gpu_uuid: str) -> Reservation | None:
+        active = (one for one in self._coming if one.is_active(self._now))
+        return next((one for one in active if gpu_uuid in one.uuids), None)
+
     def is_active_for(self, job: Job) -> bool:
         return any(self._active_for(job))
 

@@ -73,7 +73,8 @@ class Forecast:
     def _timeline_of(self, worker: Worker) -> "_Timeline":
         timeline = _Timeline(worker)
         for job in (job for job, placement in worker.placements() if not placement.is_shelved):
-            timeline.book(job, self.made_at, self._time_left(job))
+            if not (job.yielded.to_reservation and job.pause):  # It is away until that ends.
+                timeline.book(job, self.made_at, self._time_left(job))
         timeline.last_start = self.made_at
         return timeline
 

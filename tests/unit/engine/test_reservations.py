@@ -116,3 +116,31 @@ def test_one_that_is_left_unused_lapses():
     assert world.states(other) == ["starting"]
     with pytest.raises(Refused, match="has lapsed"):
         world.submit(user="bo", reservation="paper")
+
+
+def test_one_does_not_lapse_under_a_job_that_a_later_one_keeps_off_it():
+    world = lab(2, 2)
+    reserve(world, 2, name="fans", worker="b", user=None)
+    reserve(world, 4, start=99 * HOUR, name="later", user="cy")
+    own = reserve(world, 2, start=0, length=9 * HOUR, worker="a", lapse_s=60)
+    job = world.submit(user="bo", reservation="paper")
+    world.pass_time(120)
+    why = world.why(job).message
+    assert (own.lapsed_at, "later has" in why, "fans" in why) == (None, True, False)
+
+
+def test_a_job_that_names_one_is_told_of_its_overrun_beside_a_worker_with_the_same_cards():
+    world = lab(2, 2)
+    overrunning = world.run(worker="a")
+    reserve(world, 2, start=0, worker="a")
+    job = world.submit(user="bo", gpus=2, reservation="paper")
+    world.run(worker="b", gpus=2)
+    assert f"job {overrunning} (" in world.why(job).message
+
+
+def test_its_maker_is_told_what_it_overrides():
+    world = lab(4, vision={"guaranteed_gpus": 2}, nlp={"max_gpus": 1})
+    made = reserve(world, 4, user=None, project="nlp")
+    said = " ".join(reserving.side_effects(world.state, made))
+    assert all(words in said for words in ("quota of 1", "guarantees of vision", "Every GPU"))
+    assert world.job(world.submit(reservation="paper", preempt="any")).project == "nlp"

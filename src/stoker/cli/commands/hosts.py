@@ -67,6 +67,8 @@ def remove(args: Namespace) -> int:
     if sys.stdin and sys.stdin.isatty() and not args.yes and _find(connection, name):
         _confirm(name)
     worker: WorkerView = connection.request("POST", f"/workers/{quote(name)}/remove")
+    for text in worker.get("notes", ()):
+        note(text)
     if worker["jobs"]:
         note(f"Drained {name}. It will be removed after {numbered('job', worker['jobs'])},")
         note(f"even if you stop waiting. To keep it: stoker undrain {name}")

@@ -103,6 +103,8 @@ def forget(args: Namespace) -> int:
         say_json(worker)
     else:
         note(f"Forgot the worker {args.name}. Any jobs that it had are queued again.")
+    for text in worker.get("notes", ()):
+        note(text)
     if worker.get("ssh"):
         note(f"Its folder and any processes stay on {worker['ssh']}.")
     return 0
@@ -131,12 +133,12 @@ def gpu_holders(gpu: GpuView, jobs_in_full: bool) -> str:
 
 
 def _gpu_row(gpu: GpuView, show_worker: bool, is_silent: bool) -> tuple[object, ...]:
-    idle_s = gpu["idle_s"] or 0
+    idle_s, is_kept = gpu["idle_s"] or 0, gpu["state"] == "free" and gpu.get("reservation")
     return (
         gpu["worker"] if show_worker else None,
         gpu_label(gpu),
         gpu["model"] and gpu["model"].removeprefix("NVIDIA "),
-        "unknown" if is_silent else gpu["state"],
+        "unknown" if is_silent else "reserved" if is_kept else gpu["state"],
         "-" if gpu["util"] is None else f"{gpu['util']}%",
         gpu_vram(gpu),
         format_duration(idle_s) if idle_s >= IDLE_WORTH_SAYING_S else None,

@@ -30,7 +30,7 @@ _COLUMNS = (
 
 def reserve(args: Namespace) -> int:
     match args.words:
-        case [] | ["list"]:
+        case [] | ["list"] if not (args.gpus or args.duration):
             return _list(args)
         case ["delete", name]:
             return _delete(args, name)
@@ -40,7 +40,7 @@ def reserve(args: Namespace) -> int:
 
 
 def _make(args: Namespace, name: str) -> int:
-    if not (args.gpus and args.duration):
+    if not (args.gpus and args.gpus["gpus"] and args.duration):
         raise Refused(f"Say how many and how long, as in: stoker reserve {name} -G 4 --for 8h")
     body = {key: vars(args)[key] for key in ("worker", "user", "project", "maintenance")}
     body |= {"name": name, "duration_s": args.duration, **args.gpus, **(args.start or {})}

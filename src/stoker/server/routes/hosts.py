@@ -19,6 +19,7 @@ from stoker.server.auth.identity import new_token_text
 from stoker.server.auth.vault import Vault
 from stoker.server.routes.context import Admin, Services
 from stoker.server.routes.replies import respond
+from stoker.server.views.departures import describe_departure
 from stoker.server.views.gpus import worker_view
 
 router = APIRouter(prefix="/workers", tags=["workers"])
@@ -51,7 +52,9 @@ async def remove_worker(caller: Admin, name: str, services: Services) -> Respons
 
     def begin(state: State) -> WorkerView:
         hosts.begin_removal(state, name)
-        return worker_view(state, state.worker(name))
+        view = worker_view(state, state.worker(name))
+        view["notes"] = list(describe_departure(state, name))
+        return view
 
     return respond(await services.act(caller, "worker remove", name, begin), 202)
 

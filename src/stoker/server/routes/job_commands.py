@@ -236,6 +236,8 @@ def _submit(
             notes.append(
                 f"That key was used for {numbered('job', ids)}, so this command was not queued."
             )
+    if spec.request.gpus and spec.project in state.quotas.terms.spent:
+        notes.append(f"Warning: {spec.project} has used this month's GPU-hours, so this will wait.")
     return SubmittedView(
         ids=ids,
         jobs=draft.size,

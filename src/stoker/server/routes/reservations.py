@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from stoker.engine import reserving
 from stoker.engine.state import State
 from stoker.model.reservations import Reservation
-from stoker.model.words import count
+from stoker.model.words import count, listing
 from stoker.protocol.labs import ReservationBody, ReservationView
 from stoker.server.listings import known_users
 from stoker.server.routes.context import Admin, Services, Viewer
@@ -31,7 +31,9 @@ async def list_reservations(_: Viewer, services: Services) -> Response:
 async def reserve(caller: Admin, body: ReservationBody, services: Services) -> Response:
     def make(state: State) -> ReservationView:
         wanted = reserving.Wanted(body.gpus, body.gpu_model, body.worker)
-        view = _view(state, reserving.reserve(state, _draft(state, caller.name, body), wanted))
+        made = reserving.reserve(state, _draft(state, caller.name, body), wanted)
+        view = _view(state, made)
+        view["warnings"] += reserving.side_effects(state, made)
         if body.user and body.user not in known_users(state):
             view["warnings"].append(f"No token or job is of {body.user} yet. Check the spelling.")
         return view
@@ -73,6 +75,8 @@ def _view(state: State, one: Reservation) -> ReservationView:
     warnings = [f"It has {count(missing, 'GPU')} out of service now."] * (
         is_for_work and missing > 0
     )
+    if gone := [name for name in one.gpus if name not in state.workers]:
+        warnings = [f"It has lost its GPUs on {listing(gone)}. Delete it, and reserve others."]
     warnings += reserving.overruns(state, one)
     return ReservationView(
         name=one.name,

@@ -10,6 +10,7 @@ from stoker.protocol.requests import DrainBody
 from stoker.protocol.views import GpuView, WorkerView
 from stoker.server.routes.context import Admin, Services, Viewer
 from stoker.server.routes.replies import respond, respond_with_list, to_json
+from stoker.server.views.departures import describe_departure
 from stoker.server.views.gpus import gpu_views, worker_view
 from stoker.server.views.undrain import describe_undrain, shut_gpus
 
@@ -76,6 +77,7 @@ async def forget_worker(caller: Admin, name: str, services: Services) -> Respons
     def change(state: State) -> WorkerView:
         view = worker_view(state, forget(state, name))
         hosts.drop(state, name)
+        view["notes"] = list(describe_departure(state, name))
         return view
 
     return respond(await services.act(caller, "forget", name, change))

@@ -127,6 +127,7 @@ def _gpu_view(state: State, worker: Worker, gpu: Gpu, room: int) -> GpuView:
     figures = _figure_views(gpu_figures(worker.machine, gpu), is_heard)
     by_role = {figure["role"]: figure["value"] for figure in figures}
     throttled = by_role.get(statistics.THROTTLING)
+    reserved = state.calendar.holder_of(gpu.uuid)
     return GpuView(
         worker=worker.name,
         index=gpu.index,
@@ -137,6 +138,7 @@ def _gpu_view(state: State, worker: Worker, gpu: Gpu, room: int) -> GpuView:
         state=gpu_state(worker, gpu),
         problem=gpu.problem,
         drained=gpu.uuid in worker.drained_gpus,
+        reservation=reserved.name if reserved else None,
         vram_total_bytes=gpu.vram_total_bytes,
         vram_used_bytes=gpu.vram_used_bytes if is_heard else None,
         vram_bookable_bytes=room,
@@ -155,7 +157,8 @@ def _gpu_view(state: State, worker: Worker, gpu: Gpu, room: int) -> GpuView:
         paused_jobs=sorted(job.id for job in worker.paused_on(gpu.uuid)),
         stray_jobs=list(gpu.strays),
         outside=[_outside_view(process) for process in others_on(gpu)],
-        holders=describe_holders(worker, gpu, state.now),
+        holders=describe_holders(worker, gpu, state.now)
+        + ([f"reserved for {reserved.holder} ({reserved.name})"] if reserved else []),
         restriction=worker.machine.restriction,
         figures=figures,
     )

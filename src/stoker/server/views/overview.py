@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from stoker.engine.state import State
 from stoker.engine.tally import Tally
 from stoker.model.machines import Gpu
+from stoker.model.reservations import Reservation
 from stoker.model.units import format_duration
 from stoker.model.words import count, natural
 from stoker.model.workers import Worker
@@ -80,7 +81,7 @@ def _machine(worker: Worker, now: float) -> MachineView:
     )
 
 
-def _tile(worker: Worker, gpu: Gpu, is_heard: bool) -> TileView:
+def _tile(worker: Worker, gpu: Gpu, is_heard: bool, reserved: Reservation | None) -> TileView:
     state, idle = gpu_state(worker, gpu), idle_s(worker, gpu) or 0
     is_idle = is_heard and idle >= _IDLE_S and state in ("busy", "outside")
     return TileView(
@@ -88,6 +89,7 @@ def _tile(worker: Worker, gpu: Gpu, is_heard: bool) -> TileView:
         model=gpu.model,
         state="unknown" if not is_heard else "idle" if is_idle and state == "busy" else state,
         drained=worker.draining or gpu.uuid in worker.drained_gpus,
+        reservation=reserved.name if reserved else None,
         problem=gpu.problem,
         util=gpu.util if is_heard else None,
         vram_total_bytes=gpu.vram_total_bytes,

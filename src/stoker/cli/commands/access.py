@@ -119,7 +119,10 @@ def set_secret(args: Namespace) -> int:
         note(f"Warning: the value has {found}, which was kept.")
     if len(value) < SHORTEST_MASKED:
         note(f"A value of under {SHORTEST_MASKED} characters is not masked in logs.")
-    return _done(args, secret, f"Stored {args.name}. A job gets it with: --secret {args.name}")
+    use = f"A job gets it with: --secret {args.name}"
+    if args.name == "NOTIFY" and not args.shared:
+        use = "It is now the default of --notify."
+    return _done(args, secret, f"Stored {args.name}. {use}")
 
 
 def list_secrets(args: Namespace) -> int:

@@ -43,7 +43,10 @@ def with_default(
     """Not for a terminal, at which its user is anyway."""
     if body.notify == "none":
         return body.model_copy(update={"notify": None})
-    if body.notify or body.pty or not (stored := state.secrets.get((caller.name, DEFAULT_SECRET))):
+    stored = state.secrets.get((caller.name, DEFAULT_SECRET))
+    if (body.notify_on or body.notify_each) and not (body.notify or stored or body.like):
+        raise Refused(f"Say whom to tell with --notify, or: stoker secret set {DEFAULT_SECRET}")
+    if body.notify or body.pty or not stored:
         return body
     try:
         address, moments = read_default(vault.open(stored.ciphertext), caller, settings)

@@ -1,6 +1,8 @@
 """Sending a message to a chat service or by email, through Apprise."""
 
 import logging
+import re
+import threading
 from typing import Any
 from urllib.parse import quote
 
@@ -9,6 +11,22 @@ from stoker.server.notifying.messages import Message
 from stoker.settings import Settings
 
 log = logging.getLogger(__name__)
+_WORTH_REPEATING = (408, 429)
+
+
+class _Statuses(logging.Handler):
+    """Apprise gives an HTTP status only in its log, which may also hold an address's key."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.by_thread: dict[int | None, int] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if found := re.search(r"error=(\d{3})\b", record.getMessage()):
+            self.by_thread[record.thread] = int(found[1])
+
+
+_statuses = _Statuses()
 
 
 def service_for(address: str, settings: Settings) -> Any:
@@ -19,7 +37,8 @@ def service_for(address: str, settings: Settings) -> Any:
             "That address needs Stoker's `notify` extra on the server. "
             "From a clone of Stoker: pip install '.[notify]'"
         ) from None
-    logging.getLogger("apprise").setLevel(logging.CRITICAL)  # It would log addresses, with keys.
+    its_log = logging.getLogger("apprise")
+    its_log.handlers, its_log.propagate = [_statuses], False
     if "://" not in address:
         if not settings.mail_url:
             raise Refused("To send email, the server needs its setting mail_url.")
@@ -34,15 +53,21 @@ def service_for(address: str, settings: Settings) -> Any:
     return service
 
 
-def send(address: str, message: Message, settings: Settings) -> bool:
-    """False if it failed. Apprise does not say whether another try may mend that."""
+def send(address: str, message: Message, about: str, settings: Settings) -> bool:
+    """False if it failed, and another try may mend that."""
     try:
         service = service_for(address, settings)
     except Refused as error:
-        log.warning("A notice is dropped. %s", error)
+        log.warning("A notice of %s is dropped. %s", about, error)
         return True
     from apprise import Apprise
 
-    if not (is_sent := Apprise(service).notify(message.body, message.title, message.tone, "text")):
-        log.warning("A notice to %s failed.", service.service_name)
-    return bool(is_sent)
+    is_sent = Apprise(service).notify(message.body, message.title, message.tone, "text")
+    status = _statuses.by_thread.pop(threading.get_ident(), 0)
+    if is_sent:
+        return True
+    is_final = 300 <= status < 500 and status not in _WORTH_REPEATING
+    cause = f"answered {status}" if status else "could not be reached, or refused it"
+    sequel = "It is dropped" if is_final else "It will be sent again"
+    log.warning("A notice of %s failed: %s %s. %s.", about, service.service_name, cause, sequel)
+    return is_final

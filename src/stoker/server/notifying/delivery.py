@@ -66,7 +66,8 @@ async def _send(notice: Notice, services: Services, threads: ThreadPoolExecutor)
     if is_webhook(notice.url):
         return await asyncio.wrap_future(threads.submit(webhooks.post, notice))
     if message := await compose(notice, services):
+        about = f"job {notice.job_id}" if notice.job_id else notice.occasion
         return await asyncio.wrap_future(
-            threads.submit(send, notice.url, message, services.settings)
+            threads.submit(send, notice.url, message, about, services.settings)
         )
     return True

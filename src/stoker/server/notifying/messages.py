@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shlex
 from collections import Counter
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ async def compose(notice: Notice, services: Services) -> Message | None:
     job, state = found[0], notice.facts["state"]
     lines = [
         notice.text,
-        _parameters(job),
+        _parameters(job) or shlex.join(job.command),
         *_last_run(job, notice, services.writer.uncommitted_state.now),
     ]
     if state == "failed":

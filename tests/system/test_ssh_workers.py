@@ -77,6 +77,7 @@ def test_a_personal_daemon_adds_a_host_runs_there_and_leaves_nothing(far, make_b
     assert box.stoker("run", "-G0", "--worker", own, "pwd").stdout == f"{box.work}\n"
 
     job = start_job(box, far, "-G1")
+    assert " gpu2:gpu" in box.stoker("ps").stdout
     assert box.stoker("enter", job, "id -un").stdout == f"{far.account}\n"
     removing = box.spawn("worker", "remove", "gpu2", stdin=subprocess.DEVNULL)
     assert f"after job {job}" in removing.stderr.readline()
@@ -161,6 +162,12 @@ def test_adding_again_changes_its_flags_and_a_bad_change_is_undone(far, admin):
     [first] = far.processes("daemon lodger")
     assert "Updated" in add(admin, far).stdout
     assert far.processes("daemon lodger") == [first]
+    mounting = "run", "--mount", f"{far.folder}/open:data", "ls", "-d", "data"
+    assert "mount_paths" in admin.stoker(*mounting, code=2).stderr
+    folder = next(far.home.rglob("grant.json")).parent
+    (folder / "config.toml").write_text(f'mount_paths = ["{far.folder}"]')
+    add(admin, far)
+    assert admin.stoker(*mounting).stdout == "data\n"
     add(admin, far, "--cpus", 5)
     said = add(admin, far, "--devices", 7, code=2).stderr
     assert ("was not changed" in said, "7" in said) == (True, True)
@@ -212,11 +219,11 @@ def test_each_failure_is_named_with_its_fix_and_leaves_nothing(far, admin):
 
     assert "is not [USER@]HOST" in refusal(target="gpu2:22")
     assert "has no file" in refusal("--ssh-config=missing")
-    assert "has no /no/python, and a worker needs Python 3.11" in refusal("--python=/no/python")
+    assert "/no/python: not found), and a worker needs" in refusal("--python=/no/python")
     assert "needs a login as root" in refusal("--run-as-submitter")
     assert "Permission denied. Name another with --home" in refusal(f"--home={far.folder}/shut")
     assert "neither a known host nor an interface" in refusal("--address=no..where")
-    assert "ssh-copy-id stranger@gpu2" in refusal(target="stranger@gpu2")
+    assert f"ssh-copy-id -F {far.config} stranger@gpu2" in refusal(target="stranger@gpu2")
     assert "Its login ended early" in refusal(target="nobody@gpu2")
     far.boot("AllowStreamLocalForwarding=no")
     assert "AllowStreamLocalForwarding" in refusal()
@@ -239,6 +246,21 @@ def test_a_python_that_is_too_old_or_has_no_index_is_named(far, admin, environme
     flags = "--python", python.resolve(), "--home", far.folder / "open"
     assert words in add(admin, far, *flags, target="root@gpu2", code=2).stderr
     assert os.listdir(far.folder / "open") == []
+
+
+@pytest.mark.thorough
+def test_a_restored_copy_takes_no_worker_from_its_original_and_ends_none_of_its_jobs(far, make_box):
+    original, copy = make_box(gpus=None), make_box(gpus=None)
+    add(original, far)
+    original.stoker("backup", far.folder / "backup")
+    job = start_job(original, far, "-G1")
+    copy.stoker("restore", far.folder / "backup")
+    until(lambda: "Another server keeps this worker" in copy.stoker("workers").stdout)
+    copy.stoker("daemon", "stop")
+    original.stoker("daemon", "stop")
+    assert f"still runs job {job}" in copy.stoker("worker", "remove", "gpu2", code=1).stderr
+    copy.stoker("forget", "gpu2")
+    finish_job(original, far, job)
 
 
 def test_a_key_in_the_agent_of_whoever_adds_it_is_used(far, admin):

@@ -6,6 +6,7 @@ import binascii
 import os
 import select
 
+from stoker.cli.describe import describe_place
 from stoker.cli.streams import note
 from stoker.model.units import format_size
 from stoker.model.words import about_job, listing, numbered
@@ -80,6 +81,8 @@ class Relay:
             self._say_once(job["attempts"], f"Job {job['id']} has resumed.")
         elif job["state"] == "running" and self._announce_starts:
             where = f" on {numbered('GPU', job['gpus'])}" if job["gpus"] else ""
+            if job["workspace"]["kind"] != "path":  # It may be on another machine.
+                where = f" on {describe_place(job)}"
             if len(placements := job.get("placements", [])) > 1:  # An older server does not say.
                 where = f" on {listing([one['worker'] for one in placements])}"
             if job["attempts"] > 1 and job["vram_booked_bytes"]:

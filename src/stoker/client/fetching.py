@@ -13,7 +13,7 @@ from stoker.client import transfers
 from stoker.client.connection import Connection
 from stoker.client.fetched import Fetched
 from stoker.client.progress import progress_bar
-from stoker.errors import NotFound, Refused
+from stoker.errors import NotFound, Refused, StokerError
 from stoker.model.words import count, listing, printable
 
 _MOST_NAMED = 5
@@ -79,7 +79,14 @@ def _download(connection: Connection, route: str, folder: str, files: ExitStack)
                 archive.write(block)
                 show("Fetching", archive.tell(), int(size) if size else None)
     archive.seek(0)
-    check_whole(archive)
+    try:
+        check_whole(archive)
+    except StokerError:
+        if source != "worker":
+            raise
+        raise StokerError(
+            "The job's worker broke off while it sent the files. Try again."
+        ) from None
     return _Part(archive, source)
 
 

@@ -17,6 +17,7 @@ def main(order: dict[str, Any]) -> None:
     _say(has_landed=True)
     lodging = Lodging(order)
     with lodging.alone():
+        lodging.check_unclaimed()
         if order["remove"]:
             lodging.remove()
             _say(is_removed=True)

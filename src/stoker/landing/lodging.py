@@ -29,6 +29,7 @@ class Lodging:
         self._base = _base_folder(order["home"], self._grant["flags"]["run_as_submitter"])
         self.home = Home(str(self._base / f"{self._grant['name']}-{order['deployment'][:8]}"))
         self._builds, self._log = Path(self.home.root, "builds"), Path(self.home.daemon_log)
+        self._own = Home(f"{self.home.root}/worker-{self._grant['name']}")
         self._granted = Path(self.home.root, "grant.json")
         python = zlib.crc32(f"{sys.executable} {sys.version}".encode())
         self._build = self._builds / f"{order['build']}-{python:08x}"
@@ -46,6 +47,13 @@ class Lodging:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
+    def check_unclaimed(self) -> None:
+        if processes.has_live_tunnel(self.home.socket_address()):
+            raise Refused(
+                "Another server keeps this worker, and one is a copy of the other. Stop that one, "
+                f"or run here: stoker forget {self._grant['name']}"
+            )
+
     def install(self, fetch: Callable[[], bytes]) -> None:
         if (mark := self._build / "installed").exists():
             return
@@ -61,11 +69,14 @@ class Lodging:
         mark.touch()
 
     def worker_pid(self) -> int | None:
-        return holder(Home(f"{self.home.root}/worker-{self._grant['name']}").worker_lock)
+        return holder(self._own.worker_lock)
 
     def start_worker(self) -> subprocess.Popen[bytes] | None:
         """Unless it runs already as it should. Its jobs carry on through a restart."""
-        path, grant = self._granted, json.dumps(self._grant | {"build": self._build.name})
+        config = Path(self.home.config)
+        settings = zlib.crc32(config.read_bytes()) if config.exists() else None
+        grant = json.dumps(self._grant | {"build": self._build.name, "settings": settings})
+        path = self._granted
         if (pid := self.worker_pid()) and path.exists() and path.read_text() == grant:
             return None
         processes.end([pid] if pid else [])
@@ -95,6 +106,8 @@ class Lodging:
         return refusals[0].removeprefix("stoker: ") if refusals else f"See {self._log} there."
 
     def remove(self) -> None:
+        if jobs := processes.running_jobs(self._own.spool):
+            raise Refused(f"It still runs job {jobs[0]}, which this server does not know of.")
         processes.end([pid] if (pid := self.worker_pid()) else [])
         processes.end(processes.run_from(self._builds))
         subprocess.run(["chmod", "-Rf", "u+rwX", self.home.root], check=False)
@@ -121,7 +134,7 @@ def _base_folder(chosen: str | None, is_for_every_account: bool) -> Path:
     if is_for_every_account and os.geteuid() != 0:
         raise Refused("--run-as-submitter needs a login as root, to become each job's account.")
     if chosen or is_for_every_account:
-        return Path(chosen or _FOR_EVERY_ACCOUNT).expanduser().absolute()
+        return Path.home() / Path(chosen or _FOR_EVERY_ACCOUNT).expanduser()
     (root := Path(Home.find().root)).mkdir(0o700, parents=True, exist_ok=True)
     if root.stat().st_uid != os.geteuid():
         raise Refused(f"{root} belongs to another user. Name a folder with --home.")

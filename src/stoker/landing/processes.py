@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
+_ANSWER_S = 3
 _PATIENCE_S = 60  # A supervisor gives its job its grace.
 
 
@@ -28,6 +29,26 @@ def end(pids: Collection[int]) -> None:
         until = time.monotonic() + _PATIENCE_S
         while _alive(pids) and time.monotonic() < until:
             time.sleep(0.02)
+
+
+def running_jobs(spool: str) -> list[str]:
+    """Only while a job runs does anyone read its control pipe."""
+    found = []
+    for control in Path(spool).glob("*/control"):
+        with suppress(OSError):
+            os.close(os.open(control, os.O_WRONLY | os.O_NONBLOCK))
+            found.append(control.parent.name.partition(".")[0])
+    return found
+
+
+def has_live_tunnel(address: str) -> bool:
+    """Whether a server answers through it."""
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as link:
+        link.settimeout(_ANSWER_S)
+        link.connect(address)
+        link.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
+        return link.recv(4) == b"HTTP"
+    return False
 
 
 def end_stale_tunnel(address: str) -> None:

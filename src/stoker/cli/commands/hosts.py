@@ -49,7 +49,11 @@ def add(args: Namespace) -> int:
         body["ssh_config"] = args.ssh_config and os.path.abspath(args.ssh_config)
         body["ssh_agent"] = os.environ.get("SSH_AUTH_SOCK") or None
     note(f"Logging in to {args.target}, and starting a worker there.")
-    added: AddedView = connection.request("POST", "/workers", body, repeatable=True)
+    try:
+        added: AddedView = connection.request("POST", "/workers", body, repeatable=True)
+    except KeyboardInterrupt:
+        note("The server goes on with it. If it works, `stoker workers` will list it.")
+        raise
     worker = added["worker"]
     if args.json:
         say_json(added)

@@ -65,7 +65,10 @@ def ps(args: Namespace) -> int:
     lines: Iterable[Any] = (
         {"job": one, "name": "", "states": None} if expand else one for one in found
     )
-    rows = list(map(_ps_row, lines))
+    rows, are_in_place = [], True
+    for line in lines:
+        rows.append(_ps_row(line))
+        are_in_place &= line["job"]["workspace"]["kind"] == "path"
     if not rows and (args.name or args.state):
         note("No job matches." + " Add -a for finished ones." * (not args.all and not args.state))
         return 0
@@ -76,7 +79,11 @@ def ps(args: Namespace) -> int:
         _blank(rows, _QUEUE)
     if len({row[_USER] for row in rows}) == 1 and connection.is_on_this_host:
         _blank(rows, _USER)
-    if len({row[_WORKER] for row in rows} - {None}) == 1 and connection.is_on_this_host:
+    if (
+        len({row[_WORKER] for row in rows} - {None}) == 1
+        and connection.is_on_this_host
+        and are_in_place
+    ):
         _blank(rows, _WORKER)
     for row in rows:
         row[_WORKER : _WORKER + 2] = [

@@ -139,6 +139,8 @@ async def fetch_files(
         "no longer has them, or is too busy to answer"
         if known and known.connected
         else "is not connected"
+        if known
+        else "has been removed"
     )
     raise NotFound(
         f"The files of job {job.id} were on {worker}, which {cause}. The server has only what "

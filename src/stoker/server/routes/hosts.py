@@ -43,6 +43,7 @@ async def add_worker(caller: Admin, body: HostBody, services: Services) -> Respo
     async with services.writer.committed_state() as state:
         worker = state.worker(host.name)
         view, notes = worker_view(state, worker), _notes(worker, services.personal and not before)
+    notes += ["Its removal is called off."] * bool(before and before.is_leaving)
     return respond(AddedView(worker=view, folder=outcome, is_new=not before, notes=notes))
 
 
@@ -64,6 +65,8 @@ def _read(body: HostBody, vault: Vault) -> Host:
         raise Refused(
             f"{body.target[:80]!r} is not [USER@]HOST. A port or a jump host goes in ssh's config."
         )
+    if odd := re.search(r"[][\\$%:]", body.home or ""):
+        raise Refused(f"--home has a {odd[0]!r}, which ssh or Python cannot take. Name another.")
     if body.ssh_config and not (os.path.isabs(body.ssh_config) and os.path.isfile(body.ssh_config)):
         raise Refused(f"The server has no file {body.ssh_config}. It is the server that logs in.")
     flags, token = body.model_dump_json(include={*WorkerFlagsBody.model_fields}), new_token_text()

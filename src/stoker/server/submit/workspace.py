@@ -81,7 +81,8 @@ def settle(
     def is_elsewhere(worker: Worker) -> bool:
         return bool(worker.lease) or worker.name in state.hosts
 
-    if services.personal and not any(map(is_elsewhere, _candidates(state, queue_id, spec.request))):
+    is_own = services.personal and spec.request.worker not in state.hosts
+    if is_own and not any(map(is_elsewhere, _candidates(state, queue_id, spec.request))):
         own = tuple(worker.name for worker in state.workers.values() if not is_elsewhere(worker))
         return _kept_to(with_settings_of(caller.pid, draft), own)
     if draft.user == "root" and all_are(lambda worker: worker.machine.account is None):

@@ -108,11 +108,13 @@ def _explain(ending: LoginEnded, host: Host, by_hand: str) -> str:
     if ending.code == _NOT_LINUX:
         return "It does not run Linux, which a worker needs."
     if ending.code == _NO_PYTHON:
-        found = f"has {last}" if last.startswith("Python ") else f"has no {host.python or 'Python'}"
+        found = f"has {last}" if last.startswith("Python ") else f"cannot run Python ({last})"
         return (
             f"It {found}, and a worker needs Python 3.11 or newer. Install one there, as with "
             "`uv python install`, or name one with --python PATH."
         )
+    if ending.code == 0 and host.python:
+        return f"{host.python} did not behave as Python does. Name another with --python."
     if ending.code != _SSH_FAILED:
         return f"Its login ended early: {last}. Check that this works: {by_hand} true"
     if "HOST IDENTIFICATION HAS CHANGED" in said:
@@ -125,6 +127,6 @@ def _explain(ending: LoginEnded, host: Host, by_hand: str) -> str:
     if "Permission denied (" in said or "Too many authentication failures" in said:
         return (
             "The login was refused. The server's account needs a key that asks for no password: "
-            f"add one with `ssh-copy-id {host.target}`, or unlock one with `ssh-add`."
+            f"add one with `{by_hand.replace('ssh', 'ssh-copy-id', 1)}`, or unlock one with `ssh-add`."
         )
     return f"ssh failed: {last}. Check that this works on the server: {by_hand}"

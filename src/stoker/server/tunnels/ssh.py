@@ -54,6 +54,7 @@ class Session:
         assert process.stdout
         self._input, self._output = process.stdin, process.stdout
         self._process, self._errors, self._control = process, errors, control
+        self._printed = b""  # the last line that was no message, as from `nologin`
 
     def send(self, data: bytes) -> None:
         if not self._input.is_closing():  # If it is, `hear` will say why.
@@ -64,8 +65,10 @@ class Session:
         while line := await self._output.readline():
             if line.startswith(MARK.encode()):
                 return dict(json.loads(line[len(MARK) :]))
+            self._printed = line.strip() or self._printed
         await self._process.wait()
-        raise self.ending()
+        ending = self.ending()
+        raise LoginEnded(ending.code, ending.said or self._printed.decode(errors="replace"))
 
     def ending(self) -> LoginEnded:
         size = os.fstat(self._errors.fileno()).st_size

@@ -57,6 +57,8 @@ def _refusal(address: Address, error: Exception) -> str | None:
     ):
         return f"The server turned this worker away: {error.rcvd.reason}"
     if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
+        if address.is_tunnel:
+            return "Its token is not accepted. To give it another, run `stoker worker add` again."
         return (
             f"{address.url} does not accept this worker's token. "
             "An administrator can make one with: stoker token create NAME --worker"

@@ -40,6 +40,9 @@ def test_a_first_cloud_job_needs_no_file_and_no_server(engine, make_box):
     assert "budget" in box.stoker(*flags, "lots", code=2).stderr
     said = box.stoker(*flags, 50).stdout
     assert all(fact in said for fact in ("ec2-a10g", "g5.xlarge", "$50")), said
+    box.stoker("pool", "update", "--name", "ec2-a10g", "--budget", 60)
+    assert box.json("pool", "show", "ec2-a10g")["budget"] == 60
+    assert "A10G (1, 4, 8)" in box.stoker(*flags, 1, "--gpus=3", "--name=x", code=2).stderr
 
     (box.work / "train.sh").write_text("echo trained >model")
     box.stoker("run", "--keep", "model", "sh", "train.sh")

@@ -165,13 +165,15 @@ def _add_pool(commands: Commands) -> None:
         "pool", "pools.list_pools", "start and stop machines with demand"
     )
     verbs = Commands(parser, "verb")
-    create = verbs.add_with_json("create", "pools.save", "make a pool from a file, or from flags")
-    update = verbs.add_with_json("update", "pools.save", "change a pool to match a file")
-    for command, count in ((create, "?"), (update, None)):
+    for verb, summary in (
+        ("create", "make a pool from a file, or from flags"),
+        ("update", "change a pool to match a file, or by --name and flags"),
+    ):
+        command = verbs.add_with_json(verb, "pools.save", summary)
         add = command.add_argument
-        add("file", metavar="FILE", nargs=count, help="TOML, or the YAML of ClearML's autoscaler")
+        add("file", metavar="FILE", nargs="?", help="TOML, or the YAML of ClearML's autoscaler")
         add("--dry-run", action="store_true", help="only check it, and show its cost")
-    _add_pool_flags(create)
+        _add_pool_flags(command)
     verbs.add_with_json("list", "pools.list_pools", "list the pools")
     made = {}
     for verb, function, summary in (

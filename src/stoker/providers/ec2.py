@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from ipaddress import IPv4Network
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, Literal
 
 from pydantic import Field
@@ -107,6 +109,11 @@ class Ec2(Provider[Ec2Options]):
                 replace(offer, disk_bytes=self._disk_bytes, has_door=by_ssh) for offer in offers
             ]
             self._try_out(offers[0])
+        except self._errors.NoCredentialsError:
+            raise Refused(
+                "The server has no AWS credentials. Run `aws configure`, or export them and "
+                "restart it (stoker daemon restart), or put them under [credentials]."
+            ) from None
         except (self._errors.BotoCoreError, self._errors.ClientError) as error:
             raise Refused(
                 f"EC2 cannot be used with these settings and credentials: {error}"
@@ -202,13 +209,7 @@ class Ec2(Provider[Ec2Options]):
             and (not settings.gpu or model_matches(settings.gpu, shape.gpu_model or ""))
         ]
         if not offers:
-            wanted = f"{settings.gpus} x {settings.gpu or 'GPU'}, and the CPUs and memory asked for"
-            what = (
-                f"{named} does not have"
-                if named
-                else f"No machine type in {self.options.region} has"
-            )
-            raise Refused(f"{what} {wanted}. Change gpu, gpus, cpus or memory.")
+            raise Refused(self._why_none_suits(list(map(_shape, kinds))))
         offers.sort(
             key=lambda o: (
                 ec2_prices.TABLE.get(o.machine_type, math.inf),
@@ -217,6 +218,20 @@ class Ec2(Provider[Ec2Options]):
             )
         )
         return offers[:_TYPES_PRICED]
+
+    def _why_none_suits(self, shapes: list[Shape]) -> str:
+        settings, named = self.settings, self.options.instance_type
+        what = (
+            f"{named} does not have" if named else f"No machine type in {self.options.region} has"
+        )
+        more = ", and the CPUs and memory asked for" * bool(settings.cpus or settings.memory_bytes)
+        sizes = sorted({(shape.gpu_model, shape.gpus) for shape in shapes if shape.gpu_model})
+        known = "; ".join(
+            f"{model} ({', '.join(str(gpus) for _, gpus in same)})"
+            for model, same in groupby(sizes, itemgetter(0))
+        )
+        choices = f" The models, with their counts: {known}." if known else ""
+        return f"{what} {settings.gpus} x {settings.gpu or 'GPU'}{more}.{choices}"
 
     def _offers_of(self, kind: Offer) -> list[Offer]:
         """One for each zone in which its price is known, or the pool has one for this type."""

@@ -53,8 +53,9 @@ _MACHINE_COLUMNS = (
 
 def save(args: Namespace) -> int:
     """A file may hold several pools. All are checked before any is made."""
-    from_flags = table_from_flags(args)
-    text, connection = "" if from_flags else read_user_text(Path(args.file)), connect(note)
+    connection = connect(note)
+    from_flags = table_from_flags(args, connection)
+    text = "" if from_flags else read_user_text(Path(args.file))
 
     def send(table: dict[str, Any], dry_run: bool) -> SavedPoolView:
         route = (
@@ -83,8 +84,9 @@ def save(args: Namespace) -> int:
         (note if args.json else say)(summary)
         for text in saved["notes"]:
             note(text)
-    if from_flags and "ec2" in from_flags:
-        note(f"Its region is {from_flags['ec2']['region']}. The server reaches it over SSH.")
+    if from_flags and "ec2" in from_flags and args.verb == "create":
+        region = from_flags["ec2"]["region"]
+        note(f"Its machines will be in {region}, with port 22 open to all, for the pool's own key.")
     if args.json:
         say_json(results[0] if len(results) == 1 else results)
     return 0

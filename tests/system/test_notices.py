@@ -6,6 +6,7 @@ import json
 import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -99,6 +100,17 @@ def test_a_sweep_gets_one_summary_unless_asked_and_a_failed_send_is_repeated(box
     assert len(titles("--notify-on=fail", "--notify-each")) == 2
     assert len(titles("--notify-on=start,end")) == 2
     assert titles("--after=2") == ["t: 3 jobs ended"]
+
+
+def test_one_that_is_refused_is_dropped_and_logged_without_its_address(box, services):
+    services.statuses = [404]
+    for name in ("lost", "next"):
+        box.stoker("run", "-G0", "-J", name, "--notify", ADDRESSES["ntfy.example"], "echo", "a b")
+    [(_, _, told)] = until(lambda: services.heard)
+    assert (told["title"], "echo 'a b'" in told["message"]) == ("next succeeded", True)
+    log = Path(box.home.daemon_log).read_text()
+    assert ("job 1 failed: ntfy answered 404" in log, "ntfy.example" in log) == (True, False)
+    assert "--notify" in box.stoker("submit", "--notify-on=fail", "true", code=2).stderr
 
 
 def test_a_user_stores_a_default_and_mails_only_where_allowed(make_team):

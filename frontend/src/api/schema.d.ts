@@ -2077,6 +2077,8 @@ export interface components {
             problem: string | null;
             /** Drained */
             drained: boolean;
+            /** Reservation */
+            reservation: string | null;
             /** Vram Total Bytes */
             vram_total_bytes: number | null;
             /** Vram Used Bytes */
@@ -3782,6 +3784,8 @@ export interface components {
             state: "free" | "busy" | "idle" | "outside" | "drained" | "faulty" | "unknown";
             /** Drained */
             drained: boolean;
+            /** Reservation */
+            reservation: string | null;
             /** Problem */
             problem: string | null;
             /** Util */

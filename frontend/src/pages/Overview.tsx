@@ -72,7 +72,10 @@ function Totals({ data }: { data: OverviewData }) {
   const paused = data.paused ? `${number(data.paused)} paused, ` : "";
   return (
     <dl class="totals">
-      <Total name="GPUs in use" note={`${inState("free") - kept} free, ${kept ? `${kept} reserved, ` : ""}${idle} held but idle`}>
+      <Total
+        name="GPUs in use"
+        note={`${inState("free") - kept} free, ${kept ? `${kept} reserved, ` : ""}${idle} held but idle`}
+      >
         {number(inState("busy", "idle", "outside"))} <small>of {number(gpus.length)}</small>
       </Total>
       <Total

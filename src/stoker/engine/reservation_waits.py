@@ -27,8 +27,8 @@ def why_reserved(state: State, job: Job, views: list[Job]) -> Reason | None:
         return None
     names = {worker.name for worker in workers}
     met = [one for one in state.calendar.in_the_way(job) if names.intersection(one.gpus)]
-    if own := seen.request.only_gpus:
-        met = [one for one in met if not set(own).isdisjoint(one.uuids)]
+    if uuids := seen.request.only_gpus:
+        met = [one for one in met if not set(uuids).isdisjoint(one.uuids)]
     if not met:
         return None
     met.sort(key=lambda one: one.starts_at)

@@ -127,6 +127,7 @@ def _explain(ending: LoginEnded, host: Host, by_hand: str) -> str:
     if "Permission denied (" in said or "Too many authentication failures" in said:
         return (
             "The login was refused. The server's account needs a key that asks for no password: "
-            f"add one with `{by_hand.replace('ssh', 'ssh-copy-id', 1)}`, or unlock one with `ssh-add`."
+            f"add one with `ssh-copy-id{by_hand.removeprefix('ssh')}`, "
+            "or unlock one with `ssh-add`."
         )
     return f"ssh failed: {last}. Check that this works on the server: {by_hand}"

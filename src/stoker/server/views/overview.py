@@ -10,6 +10,7 @@ from stoker.model.units import format_duration
 from stoker.model.words import count, natural
 from stoker.model.workers import Worker
 from stoker.protocol.views import HolderView, MachineView, ProblemView, TileView
+from stoker.scheduling.calendar import Calendar
 from stoker.server.views.gpus import (
     gpu_state,
     idle_s,
@@ -37,9 +38,9 @@ def summary(state: State) -> dict[str, object]:
 
 def machine_views(state: State) -> Iterator[MachineView]:
     """By name, with those in trouble first."""
-    now = state.now
+    now, calendar = state.now, state.calendar
     workers = sorted(state.workers.values(), key=lambda w: (_is_sound(w, now), natural(w.name)))
-    return (_machine(worker, now) for worker in workers)
+    return (_machine(worker, now, calendar) for worker in workers)
 
 
 def _is_sound(worker: Worker, now: float) -> bool:
@@ -70,14 +71,18 @@ def _problems(state: State) -> Iterator[ProblemView]:
             )
 
 
-def _machine(worker: Worker, now: float) -> MachineView:
+def _machine(worker: Worker, now: float, calendar: Calendar) -> MachineView:
+    is_heard = worker.is_heard(now)
     return MachineView(
         name=worker.name,
         state=worker_state(worker),
         silent_s=worker.silent_s(now),
         problem=worker_problem(worker),
         jobs=len(worker.jobs),
-        gpus=[_tile(worker, gpu, worker.is_heard(now)) for gpu in worker.machine.gpus],
+        gpus=[
+            _tile(worker, gpu, is_heard, calendar.holder_of(gpu.uuid))
+            for gpu in worker.machine.gpus
+        ],
     )
 
 

@@ -164,8 +164,8 @@ def test_schemathesis_finds_no_server_error(make_team, database, tmp_path):
             "--phases=coverage,fuzzing",
         ),
         *("--generation-database=none", "--suppress-health-check=all"),
-        # These wait for jobs, or would revoke the fuzzer's own token.
-        "--exclude-operation-id-regex=^(wait_api|ended_api|stream_|revoke_tokens)",
+        # These wait for jobs, would revoke the fuzzer's own token, or log in to a made-up host.
+        "--exclude-operation-id-regex=^(wait_api|ended_api|stream_|revoke_tokens|add_worker)",
     ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:]

@@ -260,6 +260,7 @@ def test_a_restored_copy_takes_no_worker_from_its_original_and_ends_none_of_its_
     original.stoker("daemon", "stop")
     assert f"still runs job {job}" in copy.stoker("worker", "remove", "gpu2", code=1).stderr
     copy.stoker("forget", "gpu2")
+    original.stoker("daemon", "start")
     finish_job(original, far, job)
 
 

@@ -22,7 +22,7 @@ class _Statuses(logging.Handler):
         self.by_thread: dict[int | None, int] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        if found := re.search(r"error=(\d{3})\b", record.getMessage()):
+        if found := re.search(r"error=(\d{3})", record.getMessage()):  # ntfy adds two digits.
             self.by_thread[record.thread] = int(found[1])
 
 
@@ -47,6 +47,7 @@ def service_for(address: str, settings: Settings) -> Any:
         )
     # A redirect would lead to an address that no administrator allowed.
     looks = apprise.AppriseAsset(http_redirects=False, image_url_mask="", image_url_logo="")
+    looks.async_mode = False  # so that it logs on our thread
     looks.app_id = looks.app_desc = "Stoker"
     if not (service := apprise.Apprise.instantiate(address, looks)):
         raise Refused("Apprise cannot use that address. Check it with: apprise -vv -b test ADDRESS")

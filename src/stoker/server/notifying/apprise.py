@@ -2,7 +2,6 @@
 
 import logging
 import re
-import threading
 from typing import Any
 from urllib.parse import quote
 
@@ -14,21 +13,6 @@ log = logging.getLogger(__name__)
 _WORTH_REPEATING = (408, 429)
 
 
-class _Statuses(logging.Handler):
-    """Apprise gives an HTTP status only in its log, which may also hold an address's key."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.by_thread: dict[int | None, int] = {}
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if found := re.search(r"error=(\d{3})", record.getMessage()):  # ntfy adds two digits.
-            self.by_thread[record.thread] = int(found[1])
-
-
-_statuses = _Statuses()
-
-
 def service_for(address: str, settings: Settings) -> Any:
     try:
         import apprise
@@ -37,8 +21,7 @@ def service_for(address: str, settings: Settings) -> Any:
             "That address needs Stoker's `notify` extra on the server. "
             "From a clone of Stoker: pip install '.[notify]'"
         ) from None
-    its_log = logging.getLogger("apprise")
-    its_log.handlers, its_log.propagate = [_statuses], False
+    logging.getLogger("apprise").propagate = False  # Its log may hold an address's key.
     if "://" not in address:
         if not settings.mail_url:
             raise Refused("To send email, the server needs its setting mail_url.")
@@ -47,7 +30,6 @@ def service_for(address: str, settings: Settings) -> Any:
         )
     # A redirect would lead to an address that no administrator allowed.
     looks = apprise.AppriseAsset(http_redirects=False, image_url_mask="", image_url_logo="")
-    looks.async_mode = False  # so that it logs on our thread
     looks.app_id = looks.app_desc = "Stoker"
     if not (service := apprise.Apprise.instantiate(address, looks)):
         raise Refused("Apprise cannot use that address. Check it with: apprise -vv -b test ADDRESS")
@@ -63,10 +45,12 @@ def send(address: str, message: Message, about: str, settings: Settings) -> bool
         return True
     from apprise import Apprise
 
-    is_sent = Apprise(service).notify(message.body, message.title, message.tone, "text")
-    status = _statuses.by_thread.pop(threading.get_ident(), 0)
-    if is_sent:
-        return True
+    with Apprise(service).notify(message.body, message.title, message.tone, "text") as result:
+        if result:
+            return True
+        said = " ".join(entry.message for entry in result.logs())
+    # Apprise gives an HTTP status only in its log. For ntfy, two more digits follow.
+    status = int(found[1]) if (found := re.search(r"error=(\d{3})", said)) else 0
     is_final = 300 <= status < 500 and status not in _WORTH_REPEATING
     cause = f"answered {status}" if status else "could not be reached, or refused it"
     sequel = "It is dropped" if is_final else "It will be sent again"

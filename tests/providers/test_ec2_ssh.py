@@ -29,6 +29,10 @@ def open_to_the_world(group):
     return [(r["FromPort"], r["ToPort"], to["CidrIp"]) for r in rules for to in r["IpRanges"]]
 
 
+def test_machines_that_dial_in_need_the_servers_address(pool):
+    assert "Set public_url" in pool.create(code=2).stderr
+
+
 def test_a_first_cloud_job_needs_no_file_and_no_server(engine, make_box):
     find_sshd()
     box = make_box(gpus=None)

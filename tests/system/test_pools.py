@@ -210,7 +210,7 @@ def test_the_personal_daemon_can_have_a_pool_and_keeps_its_own_jobs_at_home(make
         ({"tables": "[local]\nregion = 1"}, "local.region is not a setting"),
         ({"tables": "[worker]\nlog_limt = '1G'"}, "Did you mean log_limit?"),
         ({"tables": "= ="}, "not valid TOML"),
-        ({"provider": "ec2"}, "Set public_url"),
+        ({"provider": "ec2"}, "ec2.region is missing"),
     ],
 )
 def test_a_bad_file_is_named_and_nothing_is_created(lab, settings, cause):

@@ -103,6 +103,7 @@ def test_the_dashboard_manages_both(team, visit):
         (2, 5 * fans["width"]), rel=0.02
     )
     assert accessibility_faults(page) == []
+    expect(visit(ada, "/").locator(".tile").get_by_text("reserved", exact=True)).to_have_count(1)
     expect(button(visit(ada, "/reservations"), "Delete paper")).to_have_count(0)
     button(page, "Delete paper").click()
     button(page, "Delete").click()

@@ -166,11 +166,12 @@ function GpuTile({ gpu, namesModel }: { gpu: Tile; namesModel: boolean }) {
   const lines = holders.map((holder, n) => (
     <Holder key={holder.job ?? holder.pid} holder={holder} place={n} />
   ));
+  const state = gpu.state === "free" && gpu.reservation ? "reserved" : gpu.state;
   return (
-    <li class={`tile ${toneOf(gpu.state)}`}>
+    <li class={`tile ${toneOf(state)}`}>
       <div class="row">
         <b>GPU {gpu.label}</b>
-        <Badge state={gpu.state} />
+        <Badge state={state} />
       </div>
       {gpu.drained && gpu.state !== "drained" && <Badge state="drained" />}
       {gpu.reservation && <p class="muted">Reserved: {gpu.reservation}</p>}

@@ -29,6 +29,7 @@ const STATES: Record<string, [tone: string, sign: string, word?: string]> = {
   paused: ["warn", "‖"],
   draining: ["warn", "▽"],
   drained: ["quiet", "▽"],
+  reserved: ["quiet", "◇"],
   scheduled: ["quiet", "…"],
   lapsed: ["quiet", "⊘"],
   queued: ["quiet", "…"],

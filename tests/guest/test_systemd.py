@@ -5,29 +5,13 @@ ada uses the system service. The others have personal daemons: bo and di linger,
 """
 
 import json
-import shutil
 
 import pytest
 
-from tests.guest.machine import ADD_ACCOUNTS, TREE, Guest
-from tests.support.components import need
+from tests.guest.jobs import BY_CGROUP, KILLING, show, start_saver
 
 pytestmark = [pytest.mark.thorough, pytest.mark.timeout(2400)]
 
-# It saves slowly to a disk of its own, and counts the signals that it gets meanwhile.
-SAVER = """
-import os, signal, sys, time
-name, signals = sys.argv[1], []
-signal.signal(signal.SIGTERM, lambda *_: signals.append(1))
-if not os.path.exists(f"/data/{name}.saved"):
-    open(f"/data/{name}.ready", "w").close()
-    while not signals:
-        time.sleep(0.1)
-    time.sleep(5)
-    print("saving", flush=True)
-    with open(f"/data/{name}.saved", "w") as file:
-        print(len(signals), file=file)
-"""
 SEMAPHORES = """
 import multiprocessing, os, time
 if __name__ == "__main__":
@@ -41,53 +25,28 @@ if __name__ == "__main__":
     child.join()
     raise SystemExit(child.exitcode)
 """
-BY_CGROUP = "memory by cgroup v2, CPUs by cgroup v2"
-KILLING = "/usr/lib/systemd/logind.conf.d/site.conf"
 
 
 @pytest.fixture(scope="module")
-def guest(tmp_path_factory):
-    need(TREE.exists() and shutil.which("qemu-system-x86_64"), "the guest of `make test-all`")
-    folder = tmp_path_factory.mktemp("guest")
-    guest = Guest(folder)
-    try:
-        guest.wait_for_boot()
-        guest.root(ADD_ACCOUNTS)
-        guest.write("/opt/saver.py", SAVER)
-        guest.write("/opt/semaphores.py", SEMAPHORES)
-        guest.root("""
-            chmod 1777 /data
-            for user in bo cy di; do sed -i '1i export STOKER_HOME=~/own' /home/$user/.bashrc; done
-            loginctl enable-linger bo di
-            cp /opt/deploy/*.service /etc/systemd/system/
-            systemctl enable --now stoker-server stoker-worker
-        """)
-        wait_for_worker(guest)
-        yield guest
-    finally:
-        guest.close()
-        shutil.rmtree(folder)
+def guest(booted):
+    booted.write("/opt/semaphores.py", SEMAPHORES)
+    booted.root("""
+        for user in bo cy di; do sed -i '1i export STOKER_HOME=~/own' /home/$user/.bashrc; done
+        loginctl enable-linger bo di
+        cp /opt/deploy/*.service /etc/systemd/system/
+        systemctl enable --now stoker-server stoker-worker
+    """)
+    wait_for_worker(booted)
+    return booted
 
 
 def wait_for_worker(guest):
     guest.until("journalctl -b _PID=$(systemctl show -P MainPID stoker-worker) | grep Connected")
 
 
-def show(guest, user):
-    """The user's latest job, once it has ended."""
-    return json.loads(guest.login(user, "stoker wait >/dev/null 2>&1 || :; stoker show --json"))
-
-
 def doctor(guest, user):
     findings = json.loads(guest.login(user, "stoker doctor --json"))
     return {finding["check"]: f"{finding['status']}: {finding['message']}" for finding in findings}
-
-
-def start_saver(guest, user, name):
-    line = f"python3 /opt/saver.py {name} | cat"
-    said = guest.login(user, f"stoker submit -G0 --cpus 0.5 --memory 200M '{line}'")
-    guest.until(f"test -e /data/{name}.ready")
-    return said
 
 
 def test_a_job_of_the_service_keeps_its_semaphores_when_its_user_logs_out(guest):

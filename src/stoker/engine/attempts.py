@@ -90,7 +90,7 @@ def _placement(attempt_id: str, rank: int, spot: Spot, job: Job) -> Placement:
         vram_bytes=spot.vram_bytes,
         millicpus=job.request.booked_millicpus,
         memory_bytes=job.request.booked_memory_bytes,
-        card_bytes=min((gpu.vram_total_bytes or 0 for gpu in spot.gpus), default=0) or None,
+        card_bytes=spot.card_bytes,
     )
     if lease := spot.worker.lease:
         placement.pool_id = lease.pool_id

@@ -26,13 +26,13 @@ class Guarantees:
         is_awaited = paused.project in self.quotas.terms.guarantees and self._counts(paused)
         return not self.is_short_of(paused.project), not is_awaited
 
-    def charge(self, job: Job) -> None:
+    def charge(self, job: Job, milligpus: int | None = None) -> None:
         if not (job.attempt and self._counts(job)):
-            self._add(job, 1)
+            self._add(job, milligpus or self.quotas.terms.milligpus(job))
 
     def release(self, job: Job) -> None:
         if self._counts(job):
-            self._add(job, -1)
+            self._add(job, -self.quotas.terms.milligpus(job))
             self._released.add(job.id)
 
     def claims(self, job: Job, tenants: Iterable[Job]) -> dict[int, Claim]:
@@ -50,9 +50,8 @@ class Guarantees:
                 taken[name] = taken.get(name, 0) + size * counts
         return claims
 
-    def _add(self, job: Job, sign: int) -> None:
+    def _add(self, job: Job, amount: int) -> None:
         if job.project in self.quotas.terms.guarantees:
-            amount = sign * self.quotas.terms.milligpus(job)
             self._held[job.project] = self._held_by(job.project) + amount
 
     def _lack(self, project: str) -> int:

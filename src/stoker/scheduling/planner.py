@@ -199,21 +199,25 @@ class _Pass:
         self.plan.blocked.pop(job.id, None)
         if job.id not in self.served:
             views = self.calendar.views(job)
-            if not (placed := self._place(views, route, as_short)):
+            if not self._place(views, route, as_short):
                 if views:
                     self._note_blocked(views[-1], route, as_short)
                 return False
-            self._charge(placed)
         if follower := self.backlog.behind(job):
             self.fair_order.add(follower)
         return True
 
-    def _place(self, views: list[Job], route: Route, as_short: bool) -> Job | None:
-        """Returns the view in which it starts, now or once others have left."""
+    def _place(self, views: list[Job], route: Route, as_short: bool) -> bool:
+        """Whether it starts in one of its views, now or once others have left."""
         for job in views:
-            if not self._full_quota(job) and self._try_start(job, route, as_short):
-                return job
-        return next((job for job in views if self._try_displacing(job, route)), None)
+            if not self._full_quota(job) and (start := self._try_start(job, route, as_short)):
+                self._charge(job, start.milligpus)
+                return True
+        for job in views:
+            if self._try_displacing(job, route):
+                self._charge(job)
+                return True
+        return False
 
     def _note_blocked(self, job: Job, route: Route, as_short: bool) -> None:
         if not (passed := self._full_quota(job)):
@@ -225,10 +229,10 @@ class _Pass:
         obstacle = self.plan.quota_earmarks.obstacle(job, self.queues[job.queue_id], self.quotas)
         return obstacle[0] if obstacle else None
 
-    def _charge(self, job: Job) -> None:
+    def _charge(self, job: Job, milligpus: int | None = None) -> None:
         self.plan.quota_earmarks.discard(job)
-        self.quotas.charge(job)
-        self.guarantees.charge(job)
+        self.quotas.charge(job, milligpus)
+        self.guarantees.charge(job, milligpus)
         self.fair_order.charge(job)
 
     def _try_displacing(self, job: Job, route: Route) -> bool:
@@ -288,18 +292,18 @@ class _Pass:
         self.plan.blocked.update((job.id, known[job.id]) for job in hopeless)
         return hopeless
 
-    def _try_start(self, job: Job, route: Route, as_short: bool) -> bool:
+    def _try_start(self, job: Job, route: Route, as_short: bool) -> Start | None:
         found = self._find_nodes(job, route) if job.request.is_gang else self._find_one(job, route)
         if found is None:
-            return False
+            return None
         spots = []
         for free in found.members:
             gpus, vram_bytes = free.choose_gpus(found.request)
             known = None if self.launcher else self.capacities.of(free.worker.name)
             (known or free).take(job.request, [gpu.uuid for gpu in gpus], vram_bytes)
             spots.append(Spot(free.worker, gpus, vram_bytes))
-        self.plan.starts.append(Start(job, tuple(spots), as_short))
-        return True
+        self.plan.starts.append(start := Start(job, tuple(spots), as_short))
+        return start
 
     def _find_one(self, job: Job, route: Route) -> Group[Capacity] | None:
         candidates = self._candidates(job, route)

@@ -28,12 +28,22 @@ class Spot(NamedTuple):
     gpus: tuple[Gpu, ...]
     vram_bytes: int | None  # None for whole cards
 
+    @property
+    def card_bytes(self) -> int | None:
+        return min((gpu.vram_total_bytes or 0 for gpu in self.gpus), default=0) or None
+
 
 @dataclass(frozen=True, slots=True)
 class Start:
     job: Job
     spots: tuple[Spot, ...]  # by rank
     as_short: bool = False  # It has gone ahead of others only for being short.
+
+    @property
+    def milligpus(self) -> int:
+        first = self.spots[0]
+        share = first.vram_bytes / first.card_bytes if first.vram_bytes and first.card_bytes else 1
+        return round(1000 * self.job.request.total_gpus * share)
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,9 +77,10 @@ class Quotas:
                 limits.append(Limit(scope, allowed, asked))
         return limits
 
-    def charge(self, job: Job) -> None:
+    def charge(self, job: Job, milligpus: int | None = None) -> None:
+        """Give `milligpus` once its cards are chosen. Until then, it counts as the most it may."""
         for scope, amount in self.charges(job):
-            self.in_use[scope] += amount
+            self.in_use[scope] += (milligpus or amount) if scope.kind == "firm" else amount
 
     def add(self, job: Job) -> None:
         for scope, amount in self.charges(job):

@@ -59,8 +59,8 @@ class NaiveScheduler:
                 near = _near(state, job, rooms, choice)
                 job, full, chosen = self._place(state, views, near, going, jobs)
                 if chosen:
+                    going.append(_as_placed(state, job, chosen[0]))
                     starts += [(job.id, r.worker.name, *r.take(job.request)) for r in chosen]
-                    going.append(job)
                     for kept in self.quota_kept.values():
                         kept.pop(job.id, None)
                     advance = 600 * (_all_gpus(job) or 0.05)
@@ -375,6 +375,15 @@ def _guarantees(state):
 def _cards(state):
     workers = [w for w in state.workers.values() if w.connected and not w.draining]
     return [gpu for w in workers for gpu in w.machine.gpus if gpu.uuid not in w.drained_gpus]
+
+
+def _as_placed(state, job, room):
+    """With a share that is the same part of the smallest card as it is of those that it gets."""
+    if not (share := job.request.vram_bytes):
+        return job
+    card = min(gpu.vram_total_bytes for gpu in room.usable(job.request)[: job.request.gpus])
+    smallest = min(gpu.vram_total_bytes for gpu in _cards(state))
+    return replace(job, request=replace(job.request, vram_bytes=share * smallest / card))
 
 
 def _thousandths(state, job):

@@ -13,6 +13,7 @@ from stoker.errors import Forbidden, Refused
 from stoker.model.projects import Project
 from stoker.model.reasons import Code
 from stoker.model.units import GIB
+from tests.support.world import World, gpu, machine
 from tests.support.yielding import YieldingWorld, pausing_machine
 
 HOUR, JANUARY = 3600, 31 * 86400
@@ -155,3 +156,13 @@ def test_borrowers_cannot_all_be_made_firm_in_one_update():
     with pytest.raises(Refused, match=f"Job {borrowers[2]} has borrowed"):
         world.do(update, borrowers, Edit(overrides=firm))
     assert len(world.do(update, borrowers[:2], Edit(overrides=firm))) == 2
+
+
+def test_a_share_that_has_a_large_card_counts_as_its_part_of_that_within_the_pass():
+    sizes = [16 * GIB, 80 * GIB]
+    world = World(
+        machine([gpu(n, "a", vram_total_bytes=size) for n, size in enumerate(sizes)], "a")
+    )
+    world.do(projects.create_project, Project(name="p", guaranteed_gpus=1))
+    world.submit(vram_bytes=8 * GIB, min_vram_bytes=80 * GIB, array=range(4))
+    assert len(world.active()) == 4

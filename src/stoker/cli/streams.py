@@ -13,7 +13,8 @@ from stoker.model.words import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Mapping
+    from typing import Any
 
     from stoker.protocol.views import JobView
 
@@ -71,6 +72,17 @@ def say_json_list(items: Iterable[object]) -> None:
         say(f"{line},")
         line = json.dumps(item)
     say(f"{line}\n]")
+
+
+def say_done(as_json: bool, result: Mapping[str, Any], message: str) -> int:
+    """Ends a command that changed something, with the server's notes on that if it has any."""
+    if as_json:
+        say_json(result)
+    else:
+        note(message)
+    for text in result.get("notes", ()):
+        note(text)
+    return 0
 
 
 def note(text: str) -> None:

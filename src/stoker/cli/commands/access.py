@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stoker.cli.describe import local_time
-from stoker.cli.streams import note, say, say_json
+from stoker.cli.streams import note, say, say_done, say_json
 from stoker.cli.tables import Column, print_table
 from stoker.client.addresses import Address
 from stoker.client.connection import Connection
@@ -122,7 +122,7 @@ def set_secret(args: Namespace) -> int:
     use = f"A job gets it with: --secret {args.name}"
     if args.name == "NOTIFY" and not args.shared:
         use = "It is now the default of --notify."
-    return _done(args, secret, f"Stored {args.name}. {use}")
+    return say_done(args.json, secret, f"Stored {args.name}. {use}")
 
 
 def list_secrets(args: Namespace) -> int:
@@ -137,7 +137,7 @@ def list_secrets(args: Namespace) -> int:
 
 def delete_secret(args: Namespace) -> int:
     secret = connect(note).request("DELETE", f"/secrets/{quote(args.name)}?shared={args.shared}")
-    return _done(args, secret, f"Deleted {args.name}.")
+    return say_done(args.json, secret, f"Deleted {args.name}.")
 
 
 def audit(args: Namespace) -> int:
@@ -210,12 +210,4 @@ def _show(
         print_table(columns, rows)
     else:
         note(if_none)
-    return 0
-
-
-def _done(args: Namespace, result: object, message: str) -> int:
-    if args.json:
-        say_json(result)
-    else:
-        note(message)
     return 0

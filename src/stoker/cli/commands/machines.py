@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from stoker.cli.streams import note, say, say_json
+from stoker.cli.streams import note, say, say_done, say_json
 from stoker.cli.tables import Column, print_table, screen_width
 from stoker.client.discovery import connect
 from stoker.client.http import quote
@@ -99,12 +99,8 @@ def drain(args: Namespace) -> int:
 
 def forget(args: Namespace) -> int:
     worker: WorkerView = connect(note).request("DELETE", f"/workers/{quote(args.name)}")
-    if args.json:
-        say_json(worker)
-    else:
-        note(f"Forgot the worker {args.name}. Any jobs that it had are queued again.")
-    for text in worker.get("notes", ()):
-        note(text)
+    message = f"Forgot the worker {args.name}. Any jobs that it had are queued again."
+    say_done(args.json, worker, message)
     if worker.get("ssh"):
         note(f"Its folder and any processes stay on {worker['ssh']}.")
     return 0

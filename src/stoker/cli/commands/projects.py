@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from stoker.cli.streams import note, say_json
+from stoker.cli.streams import note, say_done, say_json
 from stoker.cli.tables import Column, print_table
 from stoker.client.discovery import connect
 from stoker.client.http import quote
@@ -36,31 +36,21 @@ def list_projects(args: Namespace) -> int:
 
 def create(args: Namespace) -> int:
     project = connect(note).request("POST", "/projects", {"name": args.name, **_changes(args)})
-    return _done(args, project, f"Created the project {args.name}.")
+    return say_done(args.json, project, f"Created the project {args.name}.")
 
 
 def configure(args: Namespace) -> int:
     project = connect(note).request("PATCH", f"/projects/{quote(args.name)}", _changes(args))
-    return _done(args, project, f"Changed the project {args.name}.")
+    return say_done(args.json, project, f"Changed the project {args.name}.")
 
 
 def delete(args: Namespace) -> int:
     project = connect(note).request("DELETE", f"/projects/{quote(args.name)}")
-    return _done(args, project, f"Deleted the project {args.name}.")
+    return say_done(args.json, project, f"Deleted the project {args.name}.")
 
 
 def _changes(args: Namespace) -> dict[str, object]:
     return dict(read_setting(text, "project") for text in args.settings)
-
-
-def _done(args: Namespace, project: ProjectView, message: str) -> int:
-    if args.json:
-        say_json(project)
-    else:
-        note(message)
-    for text in project.get("notes", ()):
-        note(text)
-    return 0
 
 
 def _row(project: ProjectView) -> tuple[object, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from stoker.cli.streams import note, say_json
+from stoker.cli.streams import note, say_done, say_json
 from stoker.cli.tables import Column, print_table
 from stoker.client.discovery import connect
 from stoker.client.http import quote
@@ -48,12 +48,12 @@ def list_queues(args: Namespace) -> int:
 
 def create(args: Namespace) -> int:
     queue = connect(note).request("POST", "/queues", {"name": args.name})
-    return _done(args, queue, f"Created the queue {args.name}. Use it with: -q {args.name}")
+    return say_done(args.json, queue, f"Created the queue {args.name}. Use it with: -q {args.name}")
 
 
 def delete(args: Namespace) -> int:
     queue = connect(note).request("DELETE", f"/queues/{quote(args.name)}")
-    return _done(args, queue, f"Deleted the queue {args.name}.")
+    return say_done(args.json, queue, f"Deleted the queue {args.name}.")
 
 
 def rename(args: Namespace) -> int:
@@ -77,17 +77,7 @@ def configure(args: Namespace) -> int:
 
 def _change(args: Namespace, changes: dict[str, object], message: str) -> int:
     queue = connect(note).request("PATCH", f"/queues/{quote(args.name)}", changes)
-    return _done(args, queue, message)
-
-
-def _done(args: Namespace, queue: QueueView, message: str) -> int:
-    if args.json:
-        say_json(queue)
-    else:
-        note(message)
-    for text in queue.get("notes", ()):  # An older server has none.
-        note(text)
-    return 0
+    return say_done(args.json, queue, message)
 
 
 def _row(queue: QueueView) -> tuple[object, ...]:

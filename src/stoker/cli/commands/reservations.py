@@ -6,7 +6,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from stoker.cli.describe import local_moment, seconds_since_epoch
-from stoker.cli.streams import note, say_json
+from stoker.cli.streams import note, say_done, say_json
 from stoker.cli.tables import Column, print_table
 from stoker.client import job_options
 from stoker.client.discovery import connect
@@ -61,11 +61,7 @@ def _make(args: Namespace, name: str) -> int:
 
 def _delete(args: Namespace, name: str) -> int:
     gone = connect(note).request("DELETE", f"/reservations/{quote(name)}")
-    if args.json:
-        say_json(gone)
-    else:
-        note(f"Deleted the reservation {name}.")
-    return 0
+    return say_done(args.json, gone, f"Deleted the reservation {name}.")
 
 
 def _list(args: Namespace) -> int:

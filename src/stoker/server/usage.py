@@ -43,20 +43,15 @@ class UsageReport:
         report._live = {record.job_id: record for record in records}
         return report
 
-    async def by_group(self, by: Literal["user", "queue"]) -> list[UsageRow]:
+    async def by_group(self, by: Literal["user", "queue", "project"]) -> list[UsageRow]:
         """The largest first."""
-        by_name: defaultdict[str, Totals] = defaultdict(Totals)
-        for key, totals in (await self._totals("user" if by == "user" else "queue_id")).items():
-            by_name[key if by == "user" else self._state.queues[key].name].add(totals)
+        by_name: defaultdict[Any, Totals] = defaultdict(Totals)
+        for key, totals in (await self._totals("queue_id" if by == "queue" else by)).items():
+            by_name[self._state.queues[key].name if by == "queue" else key or None].add(totals)
         rows = []
         for name, totals in by_name.items():
             rows.append(row := usage_row(totals))
             row[by] = name
-        return sorted(rows, key=lambda row: -row["gpu_hours_held"])
-
-    async def by_project(self) -> list[UsageRow]:
-        totals = (await self._totals("project")).items()
-        rows: list[UsageRow] = [{**usage_row(one), "project": name or None} for name, one in totals]
         return sorted(rows, key=lambda row: -row["gpu_hours_held"])
 
     async def by_pool(self) -> list[UsageRow]:

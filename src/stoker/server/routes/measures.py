@@ -87,10 +87,7 @@ async def usage(
     """
     report = await UsageReport.of_last(since_s, services.writer, services.pacer)
     if by != "job":
-        if by in ("user", "queue"):
-            rows = await report.by_group(by)
-        else:
-            rows = await (report.by_pool() if by == "pool" else report.by_project())
+        rows = await (report.by_pool() if by == "pool" else report.by_group(by))
         most = most_wasteful
         return respond(heapq.nlargest(most, filter(waste, rows), waste) if most else rows)
     if most_wasteful:

@@ -26,7 +26,7 @@ def save_project(state: State, project: Project) -> Project:
         )
     before, total = state.projects.get(project.name), all_gpus(state)
     is_raised = guarantee > ((before and before.guaranteed_gpus) or 0)
-    if is_raised and total and guarantee > (left := total - _guaranteed(state, project.name)):
+    if is_raised and total and guarantee > (left := total - guaranteed_gpus(state, project.name)):
         raise Refused(
             f"Of the {count(total, 'GPU')} that there are, only {max(0, left)} can still be "
             "guaranteed. Lower another project's guarantee first."
@@ -93,7 +93,7 @@ def check_within_project(state: State, spec: Spec, is_firm: bool) -> None:
             f"The job asks for {count(gpus, 'GPU')}, and the project {project.name} has a quota "
             f"of {project.max_gpus}. Submit it with fewer."
         )
-    if not (is_firm and gpus and (others := _guaranteed(state, spec.project))):
+    if not (is_firm and gpus and (others := guaranteed_gpus(state, spec.project))):
         return
     total, own = all_gpus(state), (project and project.guaranteed_gpus) or 0
     if total and gpus > (left := max(own, total - others)):
@@ -103,5 +103,5 @@ def check_within_project(state: State, spec: Spec, is_firm: bool) -> None:
         )
 
 
-def _guaranteed(state: State, but_for: str | None) -> int:
+def guaranteed_gpus(state: State, but_for: str | None = None) -> int:
     return sum(one.guaranteed_gpus or 0 for one in state.projects.values() if one.name != but_for)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stoker.engine.preempting import name_of
-from stoker.engine.projects import all_gpus
+from stoker.engine.projects import all_gpus, guaranteed_gpus
 from stoker.engine.queues import check_name
 from stoker.engine.state import State
 from stoker.errors import Refused
@@ -83,7 +83,7 @@ def side_effects(state: State, made: Reservation) -> Iterator[str]:
     if project and project.max_gpus and project.max_gpus < size:
         yield f"The project {project.name} has a quota of {project.max_gpus}, which still holds."
     others = [p for p in state.projects.values() if p.guaranteed_gpus and p is not project]
-    if others and sum(p.guaranteed_gpus or 0 for p in others) > all_gpus(state) - size:
+    if others and guaranteed_gpus(state, made.project) > all_gpus(state) - size:
         yield f"It goes before the guarantees of {listing([p.name for p in others])}."
     coming = (one for one in state.reservations.values() if one.lapsed_at is None)
     if made.starts_at > state.now and len({u for o in coming for u in o.uuids}) >= all_gpus(state):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stoker.engine.projects import all_gpus
+from stoker.engine.projects import all_gpus, guaranteed_gpus
 from stoker.engine.state import State
 from stoker.model.ids import Ids
 from stoker.model.jobs import WAITING
@@ -16,6 +16,6 @@ def describe_departure(state: State, name: str) -> Iterator[str]:
     if held := [one.name for one in state.reservations.values() if name in one.gpus]:
         yield f"Warning: its GPUs are reserved for {listing(held)}. Reserve others."
     own = len(state.workers[name].machine.gpus) if name in state.workers else 0
-    guaranteed = sum(one.guaranteed_gpus or 0 for one in state.projects.values())
+    guaranteed = guaranteed_gpus(state)
     if guaranteed > (left := all_gpus(state) - own):
         yield f"Warning: projects are guaranteed {count(guaranteed, 'GPU')}, of {left} without it."

@@ -72,6 +72,11 @@ class Request:
         return self.node_count > 1
 
     @property
+    def names_gpus(self) -> bool:
+        """Whether it may tell apart cards that are alike, by an index or a UUID."""
+        return bool(self.visible_devices or self.barred or self.only_gpus)
+
+    @property
     def total_gpus(self) -> int:
         return self.gpus * self.node_count
 

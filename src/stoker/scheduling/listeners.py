@@ -25,12 +25,11 @@ class Listeners:
 
     def cards_for(self, request: Request) -> frozenset[int]:
         """The values of `Capacity.cards` that may have enough GPUs for the request."""
-        # A list of devices or a reservation can name one by its UUID, which no example stands for.
-        is_particular = request.visible_devices or request.only_gpus or request.barred
         return frozenset(
             cards
             for cards, machine in self._examples.items()
-            if is_particular or most_gpus_for(machine, request) >= request.gpus
+            # No example stands for a card that is named.
+            if request.names_gpus or most_gpus_for(machine, request) >= request.gpus
         )
 
     def candidates(self, request: Request) -> list[Capacity]:

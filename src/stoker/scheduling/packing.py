@@ -125,8 +125,7 @@ def _distinct_fits(job: Job, capacities: Iterable[Capacity]) -> list[Capacity]:
     request = job.request
     near = may_fit(capacities, request)
     goes_by_name = job.last_worker or request.worker or request.among or request.not_on
-    goes_by_gpu = request.visible_devices or request.barred or request.only_gpus
-    if len(near) > 1 and not (goes_by_name or goes_by_gpu):
+    if len(near) > 1 and not (goes_by_name or request.names_gpus):
         firsts: dict[int, Capacity] = {}
         for free in near:
             firsts.setdefault(free.likeness, free)

@@ -124,7 +124,7 @@ class Placement:
     @property
     def gpu_share(self) -> float:
         """The part of each of its cards that it has booked."""
-        return self.vram_bytes / self.card_bytes if self.vram_bytes and self.card_bytes else 1.0
+        return share_of_card(self.vram_bytes, self.card_bytes)
 
     def idle_s_on(self, gpu_uuid: str) -> float | None:
         if self.load is None:
@@ -135,6 +135,10 @@ class Placement:
     def vram_used_on(self, gpu_uuid: str) -> int | None:
         used = self.load.vram_bytes if self.load else ()
         return dict(zip(self.gpu_uuids, used, strict=False)).get(gpu_uuid)
+
+
+def share_of_card(vram_bytes: int | None, card_bytes: int | None) -> float:
+    return vram_bytes / card_bytes if vram_bytes and card_bytes else 1.0
 
 
 def with_rank(name: object, rank: int) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from stoker.model.jobs import Job
 from stoker.model.machines import Gpu
+from stoker.model.placements import share_of_card
 from stoker.model.queues import Queue
 from stoker.model.specs import Request
 from stoker.model.workers import Worker
@@ -42,7 +43,7 @@ class Start:
     @property
     def milligpus(self) -> int:
         first = self.spots[0]
-        share = first.vram_bytes / first.card_bytes if first.vram_bytes and first.card_bytes else 1
+        share = share_of_card(first.vram_bytes, first.card_bytes)
         return round(1000 * self.job.request.total_gpus * share)
 
 

@@ -1,4 +1,4 @@
-"""Queueing notices. The server sends it."""
+"""Queueing notices. The server sends them."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -5,9 +5,8 @@ from typing import Literal, get_args
 
 Occasion = Literal["job_end", "gpu_fault", "budget_warning"]
 OCCASIONS: tuple[Occasion, ...] = get_args(Occasion)
-Event = Literal[
-    Occasion, "job_start", "sweep_end"
-]  # The last two are only for a job's own address.
+# The last two are only for a job's own address.
+Event = Literal[Occasion, "job_start", "sweep_end"]
 MOMENTS = ("start", "end", "fail")
 
 

@@ -69,6 +69,7 @@ def test_a_burst_goes_from_no_machine_to_the_limit_and_back_and_the_ledger_match
         tables='[storage]\nKEY = "bucket-key"',
     ).stdout
     assert "at most $10,800.00 an hour" in said
+    admin.stoker("project", "create", "vision", f"users={admin.json('whoami')['name']}")
     gate = admin.gate()
     jobs = admin.submit_array(14, f"{gate.shell}; echo $KEY ${{#KEY}}; echo $STOKER_JOB_ID >result")
     admin.waits_for(jobs[-1], "pool_limit")
@@ -100,6 +101,8 @@ def test_a_burst_goes_from_no_machine_to_the_limit_and_back_and_the_ledger_match
         < by_user["cost"]
         == pytest.approx(sum(job["cost"] for job in admin.finished(*jobs)), abs=0.01)
     )
+    [by_project] = admin.json("usage", "--by", "project")
+    assert (by_project["project"], by_project["cost"]) == ("vision", by_user["cost"])
     assert admin.logs(jobs[0]) == "*** 10\n"
     admin.stoker("fetch", jobs[0], "--to", ".")
     assert admin.lines("result") == ["1"]

@@ -139,6 +139,20 @@ def mark_stopping(state: State, job: Job) -> None:
             job.enter(JobState.STOPPING)
 
 
+def release(state: State, job: Job) -> None:
+    """Hands on the room of an attempt that has only its files left to send.
+
+    Not if another job waits only for those, and would lose its turn. One that has failed keeps
+    its room too, since its retry would.
+    """
+    attempt = job.live_attempt
+    if attempt.first.is_released or job.pause or state.dependencies.is_last_blocker(job):
+        return
+    with state.editing(job):
+        attempt.first.is_released = True
+    state.changes.attempts[attempt.id] = attempt
+
+
 def mark_ended(state: State, job: Job, outcome: Outcome, at: float) -> None:
     attempt = job.live_attempt
     own = outcome.reason if attempt.gang else true_cause(state, attempt.first, outcome.reason)

@@ -92,6 +92,9 @@ class Dependencies:
     def is_blocked(self, job: Job) -> bool:
         return (group := Dependants.of(job)) is not None and bool(self._blockers.get(group))
 
+    def is_last_blocker(self, parent: Job) -> bool:
+        return any(len(self._blockers[group]) == 1 for group in self.dependants(parent))
+
     def blockers(self, group: Dependants) -> Ids:
         return Ids(parent.ids for parent in self._blockers.get(group, {}).values())
 

@@ -300,6 +300,8 @@ def _apply(state: State, job: Job, placement: Placement, report: AttemptReport) 
         _apply_to_gang(state, job, gang, placement, report)
     elif report.outcome is not None:
         attempts.mark_ended(state, job, report.outcome, _end_of(state, job, placement, report))
+    elif report.has_succeeded:
+        attempts.release(state, job)
     elif report.phase is Phase.STOPPING:
         attempts.mark_stopping(state, job)
 

@@ -128,6 +128,8 @@ class Job:
     attempt: Attempt | None = None  # the live one, or the one that finished the job
     attempts: int = 0
     offers: int = 0  # attempts, and those that a worker refused; makes attempt ids unique
+    pledged_to: str | None = None  # the worker that may start it unasked, as its latest offer
+    is_in_doubt: bool = False  # That worker is out of touch. This is not stored.
     retries_used: int = 0
     requeues_used: int = 0
     continues_used: int = 0

@@ -71,6 +71,7 @@ class Placement:
     vram_bytes: int | None = None  # on each of its GPUs; None if it holds them whole
     millicpus: int = 0
     memory_bytes: int = 0
+    is_released: bool = False  # It has succeeded, and holds none of that while its files are sent.
 
     # Its desired state: running, unless one of these is set.
     stop: Stop | None = None
@@ -92,15 +93,15 @@ class Placement:
 
     @property
     def is_away(self) -> bool:
-        """Whether it is paused, and has left its GPUs and CPUs."""
-        return self.pause is not None and self.pause.step is Step.PAUSED
+        """Whether it has left its GPUs and CPUs, being paused or released."""
+        return self.is_released or (self.pause is not None and self.pause.step is Step.PAUSED)
 
     @property
     def is_shelved(self) -> bool:
         """Whether it is away with no thought of coming back, so that any job may have its room."""
         pause = self.pause
         if pause is None or pause.step is not Step.PAUSED:
-            return False
+            return self.is_released
         return bool(self.stop) or (pause.cause is PauseCause.USER and not pause.wants_back)
 
     @property
@@ -112,6 +113,8 @@ class Placement:
     @property
     def holding(self) -> Holding:
         """What it uses or, while it is away, has a claim on."""
+        if self.is_released:
+            return Holding()
         memory_bytes = self.memory_bytes + (self.pause.parked_bytes if self.pause else 0)
         if self.is_shelved:
             return Holding(memory_bytes=memory_bytes)

@@ -31,6 +31,7 @@ class AttemptReport:
     gpu_uuids: tuple[str, ...] | None = None
     vram_bytes: int | None = None
     preparing: bool = False  # It has started, but its command has not.
+    has_succeeded: bool = False  # but its end is held back until its files are with the server
     has_old_supervisor: bool = False  # see `Placement`
     pid: int | None = None
     enforcement: str | None = None

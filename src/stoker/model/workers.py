@@ -105,7 +105,8 @@ class Worker:
         return [(j, one) for j, one in placements if gpu_uuid in one.gpu_uuids and not one.is_away]
 
     def paused_on(self, gpu_uuid: str) -> list[Job]:
-        return [job for job, one in self.placements() if gpu_uuid in one.gpu_uuids and one.is_away]
+        away = ((job, one) for job, one in self.placements() if one.is_away and one.pause)
+        return [job for job, one in away if gpu_uuid in one.gpu_uuids]
 
     def jobs_on(self, gpu_uuid: str) -> list[Job]:
         return [job for job, _ in self.placements_on(gpu_uuid)]

@@ -33,7 +33,7 @@ _SEARCHED_LENGTH = 2000
 _PLAIN_JOB_FIELDS = (
     "id", "queue_id", "priority", "rank", "array_index", "attempts", "offers", "retries_used",
     "requeues_used", "ended_at", "outgrew_guess", "last_worker", "cost",
-    "size", "index_step", "revision", "continues_used",
+    "size", "index_step", "revision", "continues_used", "pledged_to",
 )  # fmt: skip
 _PLAIN_ATTEMPT_FIELDS = (
     "id",
@@ -47,7 +47,7 @@ _PLAIN_ATTEMPT_FIELDS = (
 )
 _PLAIN_PLACEMENT_FIELDS = (
     "id", "worker", "pid", "enforcement", "vram_bytes", "card_bytes", "pool_id", "hourly_cost",
-    "millicpus", "memory_bytes", "pause_orders", "short_s",
+    "millicpus", "memory_bytes", "pause_orders", "short_s", "is_released",
 )  # fmt: skip
 _LISTS_OF_A_QUEUE = ("former_names", "users", "projects")
 _PLAIN_SUBMISSION_FIELDS = ("id", "size", "key", "user", "submitted_at")
@@ -203,6 +203,7 @@ def to_job(row: Values, submission: Submission, attempt: Attempt | None) -> Job:
         requeues_used=row["requeues_used"],
         continues_used=row["continues_used"],
         yielded=_decode_optional(Yielded, row["yielded_json"]) or NOTHING_YIELDED,
+        pledged_to=row["pledged_to"],
         cost=row["cost"],
         last_worker=row["last_worker"],
         ended_at=row["ended_at"],

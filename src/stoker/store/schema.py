@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0016"
+REVISION = "0017"
 
 metadata = MetaData()
 _LIVE = text("ended_at IS NULL")
@@ -144,6 +144,7 @@ jobs = Table(
     Column("revision", Integer, nullable=False, server_default="0"),
     Column("continues_used", Integer, nullable=False, server_default="0"),
     Column("yielded_json", Text),
+    Column("pledged_to", Text),
     CheckConstraint(
         "state IN ('queued', 'held') AND attempt_id IS NULL AND ended_at IS NULL"
         " OR state IN ('starting', 'running', 'paused', 'stopping')"
@@ -193,6 +194,7 @@ attempts = Table(
     Column("paused_from_s", Double),
     Column("short_s", Double),
     Column("gang_json", Text),
+    Column("is_released", Boolean, nullable=False, server_default=false()),
     Index("one_attempt_per_number", "job_id", "number", unique=True),
     Index(
         "one_live_attempt_per_job",

@@ -17,6 +17,8 @@ class Tenants:
 
     def add(self, job: Job) -> None:
         attempt = job.live_attempt
+        if attempt.first.is_released:
+            return
         if job.pause or attempt.stop_cause or job.preempt != "never" or job.spec.on_idle == "pause":
             for placement in attempt.holders:
                 self.by_worker.setdefault(placement.worker, {})[job.id] = job

@@ -98,7 +98,9 @@ class Runner:
     def reports(self, has_sent_log: Callable[[Run], bool]) -> tuple[AttemptReport, ...]:
         """Reports each attempt. An end is held back until its log and files are with the server."""
         return tuple(
-            replace(run.report(), phase=Phase.RUNNING, outcome=None)
+            replace(
+                run.report(), phase=Phase.RUNNING, outcome=None, has_succeeded=not run.has_failed
+            )
             if run.phase is Phase.ENDED and (run.chores or not has_sent_log(run))
             else run.report()
             for run in self.runs.values()

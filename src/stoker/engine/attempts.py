@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from stoker.engine import estimates, pausing, preempting, reservations, retries, sizing
+from stoker.engine import estimates, pausing, preempting, reservations, retries, sizing, successors
 from stoker.engine.control import CANCELLED, CANCELLED_UNSTARTED, REQUEUED
 from stoker.engine.endings import finish
 from stoker.engine.notices import announce_start
@@ -23,31 +23,34 @@ def schedule(state: State) -> bool:
     reservations.advance(state)
     if not state.changes and state.planner.is_current(state.now):
         state.plan.starts, state.plan.displacements, state.plan.resumes = [], [], []
+        successors.tend(state)
         return False
     if state.projects or state.changes.projects:
         state.renew_terms()
     plan = state.planner.plan(state.demand(state.open_queues()))
-    plan.starts = [replace(start, job=state.take_one(start.job.id)) for start in plan.starts]
+    starts = successors.hold_back(state, plan.starts)
+    plan.starts = [replace(start, job=state.take_one(start.job.id)) for start in starts]
     for start in plan.starts:
         _offer(state, start)
+        successors.note_start(state, start)
     for displacement in plan.displacements:
         preempting.displace(state, displacement)
     for job in plan.resumes:
         pausing.order_resume(state, job)
+    successors.tend(state)
     return True
 
 
 def adopt(state: State, start: Start, report: AttemptReport) -> None:
-    """Takes up an attempt that was offered after the backup that this database is from."""
+    """Takes up an attempt of a waiting job, which its worker has begun already."""
     job, worker = start.job, start.spots[0].worker
     with state.editing(job):
-        job.offers = report.offer - 1
+        job.offers, job.pledged_to, job.is_in_doubt = report.offer - 1, None, False
         if job.state is JobState.HELD:
             job.enter(JobState.QUEUED)
     worker.leftovers -= {report.id}
     _offer(state, start)
     job.live_attempt.assigned_at = state.now - (report.started_ago_s or 0)
-    state.record(job, f"found on {worker.name}, where it had started since the backup")
 
 
 def _offer(state: State, start: Start) -> None:

@@ -69,6 +69,7 @@ def _end(state: State, job: Job, reason: Reason | None, at: float) -> None:
     with state.editing(job):
         job.enter(end)
         job.reason, job.ended_at = reason, at
+        job.pledged_to, job.is_in_doubt = None, False
     state.record(job, end.value)
     announce_end(state, job)
 

@@ -37,7 +37,7 @@ from stoker.model.reservations import Reservation
 from stoker.model.specs import Environment
 from stoker.model.words import listing
 from stoker.model.workers import Worker
-from stoker.scheduling.backlog import Backlog
+from stoker.scheduling.backlog import Backlog, Kind
 from stoker.scheduling.calendar import Calendar
 from stoker.scheduling.fairness import (
     DEFAULT_HALF_LIFE_S,
@@ -115,6 +115,8 @@ class State:
         self.mix = Mix()
         self.tenants = Tenants()
         self.gangs: dict[int, Job] = {}  # those that are live
+        self.chains: dict[str, Kind | None] = {}  # by worker: the kind that may have successors
+        self.chain_bars = 0  # commands that wait for all successors to be withdrawn
         self._yielders = Yielders()
         self.awaiting_guess: dict[RunGroup, dict[int, Job]] = {}  # waiting `--vram auto` jobs
         self.tallies: defaultdict[int, Tally] = defaultdict(Tally)  # by queue
@@ -223,7 +225,7 @@ class State:
 
     def is_ready(self, job: Job) -> bool:
         """Whether it waits only for room."""
-        is_due = not self.is_deferred(job)
+        is_due = not (self.is_deferred(job) or job.is_in_doubt)
         return job.state is JobState.QUEUED and is_due and not self.dependencies.is_blocked(job)
 
     def is_deferred(self, job: Job) -> bool:
@@ -457,6 +459,10 @@ class State:
         if job.state in WAITING:
             self.lines[job.queue_id].add(job)
             self.user_lines[job.queue_id, job.user].add(job)
+            if job.pledged_to:
+                self.workers[job.pledged_to].successors[job.id] = job
+                self.chains.setdefault(job.pledged_to, None)
+                self.touched.add(job.pledged_to)
             if job.spec.vram_auto:
                 self.awaiting_guess.setdefault(job.run_group, {})[job.id] = job
         if job.state is JobState.QUEUED and self.is_deferred(job):
@@ -487,15 +493,7 @@ class State:
             self.holdings[job.user].count(job, -1)
             self._yielders.remove(job)
         if job.state in WAITING:
-            self.lines[job.queue_id].remove(job)
-            self.user_lines[job.queue_id, job.user].remove(job)
-            self.backlog.discard(job)
-            if job.spec.begin_at:
-                self.deferred.pop((job.spec.begin_at, job.id), None)
-            if job.spec.vram_auto:
-                del self.awaiting_guess[job.run_group][job.id]
-                if not self.awaiting_guess[job.run_group]:
-                    del self.awaiting_guess[job.run_group]
+            self._unindex_waiting(job)
         if job.state in ACTIVE:
             for placement in job.live_attempt.holders:
                 self.touch(worker := self.workers[placement.worker])
@@ -504,6 +502,20 @@ class State:
             self.tenants.discard(job)
             if not job.live_attempt.first.is_shelved:
                 self.quotas.remove(job)
+
+    def _unindex_waiting(self, job: Job) -> None:
+        self.lines[job.queue_id].remove(job)
+        self.user_lines[job.queue_id, job.user].remove(job)
+        self.backlog.discard(job)
+        if job.pledged_to:
+            del self.workers[job.pledged_to].successors[job.id]
+            self.touched.add(job.pledged_to)
+        if job.spec.begin_at:
+            self.deferred.pop((job.spec.begin_at, job.id), None)
+        if job.spec.vram_auto:
+            del self.awaiting_guess[job.run_group][job.id]
+            if not self.awaiting_guess[job.run_group]:
+                del self.awaiting_guess[job.run_group]
 
 
 def no_such_job(job_id: int) -> NotFound:

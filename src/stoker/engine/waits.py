@@ -91,6 +91,12 @@ class Explainer:
         queue = state.queues[job.queue_id]
         if job.state is JobState.HELD:
             return Reason(Code.HELD, f"Is held.\nQueue it with: stoker release {job.id}")
+        if job.is_in_doubt:
+            return Reason(
+                Code.NO_WORKER,
+                f"Waits for word from {job.pledged_to}, where it was next, and may have started.\n"
+                f"If that machine is gone: stoker forget {job.pledged_to}",
+            )
         if (group := Dependants.of(job)) and state.dependencies.is_blocked(job):
             if group not in self._by_parents:
                 self._by_parents[group] = self._dependency(group)

@@ -1,7 +1,7 @@
 """What workers report, and draining them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from stoker.engine import (
@@ -12,6 +12,7 @@ from stoker.engine import (
     metering,
     pausing,
     start_failures,
+    successors,
 )
 from stoker.engine.health import apply_quarantine, lift_quarantine
 from stoker.engine.state import State
@@ -89,6 +90,8 @@ def connect(
     # Those whose ids have been given out already are left to finish, like any unknown job.
     reports = [one for one in reports if one.may_be_of(state.jobs.get(one.job_id), state.now)]
     report(state, name, machine, reports)
+    doubt = "was rebooted" if rebooted else "has no record of it" if replaced else None
+    successors.void(state, worker.successors.values(), doubt)
     state.subscribe_queues(worker)
     known = {attempt.id for attempt in reports}
     for job, placement in [pair for pair in worker.live_placements() if pair[1].id not in known]:
@@ -114,13 +117,28 @@ def _adopt_if_started_since_backup(state: State, worker: Worker, report: Attempt
         return
     if job.request.is_gang:  # Its other ranks may never report, so it starts afresh.
         return
+    if report.started_ago_s is not None and _adopt(state, worker, job.id, report):
+        state.record(
+            state.job(job.id), f"found on {worker.name}, where it had started since the backup"
+        )
+
+
+def _adopt(state: State, worker: Worker, job_id: int, report: AttemptReport) -> bool:
+    """False if its GPUs are not known."""
     by_uuid = {gpu.uuid: gpu for gpu in worker.machine.gpus}
     if report.gpu_uuids is None or not by_uuid.keys() >= set(report.gpu_uuids):
-        return
-    if report.started_ago_s is not None:
-        job, gpus = state.take_one(job.id), tuple(by_uuid[uuid] for uuid in report.gpu_uuids)
-        attempts.adopt(state, Start(job, (Spot(worker, gpus, report.vram_bytes),)), report)
-        _apply(state, job, job.live_attempt.first, report)
+        return False
+    job, gpus = state.take_one(job_id), tuple(by_uuid[uuid] for uuid in report.gpu_uuids)
+    attempts.adopt(state, Start(job, (Spot(worker, gpus, report.vram_bytes),)), report)
+    _apply(state, job, job.live_attempt.first, report)
+    return True
+
+
+def _hear_of_successor(state: State, worker: Worker, job: Job, report: AttemptReport) -> None:
+    if report.phase is Phase.REFUSED:
+        successors.void(state, [job])
+    elif not _adopt(state, worker, job.id, report):  # Its GPUs have gone, or its record has.
+        _adopt(state, worker, job.id, replace(report, gpu_uuids=()))
 
 
 def _superseded(state: State, worker: Worker, reports: Sequence[AttemptReport]) -> list[str]:
@@ -204,6 +222,8 @@ def forget(state: State, name: str) -> Worker:
 def remove_worker(state: State, worker: Worker, what: str) -> Worker:
     for job in list(worker.jobs.values()):
         _give_up(state, job, worker, what)
+    successors.void(state, worker.successors.values(), what)
+    state.chains.pop(worker.name, None)
     worker.forgotten = True
     state.touch(worker)
     state.changes.workers[worker.name] = state.workers.pop(worker.name)
@@ -222,7 +242,14 @@ def _give_up(
         attempts.mark_ended(state, job, outcome, metering.last_sign(attempt, worker))
 
 
-def report(state: State, name: str, machine: Machine, reports: Sequence[AttemptReport]) -> None:
+def report(
+    state: State,
+    name: str,
+    machine: Machine,
+    reports: Sequence[AttemptReport],
+    declined: Collection[str] = (),
+) -> None:
+    """`reports` are in the order of starting, so a successor comes after the one it follows."""
     worker = state.workers[name]
     machine = apply_quarantine(state, worker, _keep_known_gpus(worker.machine, machine))
     if machine.lasting_part() != worker.machine.lasting_part():
@@ -236,6 +263,11 @@ def report(state: State, name: str, machine: Machine, reports: Sequence[AttemptR
         # Any other is a repeat of a result that was already accepted.
         if found := live.pop(attempt.id, None):
             _apply(state, *found, attempt)
+        elif job := successors.pledged_job(worker, attempt.job_id, attempt.id):
+            _hear_of_successor(state, worker, job, attempt)
+    if declined:
+        pledged = worker.successors.values()
+        successors.void(state, (job for job in pledged if successors.offer_of(job) in declined))
     if metering.is_save_due(state, worker):
         metering.save_readings(state, worker)
 

@@ -39,6 +39,7 @@ class Ability(StrEnum):
     NODES = "nodes"
     BATCH = "batch"  # Slurm scripts, and a file for errors
     INPUTS = "inputs"
+    SUCCESSORS = "successors"
 
 
 class StartStep(IntEnum):

@@ -43,6 +43,8 @@ class Worker:
     lost: bool = False  # silent for longer than `lost_after`
     saved_at: float = 0.0  # when `last_seen_at` and its jobs' usage were last stored
     jobs: dict[int, Job] = field(default_factory=dict)  # those with a live attempt here
+    successors: dict[int, Job] = field(default_factory=dict)  # the jobs that are pledged to it
+    followed: tuple[str, ...] = ()  # the attempts after which it may start one of those
     leftovers: frozenset[str] = frozenset()  # the attempts that it had when it last connected
     listens: dict[int, int] = field(default_factory=dict)  # by queue id; it takes from 0 first
     tunnel_problem: str | None = None  # why SSH last failed, for one that is kept over it

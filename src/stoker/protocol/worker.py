@@ -32,6 +32,7 @@ class Report:
     name: str
     machine: Machine
     attempts: tuple[AttemptReport, ...]
+    declined: tuple[str, ...] = ()  # of `Orders.pledged`, those that it will never start
     refreshed: int = 0  # the latest `Orders.refresh` that these readings answer
     deployment: str | None = None  # the server that gave it its attempts
     personal: bool | None = None  # It shares the server's home, and so sends no logs.
@@ -127,6 +128,10 @@ class Orders:
 
     live: tuple[str, ...] = ()
     new: tuple[Assignment, ...] = ()  # the live attempts that it has not been sent or reported
+    # It may start each that is pledged, in order, in the place of one that is followed.
+    pledged: tuple[str, ...] = ()
+    successors: tuple[Assignment, ...] = ()  # those that it has not been sent, with no GPUs
+    followed: tuple[str, ...] = ()  # With none, every pledge is withdrawn.
     # Any that is live and in neither of these should run.
     stops: tuple[StopOrder, ...] = ()
     stop: tuple[str, ...] = ()  # as a cancel; it is all that a worker without the ability reads

@@ -1,6 +1,6 @@
 """The jobs that are ready to start, kept so that a pass never has to walk them all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
@@ -82,6 +82,15 @@ class Backlog:
         by_user = self._heads.get(queue_id, {})
         for heads in by_user.values():
             yield from heads.islice(stop=max(most // len(by_user), _LEAST_FOR_A_USER))
+
+    def is_only(self, kind: Kind, queue_ids: Iterable[int]) -> bool:
+        """Whether jobs of this kind wait, and no others in these queues."""
+        heads = (one for queue_id in queue_ids for one in self._heads.get(queue_id, {}).values())
+        return kind in self._firsts and sum(map(len, heads)) == 1
+
+    def records_of(self, kind: Kind) -> Iterator[Job]:
+        """In order."""
+        return chain([self._firsts[kind]], self._rests.get(kind, ()))
 
     def behind(self, job: Job) -> Job | None:
         """The next job of the same kind, which may be the first of a range."""

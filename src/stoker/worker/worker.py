@@ -65,8 +65,7 @@ class Worker:
         maker = LaunchMaker(party, logs, membership, settings, self._host, self._storage)
         self._runner = Runner(home.spool, maker, self._transfers, self._note_news)
         self._enforcer = Enforcer(self._host.gpus, settings.sample_interval)
-        self._uploader = LogUploader(self._runner.runs, self._news.set)
-        self._points = PointUploader(self._runner.runs, self._news.set)
+        self._uploader, self._points = self._make_uploaders()
         self._streams = Streams(membership, self._runner.runs)
         self._deployment_file = Path(home.root, "deployment")
         self._deployment = read_id(self._deployment_file)
@@ -96,8 +95,7 @@ class Worker:
     async def _converse(self, link: ClientConnection, address: Address) -> None:
         self._streams.address = address
         self._host.note_link(link.local_address)
-        self._uploader = LogUploader(self._runner.runs, self._news.set)
-        self._points = PointUploader(self._runner.runs, self._news.set)
+        self._uploader, self._points = self._make_uploaders()
         try:
             await link.send(encode(self._report()))
             first = decode(Orders, await link.recv(decode=True))
@@ -109,7 +107,12 @@ class Worker:
             await race(*tasks)
         finally:
             self._orders, self._refreshed, self._transfers.live = None, 0, ()
+            self._runner.successors.decline_all()
             self._host.gpus.waiter.leave()
+
+    def _make_uploaders(self) -> tuple[LogUploader, PointUploader]:
+        parts = self._runner.runs, self._runner.successors.is_listed, self._news.set
+        return LogUploader(*parts), PointUploader(*parts)
 
     def _join(self, first: Orders) -> None:
         if first.refusal:
@@ -142,11 +145,14 @@ class Worker:
         self._news.set()
 
     def _report(self) -> Report:
-        runs, personal = self._runner.runs, self._membership.personal
+        runs, personal, orders = self._runner.runs, self._membership.personal, self._orders
         may_pause = any(run.pauses.is_safe for run in runs.values())
         return Report(
             name=self._membership.name,
-            machine=self._host.describe(self._orders.live if self._orders else runs, may_pause),
+            machine=self._host.describe(
+                (*orders.live, *orders.pledged) if orders else runs, may_pause
+            ),
+            declined=self._runner.successors.declined(runs),
             attempts=self._runner.reports(self._has_sent_all_of),
             refreshed=self._refreshed,
             deployment=self._deployment,
@@ -165,6 +171,8 @@ class Worker:
             self._deadline.hear(orders)
         self._runner.obey(orders)
         self._streams.obey(orders.streams)
+        self._uploader.news.set()  # A successor's log and points wait until it is listed.
+        self._points.news.set()
         self._answers = {
             fetch.id: self._answers.get(fetch.id)
             or asyncio.create_task(self._transfers.answer(fetch))

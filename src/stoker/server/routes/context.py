@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
 
+from stoker.engine import successors
 from stoker.engine.access import audit
 from stoker.engine.state import State
 from stoker.errors import Forbidden
@@ -24,6 +25,7 @@ from stoker.server.storage import Files
 from stoker.server.streams import Streams
 from stoker.server.tunnels.hosts import HostKeepers
 from stoker.server.workers.links import Links
+from stoker.server.workers.withdrawing import without_successors
 from stoker.server.writer import Recall, Writer
 from stoker.settings import Settings
 
@@ -59,11 +61,13 @@ class ServerParts:
         """Applies a command, and puts it in the audit trail in the same transaction."""
 
         def audited(state: State) -> T:
+            successors.bar(state)
             result = command(state)
             audit(state, caller, action, detail if isinstance(detail, str) else detail(result))
             return result
 
-        return await self.writer.apply(audited, recall)
+        async with without_successors(self.writer):
+            return await self.writer.apply(audited, recall)
 
 
 async def _services(request: Request) -> ServerParts:

@@ -23,7 +23,8 @@ from stoker.settings import Settings
 def assignment_of(
     state: State, job: Job, placement: Placement, vault: Vault, settings: Settings
 ) -> Assignment:
-    attempt, url = job.live_attempt, job.spec.workspace.git_url
+    attempt, url = job.attempt, job.spec.workspace.git_url
+    gang = attempt.gang if attempt else None
     pool = state.pools.get(placement.pool_id or 0)
     spec = replace(
         job.spec,
@@ -32,7 +33,7 @@ def assignment_of(
         keep=job.keep,
         output=_file_of_rank(job, job.output, placement.rank),
         error=_file_of_rank(job, job.error, placement.rank),
-        preempt=None if attempt.gang else job.spec.preempt,
+        preempt=None if gang else job.spec.preempt,
         notify=None,
         after=NO_IDS,  # An older worker reads no ranges.
         after_any=NO_IDS,
@@ -42,10 +43,10 @@ def assignment_of(
     assignment = Assignment(
         id=placement.id,
         job_id=job.id,
-        number=attempt.number,
+        number=attempt.number if attempt else job.attempts + 1,
         rank=placement.rank,
-        hosts=tuple(node.address for node in attempt.gang.nodes) if attempt.gang else (),
-        port=port_of(job.key, attempt.id) if attempt.gang else None,
+        hosts=tuple(node.address for node in gang.nodes) if gang else (),
+        port=port_of(job.key, attempt.id) if attempt and gang else None,
         array_index=job.array_index,
         gpu_uuids=placement.gpu_uuids,
         gpu_indices=placement.gpu_indices,

@@ -17,11 +17,13 @@ from stoker.aio import race
 from stoker.engine import workers
 from stoker.engine.access import audit, is_current
 from stoker.engine.state import State
+from stoker.engine.successors import offer_of
 from stoker.errors import Forbidden, Refused, StokerError
 from stoker.logs.reader import end_of_log
 from stoker.logs.writer import LogWriter
 from stoker.model.access import Caller, Role, check_name
 from stoker.model.codec import decode, encode
+from stoker.model.jobs import JobState
 from stoker.model.machines import Machine
 from stoker.model.placements import attempt_in
 from stoker.model.reports import AttemptReport
@@ -233,7 +235,7 @@ class Links:
 
     def _apply_report(self, link: Link, report: Report, state: State) -> None:
         if self._is_current(link, state):
-            workers.report(state, link.name, report.machine, report.attempts)
+            workers.report(state, link.name, report.machine, report.attempts, report.declined)
             self.on_report(state.workers[link.name], state)
 
     def _copy_log(self, link: Link, message: bytes) -> None:
@@ -290,7 +292,7 @@ class Links:
                     link.tracker.last is None,
                     link.tracker.next_orders(state, self._assign),
                 )
-                for new in orders.new if orders else ():
+                for new in (*orders.new, *orders.successors) if orders else ():
                     self._files.clear_attempt(new.job_id, new.number, new.rank, len(new.hosts))
                 if orders and is_first:
                     logs, queues = self._logs_on(state, link, orders.live), _queues_of(state, link)
@@ -311,11 +313,12 @@ class Links:
 
 
 def _given_up(reports: list[AttemptReport], reader: Reader) -> tuple[str, ...]:
-    """Those that the store has as ended."""
+    """Those that the store has as ended, and successors whose jobs were cancelled unstarted."""
     jobs = {job.id: job for job in reader.jobs(one.job_id for one in reports)}
-    known = [one.id for one in reports if one.may_be_of(jobs.get(one.job_id), time.time())]
-    ended = set(reader.ended_attempts(map(attempt_in, known)))
-    return tuple(name for name in known if attempt_in(name) in ended)
+    known = [one for one in reports if one.may_be_of(jobs.get(one.job_id), time.time())]
+    ended = set(reader.ended_attempts(attempt_in(one.id) for one in known))
+    cancelled = {offer_of(job) for job in jobs.values() if job.state is JobState.CANCELLED}
+    return tuple(one.id for one in known if attempt_in(one.id) in ended or one.id in cancelled)
 
 
 def _queues_of(state: State, link: Link) -> tuple[str, ...]:

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
 from stoker.engine.pause_waits import why_paused
 from stoker.engine.state import State
+from stoker.engine.successors import offer_of
 from stoker.model.jobs import Job
 from stoker.model.pauses import PAUSABLE, Pause, PauseCause, Step
 from stoker.model.placements import Ability, Placement, Stop
 from stoker.model.reasons import Reason
 from stoker.model.words import printable
+from stoker.model.workers import Worker
 from stoker.protocol.worker import (
     Assignment,
     Fetch,
@@ -45,7 +48,10 @@ class OrderTracker:
         placements = sorted(worker.live_placements(), key=lambda pair: pair[0].place)
         stops = [_stop_order(one.id, one.stop, state.now) for _, one in placements if one.stop]
         knows_causes = Ability.STOP_CAUSES in worker.machine.abilities
+        pledged = sorted(worker.successors.values(), key=attrgetter("place"))
         orders = Orders(
+            pledged=tuple(map(offer_of, pledged)),
+            followed=worker.followed,
             live=tuple(placement.id for _, placement in placements),
             stops=tuple(stops) if knows_causes else (),
             stop=(*self.stale, *(order.id for order in stops if not knows_causes)),
@@ -72,8 +78,19 @@ class OrderTracker:
         if orders == self.last and desired == self.last_desired:
             return None
         new = tuple(assign(state, job, one) for job, one in placements if one.id not in self.known)
-        self.last, self.last_desired, self.known = orders, desired, set(orders.live)
-        return replace(orders, new=new) if new else orders
+        unsent = (job for job in pledged if offer_of(job) not in self.known)
+        successors = tuple(assign(state, job, _nowhere(offer_of(job), worker)) for job in unsent)
+        self.last, self.last_desired = orders, desired
+        self.known = {*orders.live, *orders.pledged}
+        return replace(orders, new=new, successors=successors) if new or successors else orders
+
+
+def _nowhere(placement_id: str, worker: Worker) -> Placement:
+    """For a job that is still waiting."""
+    pool_id = worker.lease.pool_id if worker.lease else None
+    return Placement(
+        id=placement_id, worker=worker.name, gpu_uuids=(), gpu_indices=(), pool_id=pool_id
+    )
 
 
 def _limits_order(job: Job, placement: Placement) -> LimitsOrder:

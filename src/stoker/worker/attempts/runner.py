@@ -19,6 +19,7 @@ from stoker.supervisor.spool import Launch, Spool
 from stoker.worker.attempts.meeting import Meeting, PortTaken
 from stoker.worker.attempts.remains import attempts_in
 from stoker.worker.attempts.runs import Run
+from stoker.worker.attempts.successors import Successors
 from stoker.worker.launch import calls
 from stoker.worker.launch.launches import LaunchMaker
 from stoker.worker.link.transfers import Transfers
@@ -27,6 +28,7 @@ from stoker.worker.pausing.pauser import Pauser
 log = logging.getLogger(__name__)
 
 _TIDY_S = 0.02
+_BATCH_S = 0.02  # for the ends of jobs that have successors
 _START_NEWS_S = 0.03  # A job that ends within this is reported once, and not twice.
 
 
@@ -43,6 +45,8 @@ class Runner:
         self._transfers, self._on_change = transfers, on_change
         self._awaiting_gpus: asyncio.Queue[tuple[list[str], list[Assignment]]] = asyncio.Queue()
         self._jobs_wait = False
+        self.successors = Successors()
+        self._batch: asyncio.TimerHandle | None = None  # of ends that are yet to be reported
         self.pauser = Pauser(self.runs, self._host, maker.settings, on_change)
 
     def adopt(self) -> None:
@@ -62,14 +66,7 @@ class Runner:
             run.meeting = Meeting(self._on_change) if assignment.hosts else None
         self._follow_steps(orders)
         self.pauser.obey(orders.pauses)
-        for attempt_id in self.runs.keys() & orders.stop:
-            self.runs[attempt_id].stop("cancel")
-        for order in orders.stops:
-            if order.id in self.runs:
-                self.runs[order.id].obey(order)
-        for limits in orders.limits:
-            if limits.id in self.runs:
-                self.runs[limits.id].change_limits(limits)
+        self._pass_on(orders, unwanted=self.successors.obey(orders, self.runs))
         for assignment in new:
             if assignment.problem:
                 self.runs[assignment.id].fail(StartFailed(assignment.problem, "job"))
@@ -77,6 +74,18 @@ class Runner:
                 self._add_chore(self.runs[assignment.id], self._download(assignment))
         self._queue([one for one in new if not _needs_files(one)])
         self.forget_all_but(orders.live)
+        if self.successors.declined(self.runs):
+            self._on_change()
+
+    def _pass_on(self, orders: Orders, unwanted: set[str]) -> None:
+        for attempt_id in self.runs.keys() & {*orders.stop, *unwanted}:
+            self.runs[attempt_id].stop("cancel")
+        for order in orders.stops:
+            if order.id in self.runs:
+                self.runs[order.id].obey(order)
+        for limits in orders.limits:
+            if limits.id in self.runs:
+                self.runs[limits.id].change_limits(limits)
 
     def _follow_steps(self, orders: Orders) -> None:
         for order in orders.steps:
@@ -88,7 +97,7 @@ class Runner:
 
     def forget_all_but(self, listed: Iterable[str]) -> None:
         """Forgets the attempts that are over, unless the server still lists them."""
-        live = set(listed)
+        live = {*listed, *self.successors.pledged}
         for run in [run for run in self.runs.values() if run.is_over and run.id not in live]:
             for chore in run.chores:
                 chore.cancel()
@@ -250,10 +259,36 @@ class Runner:
             self._wind_up(run, run.launch)
         elif run.launch and run.phase is Phase.REFUSED:
             self._host.note_trouble("a job's supervisor died before it began")
-        if run.phase is Phase.RUNNING and not run.meeting:  # A gang's other ranks wait for news.
+        if run.is_over and self._hand_over(run):
+            loop = asyncio.get_running_loop()
+            self._batch = self._batch or loop.call_later(_BATCH_S, self._announce_batch)
+        elif run.phase is Phase.RUNNING and not run.meeting:  # A gang's other ranks wait for news.
             asyncio.get_running_loop().call_later(_START_NEWS_S, self._announce_start, run)
         else:
             self._on_change()
+
+    def _hand_over(self, run: Run) -> bool:
+        """Begins a successor in its place, if it ended cleanly. That is booked as any other job."""
+        launch = run.launch
+        if not (launch and run.has_ended_cleanly and (found := self.successors.take_after(run.id))):
+            self.successors.decline_all()  # The server will have room to give out.
+            return False
+        gpus = tuple(launch["gpu_uuids"])
+        self._add(found.id).offered = assignment = replace(
+            found,
+            gpu_uuids=gpus,
+            gpu_indices=tuple(launch.get("gpu_indices", ())),
+            vram_bytes=launch.get("vram_bytes"),
+        )
+        if assignment.problem:
+            self.runs[assignment.id].refuse()
+        else:
+            self._queue([assignment])
+        return True
+
+    def _announce_batch(self) -> None:
+        self._batch = None
+        self._on_change()
 
     def _tell_gpus_of(self, run: Run) -> None:
         gpus, launch = self._host.gpus, run.launch

@@ -17,7 +17,7 @@ from stoker.model.codec import decode, encode
 from stoker.model.placements import Ability, StartStep, StopCause
 from stoker.model.reports import AttemptReport, Phase
 from stoker.model.usage import Usage
-from stoker.protocol.worker import LimitsOrder, StopOrder
+from stoker.protocol.worker import Assignment, LimitsOrder, StopOrder
 from stoker.supervisor.launching import StartFailed
 from stoker.supervisor.processes import boot_id
 from stoker.supervisor.spool import (
@@ -53,6 +53,7 @@ class Run:
         self.phase = Phase.STARTING
         self.spool = spool
         self.launch: Launch | None = None
+        self.offered: Assignment | None = None  # for a successor, whose GPUs the server must learn
         self.kept: Kept | None = None  # from its download until its launch
         self.meter = Meter(Totals(), time.monotonic())
         self.pauses = Pauses()
@@ -125,6 +126,10 @@ class Run:
     @property
     def has_failed(self) -> bool:
         return bool(self._outcome and self._outcome.reason)
+
+    @property
+    def has_ended_cleanly(self) -> bool:
+        return bool(self._outcome and not (self._outcome.reason or self._outcome.left_running))
 
     def start(self, launch: Launch, forks: ForkServer) -> None:
         """Hands the attempt to a supervisor. If this raises, nothing was started: call `refuse`."""
@@ -241,6 +246,7 @@ class Run:
     def report(self) -> AttemptReport:
         started, timing = self._started, self._timing
         is_pausing = self.is_willing or self.pauses.latest_order
+        gpu_uuids, vram_bytes = self._booked()
         return AttemptReport(
             id=self.id,
             phase=self.phase,
@@ -248,8 +254,8 @@ class Run:
             ended_ago_s=seconds_since(timing.ended),
             steady=timing.is_steady or None,
             job_key=self._job_key,
-            gpu_uuids=tuple(self.launch["gpu_uuids"]) if self.launch else None,
-            vram_bytes=self.launch.get("vram_bytes") if self.launch else None,
+            gpu_uuids=gpu_uuids,
+            vram_bytes=vram_bytes,
             preparing=self.is_preparing,
             has_old_supervisor=self.has_old_supervisor,
             pid=started["pid"] if started else None,
@@ -261,6 +267,11 @@ class Run:
             step=self._step(),
             unreached=self.meeting.unreached if self.meeting else None,
         )
+
+    def _booked(self) -> tuple[tuple[str, ...] | None, int | None]:
+        if self.launch:
+            return tuple(self.launch["gpu_uuids"]), self.launch.get("vram_bytes")
+        return (self.offered.gpu_uuids, self.offered.vram_bytes) if self.offered else (None, None)
 
     def _step(self) -> int:
         if self.launch and is_in_gang(self.launch):

@@ -17,8 +17,13 @@ _POLL_S = 0.1
 class LogUploader:
     """Uploads logs. Make one for each connection, as only the server knows what got through."""
 
-    def __init__(self, runs: Mapping[str, Run], on_complete: Callable[[], None]) -> None:
-        self._runs, self._on_complete = runs, on_complete
+    def __init__(
+        self,
+        runs: Mapping[str, Run],
+        is_listed: Callable[[str], bool],
+        on_complete: Callable[[], None],
+    ) -> None:
+        self._runs, self._is_listed, self._on_complete = runs, is_listed, on_complete
         self._complete: set[str] = set()
         self.news = asyncio.Event()
 
@@ -39,7 +44,7 @@ class LogUploader:
                     await self.news.wait()
 
     async def _send_some(self, link: ClientConnection, run: Run, offsets: dict[str, int]) -> bool:
-        if run.launch is None or run.id in self._complete:
+        if run.launch is None or run.id in self._complete or not self._is_listed(run.id):
             return False
         was_final = run.is_over and not run.chores
         if pieces := read_log(Path(run.launch["log_folder"]), offsets.get(run.id, 0)):

@@ -18,8 +18,8 @@ from stoker.scheduling.plans import Start
 from stoker.scheduling.rules import is_allowed
 
 BRIEF_S = 2.0  # Longer jobs would gain nothing, and leave theirs in doubt at any break.
-_LEAD_S = 0.1  # of work, for a worker to go on with between reports
-_MOST = 64
+_LEAD_S = 0.15  # of work, for a worker to go on with between reports
+_MOST = 96
 
 
 def offer_of(job: Job) -> str:

@@ -41,6 +41,7 @@ from stoker.worker.streams.serving import Streams
 log = logging.getLogger(__name__)
 
 _GLANCE_S = 0.1  # between looks at what is about to change: a neighbour's booking, a job's traces
+_BATCH_S = 0.04
 _LOCKED_S = 0.02
 _SWEEP_S = 3600
 
@@ -89,6 +90,7 @@ class Worker:
             stay_connected(self._membership, self._converse),
             self._keep_sampling(),
             self._runner.start_gpu_jobs(),
+            self._runner.keep_readings_fresh(),
             self._keep_sweeping(),
         )
 
@@ -111,7 +113,7 @@ class Worker:
             self._host.gpus.waiter.leave()
 
     def _make_uploaders(self) -> tuple[LogUploader, PointUploader]:
-        parts = self._runner.runs, self._runner.successors.is_listed, self._news.set
+        parts = self._runner.runs, self._runner.may_upload, self._news.set
         return LogUploader(*parts), PointUploader(*parts)
 
     def _join(self, first: Orders) -> None:
@@ -136,6 +138,8 @@ class Worker:
         while True:
             assert self._orders
             await _wait(self._news, self._orders.report_every_s or self._settings.lost_after / 3)
+            if self._runner.successors.some_wait.is_set():  # The server is then in no one's way.
+                await _wait(self._runner.successors.none_waits, _BATCH_S)
             self._news.clear()
             await link.send(encode(self._report()))
 

@@ -28,7 +28,7 @@ from stoker.worker.pausing.pauser import Pauser
 log = logging.getLogger(__name__)
 
 _TIDY_S = 0.02
-_BATCH_S = 0.02  # for the ends of jobs that have successors
+_READ_AHEAD_S = 0.025
 _START_NEWS_S = 0.03  # A job that ends within this is reported once, and not twice.
 
 
@@ -46,7 +46,6 @@ class Runner:
         self._awaiting_gpus: asyncio.Queue[tuple[list[str], list[Assignment]]] = asyncio.Queue()
         self._jobs_wait = False
         self.successors = Successors()
-        self._batch: asyncio.TimerHandle | None = None  # of ends that are yet to be reported
         self.pauser = Pauser(self.runs, self._host, maker.settings, on_change)
 
     def adopt(self) -> None:
@@ -115,6 +114,10 @@ class Runner:
             for run in self.runs.values()
         )
 
+    def may_upload(self, run: Run) -> bool:
+        """The server takes a successor's log and points only once it has heard of it."""
+        return self.successors.is_listed(run.id) or run.has_left_no_output
+
     def has_unbooked_offers(self) -> bool:
         return any(
             not (run.launch or run.hold) and run.phase is not Phase.ENDED
@@ -133,6 +136,15 @@ class Runner:
                     self._refuse(assignment)
                 else:
                     refusing = not await self._book_and_start(assignment)
+
+    async def keep_readings_fresh(self) -> None:
+        """While successors wait, so that one need not wait for a reading as well."""
+        while True:
+            await self.successors.some_wait.wait()
+            launches = (run.launch for run in self.runs.values() if run.launch and not run.is_over)
+            with self._host.noting_trouble():
+                await self._host.gpus.read_ahead([u for one in launches for u in one["gpu_uuids"]])
+            await asyncio.sleep(_READ_AHEAD_S)
 
     def _discard(self, run: Run) -> None:
         run.discard()
@@ -259,20 +271,19 @@ class Runner:
             self._wind_up(run, run.launch)
         elif run.launch and run.phase is Phase.REFUSED:
             self._host.note_trouble("a job's supervisor died before it began")
-        if run.is_over and self._hand_over(run):
-            loop = asyncio.get_running_loop()
-            self._batch = self._batch or loop.call_later(_BATCH_S, self._announce_batch)
-        elif run.phase is Phase.RUNNING and not run.meeting:  # A gang's other ranks wait for news.
+        if run.is_over:
+            self._hand_over(run)
+        if run.phase is Phase.RUNNING and not run.meeting:  # A gang's other ranks wait for news.
             asyncio.get_running_loop().call_later(_START_NEWS_S, self._announce_start, run)
         else:
             self._on_change()
 
-    def _hand_over(self, run: Run) -> bool:
+    def _hand_over(self, run: Run) -> None:
         """Begins a successor in its place, if it ended cleanly. That is booked as any other job."""
         launch = run.launch
         if not (launch and run.has_ended_cleanly and (found := self.successors.take_after(run.id))):
             self.successors.decline_all()  # The server will have room to give out.
-            return False
+            return
         gpus = tuple(launch["gpu_uuids"])
         self._add(found.id).offered = assignment = replace(
             found,
@@ -284,11 +295,6 @@ class Runner:
             self.runs[assignment.id].refuse()
         else:
             self._queue([assignment])
-        return True
-
-    def _announce_batch(self) -> None:
-        self._batch = None
-        self._on_change()
 
     def _tell_gpus_of(self, run: Run) -> None:
         gpus, launch = self._host.gpus, run.launch
@@ -316,7 +322,9 @@ class Runner:
             self._host.gpus.waiter.leave()
             if run.has_failed:
                 self._add_chore(run, self._look_for_fault(launch))
-            elif self._jobs_wait:  # The next one needs a reading, which can be taken meanwhile.
+            elif (
+                self._jobs_wait and self.successors.none_waits.is_set()
+            ):  # The next one needs a reading, which can be taken meanwhile.
                 self._awaiting_gpus.put_nowait((launch["gpu_uuids"], []))
         if (launch.get("results") or launch.get("is_call")) and not run.is_preparing:
             self._add_chore(run, self._send_results(run, launch))

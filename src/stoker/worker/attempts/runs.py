@@ -131,6 +131,13 @@ class Run:
     def has_ended_cleanly(self) -> bool:
         return bool(self._outcome and not (self._outcome.reason or self._outcome.left_running))
 
+    @property
+    def has_left_no_output(self) -> bool:
+        if not (self.is_over and self.launch):
+            return False
+        paths = self.launch["log_folder"], self.launch.get("metrics", "")
+        return not any(map(os.path.exists, paths))
+
     def start(self, launch: Launch, forks: ForkServer) -> None:
         """Hands the attempt to a supervisor. If this raises, nothing was started: call `refuse`."""
         if self._limits:

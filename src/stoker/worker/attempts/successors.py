@@ -1,5 +1,6 @@
 """The jobs that this worker may start without asking. It does no I/O."""
 
+import asyncio
 from collections.abc import Container
 
 from stoker.protocol.worker import Assignment, Orders
@@ -11,6 +12,8 @@ class Successors:
     def __init__(self) -> None:
         self.pledged: tuple[str, ...] = ()
         self._waiting: dict[str, Assignment] = {}
+        self.some_wait, self.none_waits = asyncio.Event(), asyncio.Event()
+        self.none_waits.set()
         self._followed: tuple[str, ...] = ()
         self._unlisted: set[str] = set()  # begun, and not yet in the server's `live`
 
@@ -21,6 +24,7 @@ class Successors:
         self._waiting = {name: waiting[name] for name in orders.pledged if name in waiting}
         if not orders.followed or self.declined(runs):  # None may pass one that was declined.
             self.decline_all()
+        self._signal()
         self._unlisted.difference_update(orders.live)
         unwanted = self._unlisted.difference(orders.pledged)
         self._unlisted -= unwanted
@@ -31,10 +35,11 @@ class Successors:
         if not (self._waiting and attempt_id in self._followed):
             return None
         self._unlisted.add(first := next(iter(self._waiting)))
-        return self._waiting.pop(first)
+        taken = self._waiting.pop(first)
+        self._signal()
+        return taken
 
     def is_listed(self, attempt_id: str) -> bool:
-        """Whether the server knows of it, and so takes its log."""
         return attempt_id not in self._unlisted
 
     def declined(self, runs: Container[str]) -> tuple[str, ...]:
@@ -42,3 +47,9 @@ class Successors:
 
     def decline_all(self) -> None:
         self._waiting = {}
+        self._signal()
+
+    def _signal(self) -> None:
+        on, off = self.some_wait, self.none_waits
+        (on if self._waiting else off).set()
+        (off if self._waiting else on).clear()

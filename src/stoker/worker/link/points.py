@@ -80,10 +80,10 @@ class PointUploader:
     def __init__(
         self,
         runs: Mapping[str, Run],
-        is_listed: Callable[[str], bool],
+        may_send: Callable[[Run], bool],
         on_complete: Callable[[], None],
     ) -> None:
-        self._runs, self._is_listed, self._on_complete = runs, is_listed, on_complete
+        self._runs, self._may_send, self._on_complete = runs, may_send, on_complete
         self._followers: dict[str, _Follower] = {}
         self._complete: set[str] = set()
         self.news = asyncio.Event()
@@ -100,7 +100,7 @@ class PointUploader:
                 self._complete &= self._runs.keys()
                 self._followers = {k: v for k, v in self._followers.items() if k in self._runs}
             for run in [one for one in self._runs.values() if is_due or one.is_over]:
-                if run.launch and run.id not in self._complete and self._is_listed(run.id):
+                if run.launch and run.id not in self._complete and self._may_send(run):
                     follower = self._followers.get(run.id) or _Follower(run.id, run.launch, offsets)
                     await self._send_all(link, run, self._followers.setdefault(run.id, follower))
             with suppress(TimeoutError):

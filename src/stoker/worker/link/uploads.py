@@ -20,10 +20,10 @@ class LogUploader:
     def __init__(
         self,
         runs: Mapping[str, Run],
-        is_listed: Callable[[str], bool],
+        may_send: Callable[[Run], bool],
         on_complete: Callable[[], None],
     ) -> None:
-        self._runs, self._is_listed, self._on_complete = runs, is_listed, on_complete
+        self._runs, self._may_send, self._on_complete = runs, may_send, on_complete
         self._complete: set[str] = set()
         self.news = asyncio.Event()
 
@@ -44,7 +44,7 @@ class LogUploader:
                     await self.news.wait()
 
     async def _send_some(self, link: ClientConnection, run: Run, offsets: dict[str, int]) -> bool:
-        if run.launch is None or run.id in self._complete or not self._is_listed(run.id):
+        if run.launch is None or run.id in self._complete or not self._may_send(run):
             return False
         was_final = run.is_over and not run.chores
         if pieces := read_log(Path(run.launch["log_folder"]), offsets.get(run.id, 0)):

@@ -69,6 +69,13 @@ class GpuMonitor:
         if stale := [uuid for uuid in uuids if not self._cards[uuid].is_fresh(self._fresh_for_s)]:
             await self.sample(stale)
 
+    async def read_ahead(self, uuids: Collection[str]) -> None:
+        """Renews readings before they go stale. One that shows a process will not do anyway."""
+        cards = ((uuid, self._cards[uuid]) for uuid in uuids)
+        empty = ((u, card) for u, card in cards if card.reading and card.reading.processes == [])
+        if aging := [uuid for uuid, card in empty if not card.is_fresh(0.7 * self._fresh_for_s)]:
+            await self.sample(aging)
+
     def refresh_bookings(self) -> bool:
         """Reads the host's bookings, and returns whether they have changed."""
         before, self._board = self._board, self._read_bookings() if self.all else Board()

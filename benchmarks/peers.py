@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -74,8 +74,18 @@ def hyperqueue(slots: int, folder: Path) -> Iterator[Tool]:
                 job.program(args=command)
             submitted.append(client.submit(job))
 
-        wait = client.connection.wait_for_jobs  # without its progress bar
-        yield Tool(submit, submit, lambda: wait([submitted[-1].id], lambda _: None))
+        def stop_if_unfinished(jobs: dict) -> None:
+            if any(job["finished"] < job["total"] for job in jobs.values()):
+                raise TimeoutError
+
+        def wait() -> None:
+            """Its own wait looks once a second, which would be counted against it."""
+            while True:
+                with suppress(Exception):
+                    return client.connection.wait_for_jobs([submitted[-1].id], stop_if_unfinished)
+                time.sleep(0.03)
+
+        yield Tool(submit, submit, wait)
 
 
 @contextmanager

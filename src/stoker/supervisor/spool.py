@@ -41,7 +41,11 @@ Cause = Literal[
 # See `model.placements.Ability`.
 ABILITIES = ["stop_causes", "streams", "limits", "output_file", "pause"]
 
+SPARE = ".spare"  # ends the name of a spool that is to be used again
+
 _RECORD_BYTES = 4096
+_REUSED = {"job.json", "started", "exit", "pulse", "control"}
+_ANEW = os.O_CREAT | os.O_TRUNC
 
 
 class CgroupPaths(TypedDict):
@@ -221,6 +225,7 @@ class Exit(TypedDict):
     scope_stopped: NotRequired[bool]  # The shutdown was systemd's, and no stray signal.
     was_just_restored: NotRequired[bool]
     was_warned: NotRequired[bool]  # of its time limit
+    attempt: NotRequired[str]
     monotonic: NotRequired[float]
 
 
@@ -264,10 +269,27 @@ class Spool:
         # Room for the records is taken now, so that a disk that fills later cannot lose them.
         staged = ["prepared", "ready"] if launch.get("staging") else []
         for name in ("started", "exit", *staged):
-            self._write(f"{name}.draft", b" " * _RECORD_BYTES, "wb")
-        self._write("job.json", json.dumps(launch).encode(), "wb")
+            self._write(f"{name}.draft", b" " * _RECORD_BYTES, _ANEW)
+        self._write("job.json", json.dumps(launch).encode(), _ANEW)
         os.mkfifo(self.pulse, 0o600)
         os.mkfifo(self.control, 0o600)
+
+    def empty(self) -> "Spool":
+        """Makes a spare of one whose job has ended: new files cost more than a brief job does."""
+        spare = Spool(f"{self.path}{SPARE}")
+        os.rename(self.path, spare.path)
+        for name in set(os.listdir(spare.path)) - _REUSED:
+            os.unlink(spare._file(name))
+        for record in ("started", "exit"):
+            spare._write(record, b" " * _RECORD_BYTES, 0)
+            os.rename(spare._file(record), spare._file(f"{record}.draft"))
+        return spare
+
+    def create_from(self, spare: "Spool", launch: Launch) -> None:
+        """For a launch with no staging. Spaces cover the rest of a longer one."""
+        size = os.path.getsize(spare._file("job.json"))
+        spare._write("job.json", json.dumps(launch).encode().ljust(size), 0)
+        os.rename(spare.path, self.path)
 
     def remove(self) -> None:
         """Most hold only files, and are then removed at a fraction of the cost."""
@@ -333,26 +355,29 @@ class Spool:
     def make_room_for_pausing(self) -> None:
         """So that a disk that fills meanwhile cannot hide how far a pause has come."""
         if not os.path.exists(self._file("pausing.draft")):
-            self._write("pausing.draft", b" " * _RECORD_BYTES, "wb")
+            self._write("pausing.draft", b" " * _RECORD_BYTES, _ANEW)
 
     def read_exit(self) -> Exit | None:
-        return self._read("exit", Exit)  # type: ignore[no-any-return]
+        """After a power cut, a spare may still show the record of the attempt that had it."""
+        record: Exit | None = self._read("exit", Exit)
+        own = os.path.basename(self.path)
+        return record if record and record.get("attempt", own) == own else None
 
     def write_started(self, record: Started) -> None:
         self._publish("started", record)
 
     def write_exit(self, record: Exit) -> None:
-        self._publish("exit", record)
+        self._publish("exit", {**record, "attempt": os.path.basename(self.path)})
 
     def _publish(self, name: str, record: object) -> None:
         data = json.dumps(record).encode()
         try:
-            self._write(f"{name}.draft", data, "r+b")
+            self._write(f"{name}.draft", data, 0)
         except FileNotFoundError:  # The spool was deleted under the job.
             self._restore_parent()
             with suppress(FileExistsError):
                 os.mkdir(self.path, 0o700)
-            self._write(f"{name}.draft", data, "wb")
+            self._write(f"{name}.draft", data, _ANEW)
         os.rename(self._file(f"{name}.draft"), self._file(name))
 
     def _restore_parent(self) -> None:
@@ -360,14 +385,18 @@ class Spool:
         with suppress(FileExistsError):
             os.mkdir(os.path.dirname(self.path), 0o700)
 
-    def _write(self, name: str, data: bytes, mode: str) -> None:
-        with open(self._file(name), mode) as file:
-            file.write(data)
+    def _write(self, name: str, data: bytes, flags: int) -> None:
+        descriptor = os.open(self._file(name), os.O_WRONLY | flags, 0o666)
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+        finally:
+            os.close(descriptor)
 
     def _read(self, name: str, kind: Any) -> Any:
         """None if it is missing or damaged, as by a power cut."""
         try:
-            with open(self._file(name), "rb") as file:
+            with open(self._file(name), "rb", buffering=0) as file:
                 record = json.load(file)
         except (FileNotFoundError, IsADirectoryError, ValueError, RecursionError):
             return None

@@ -90,7 +90,7 @@ class Worker:
             stay_connected(self._membership, self._converse),
             self._keep_sampling(),
             self._runner.start_gpu_jobs(),
-            self._runner.keep_readings_fresh(),
+            self._runner.keep_ready(),
             self._keep_sweeping(),
         )
 

@@ -19,6 +19,7 @@ from stoker.supervisor.spool import Launch, Spool
 from stoker.worker.attempts.meeting import Meeting, PortTaken
 from stoker.worker.attempts.remains import attempts_in
 from stoker.worker.attempts.runs import Run
+from stoker.worker.attempts.spares import Spares
 from stoker.worker.attempts.successors import Successors
 from stoker.worker.launch import calls
 from stoker.worker.launch.launches import LaunchMaker
@@ -45,12 +46,15 @@ class Runner:
         self._transfers, self._on_change = transfers, on_change
         self._awaiting_gpus: asyncio.Queue[tuple[list[str], list[Assignment]]] = asyncio.Queue()
         self._jobs_wait = False
+        self._spares = Spares()
         self.successors = Successors()
         self.pauser = Pauser(self.runs, self._host, maker.settings, on_change)
 
     def adopt(self) -> None:
         if not lock_for_life(self._spool_folder):
             raise Refused(f"Another worker is using {self._spool_folder}. End that process first.")
+        self._spares.find_in(self._spool_folder)
+        self._spares.clear()
         for attempt_id in attempts_in(self._spool_folder):
             self._add(attempt_id).adopt(self._maker.settings.log_limit)
         # The server offers these again, unless a reboot means that they may have run after all.
@@ -137,9 +141,11 @@ class Runner:
                 else:
                     refusing = not await self._book_and_start(assignment)
 
-    async def keep_readings_fresh(self) -> None:
-        """While successors wait, so that one need not wait for a reading as well."""
+    async def keep_ready(self) -> None:
+        """Keeps spools and fresh readings at hand for as long as successors wait."""
         while True:
+            if self.successors.none_waits.is_set():
+                self._spares.clear()
             await self.successors.some_wait.wait()
             launches = (run.launch for run in self.runs.values() if run.launch and not run.is_over)
             with self._host.noting_trouble():
@@ -147,7 +153,10 @@ class Runner:
             await asyncio.sleep(_READ_AHEAD_S)
 
     def _discard(self, run: Run) -> None:
-        run.discard()
+        if self.successors.some_wait.is_set() and run.has_ended_cleanly:
+            self._spares.keep(run.spool)
+        else:
+            run.discard()
         if run.launch is None or run.launch.get("staging"):
             remove_tree(self._maker.storage.inputs(run.id))
         if (folder := self._maker.storage.call(run.id)).exists():
@@ -227,7 +236,7 @@ class Runner:
             self._host.forks.revive()
             try:
                 launch = self._maker.make(assignment, run.spool, others, run.kept, interface)
-                run.start(launch, self._host.forks)
+                run.start(launch, self._host.forks, self._spares)
             except StartFailed as failure:
                 run.fail(failure)
             return True

@@ -39,6 +39,7 @@ from stoker.worker.attempts.meeting import Meeting
 from stoker.worker.attempts.orphans import end_orphans
 from stoker.worker.attempts.outcomes import LOST, outcome_of, start_failed
 from stoker.worker.attempts.pauses import Pauses
+from stoker.worker.attempts.spares import Spares
 from stoker.worker.attempts.timing import Timing, seconds_since
 from stoker.worker.launch.forks import ForkServer
 from stoker.worker.monitoring.meter import Meter, Totals
@@ -138,11 +139,11 @@ class Run:
         paths = self.launch["log_folder"], self.launch.get("metrics", "")
         return not any(map(os.path.exists, paths))
 
-    def start(self, launch: Launch, forks: ForkServer) -> None:
+    def start(self, launch: Launch, forks: ForkServer, spares: Spares) -> None:
         """Hands the attempt to a supervisor. If this raises, nothing was started: call `refuse`."""
         if self._limits:
             _put_limits(launch, self._limits)
-        self.spool.create(launch)
+        spares.create(self.spool, launch)
         # Opened for both reading and writing, a FIFO never blocks the supervisor or breaks on it.
         pipes = [os.open(path, os.O_RDWR) for path in (self.spool.pulse, self.spool.control)]
         try:

@@ -52,6 +52,7 @@ class Assignment:
     vram_bytes: int | None = None  # to book on each; None for the whole of it
     spec: Spec
     environment: Environment
+    repeats_environment: bool = False  # of the successor before it, and so is sent none
     user: str
     workspace_name: str  # the same for each attempt of a job, and for no other job
     secrets: dict[str, str] = field(default_factory=dict)

@@ -4,15 +4,15 @@ Each message on the socket is a spool's path, with its pulse, its control pipe a
 A fork costs more than a short job does, so a supervisor that is done waits a little for another.
 """
 
-import math
 import os
 import resource
 import select
 import signal
 import socket
+import struct
 import sys
-import time
 import traceback
+from array import array
 from contextlib import suppress
 from typing import NoReturn
 
@@ -23,7 +23,7 @@ from stoker.systemd import SCOPE_STOP_SIGNAL
 
 _MAX_PATH = 4096
 _MAX_DESCRIPTORS = 8
-_LINGER_S = 0.5
+_LINGER = struct.pack("ll", 0, 500_000)  # seconds and microseconds
 _FORK_AGAIN_MS = 500
 _BUSY, _IDLE, _WORKER_IS_GONE = b"-", b"+", b"!"
 
@@ -33,7 +33,7 @@ def serve(channel: socket.socket) -> None:
     set_name("stoker-job")
     _forget_inherited_signals()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps the supervisors.
-    channel.setblocking(False)
+    channel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _LINGER)
     poller, pipes, idle = select.poll(), set[int](), set[int]()
     file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (file_limits[1],) * 2)  # There is a pipe for each.
@@ -97,29 +97,29 @@ def _take_jobs(channel: socket.socket, to_server: int) -> NoReturn:
 
     try:
         os.setsid()
-        until = math.inf
-        while message := _receive(channel, until):
+        (poller := select.poll()).register(channel, select.POLLIN)
+        while not (message := _receive(channel, socket.MSG_DONTWAIT)):
+            poller.poll()
+        while message:
             path, descriptors = message
             say(_BUSY if path else _WORKER_IS_GONE)
             if not path or not supervise(Spool(path), *descriptors):
                 break
             say(_IDLE)
-            until = time.monotonic() + _LINGER_S
+            message = _receive(channel, 0)
     except BaseException:  # noqa: BLE001 - a fork must never return into the server's loop
         traceback.print_exc()
     os._exit(0)
 
 
-def _receive(channel: socket.socket, until: float) -> tuple[str, list[int]] | None:
-    with select.epoll() as poller:
-        poller.register(channel, select.EPOLLIN)
-        while True:
-            with suppress(BlockingIOError):  # Another has taken it.
-                path, descriptors, _, _ = socket.recv_fds(channel, _MAX_PATH, _MAX_DESCRIPTORS)
-                return os.fsdecode(path), descriptors
-            if (left := until - time.monotonic()) <= 0:
-                return None
-            poller.poll(min(left, 3600))
+def _receive(channel: socket.socket, flags: int) -> tuple[str, list[int]] | None:
+    """A message wakes only one of those that block here, where it would wake all that poll."""
+    try:
+        room = socket.CMSG_LEN(_MAX_DESCRIPTORS * array("i").itemsize)
+        path, extras, _, _ = channel.recvmsg(_MAX_PATH, room, flags)
+    except BlockingIOError:
+        return None
+    return os.fsdecode(path), [one for _, _, data in extras for one in array("i", data)]
 
 
 if __name__ == "__main__":

@@ -36,8 +36,8 @@ def start(launch: Launch, spawn: Callable[[list[str]], T]) -> T:
     enter_folder(launch["folder"])
     restore_scratch_folders(launch["environment"])
     command = launch["command"]
-    program = shutil.which(command[0], path=launch["environment"].get("PATH", os.defpath))
-    if not program and needs_shell(command):
+    find = partial(shutil.which, command[0], path=launch["environment"].get("PATH", os.defpath))
+    if needs_shell(command) and not find():
         command = [SHELL, "-c", command[0]]
     try:
         return spawn(command)
@@ -46,6 +46,7 @@ def start(launch: Launch, spawn: Callable[[list[str]], T]) -> T:
             "it could not be put under its CPU and memory limits", "machine"
         ) from None
     except OSError as error:
+        program = find()
         if error.errno == errno.ENOEXEC and program and b"\0" not in _first_line(program):
             return spawn([SHELL, program, *command[1:]])  # A script with no #!, as shells allow.
         raise StartFailed(_diagnose(error, command[0], program)) from None

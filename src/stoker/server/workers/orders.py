@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from operator import attrgetter
 
 from stoker.engine.pause_waits import why_paused
@@ -11,6 +12,7 @@ from stoker.model.jobs import Job
 from stoker.model.pauses import PAUSABLE, Pause, PauseCause, Step
 from stoker.model.placements import Ability, Placement, Stop
 from stoker.model.reasons import Reason
+from stoker.model.specs import Environment
 from stoker.model.words import printable
 from stoker.model.workers import Worker
 from stoker.protocol.worker import (
@@ -25,6 +27,7 @@ from stoker.protocol.worker import (
 )
 from stoker.scheduling.wants import wants_on
 
+_NO_VARIABLES = Environment()
 _LEAST_NOTICE_S = 0.001  # A supervisor reads 0 as no deadline.
 
 Assign = Callable[[State, Job, Placement], Assignment]
@@ -79,10 +82,21 @@ class OrderTracker:
             return None
         new = tuple(assign(state, job, one) for job, one in placements if one.id not in self.known)
         unsent = (job for job in pledged if offer_of(job) not in self.known)
-        successors = tuple(assign(state, job, _nowhere(offer_of(job), worker)) for job in unsent)
+        successors = _abridged([assign(state, j, _nowhere(offer_of(j), worker)) for j in unsent])
         self.last, self.last_desired = orders, desired
         self.known = {*orders.live, *orders.pledged}
         return replace(orders, new=new, successors=successors) if new or successors else orders
+
+
+def _abridged(successors: list[Assignment]) -> tuple[Assignment, ...]:
+    """An environment is most of an assignment, and an array's jobs share one."""
+    rest = (
+        replace(one, environment=_NO_VARIABLES, repeats_environment=True)
+        if one.environment is before.environment
+        else one
+        for before, one in pairwise(successors)
+    )
+    return (*successors[:1], *rest)
 
 
 def _nowhere(placement_id: str, worker: Worker) -> Placement:

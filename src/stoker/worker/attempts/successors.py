@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Container
+from dataclasses import replace
+from itertools import accumulate
 
 from stoker.protocol.worker import Assignment, Orders
 
@@ -19,7 +21,11 @@ class Successors:
 
     def obey(self, orders: Orders, runs: Container[str]) -> set[str]:
         """Returns those that were begun, though the server no longer wants them."""
-        new = {one.id: one for one in orders.successors if one.id not in self.pledged}
+        new = {
+            one.id: one
+            for one in accumulate(orders.successors, _in_full)
+            if one.id not in self.pledged
+        }
         self.pledged, self._followed, waiting = orders.pledged, orders.followed, self._waiting | new
         self._waiting = {name: waiting[name] for name in orders.pledged if name in waiting}
         if not orders.followed or self.declined(runs):  # None may pass one that was declined.
@@ -53,3 +59,7 @@ class Successors:
         on, off = self.some_wait, self.none_waits
         (on if self._waiting else off).set()
         (off if self._waiting else on).clear()
+
+
+def _in_full(before: Assignment, one: Assignment) -> Assignment:
+    return replace(one, environment=before.environment) if one.repeats_environment else one

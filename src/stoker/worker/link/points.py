@@ -110,7 +110,7 @@ class PointUploader:
     async def _send_all(self, link: ClientConnection, run: Run, follower: _Follower) -> None:
         """A job that writes without a rest gets only its share of the time."""
         is_last, until = run.is_over, time.monotonic() + _POLL_S / 4
-        while (message := follower.read(is_last)) is not None:
+        while not run.has_left_no_output and (message := follower.read(is_last)) is not None:
             await (link.send(message) if message else asyncio.sleep(0))
             if time.monotonic() > until:
                 self.news.set()

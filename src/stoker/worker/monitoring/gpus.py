@@ -101,11 +101,11 @@ class GpuMonitor:
         now, watches = time.monotonic(), (card.outside for card in self._cards.values())
         return any(watch.is_settling(now) and watch.blocking_use(now) for watch in watches)
 
-    def describe(self, ours: Collection[str]) -> tuple[Gpu, ...]:
+    def describe(self, ours: Collection[str], only: Collection[str] = ()) -> tuple[Gpu, ...]:
         """`ours` are the attempts that the server accounts for. Other bookings are neighbours."""
         owed, keys = self.waiter.owed(self._board), set(map(self._key, ours))
         described = []
-        for gpu in self._offered:
+        for gpu in (gpu for gpu in self._offered if not only or gpu.uuid in only):
             card, bookings = self._cards[gpu.uuid], self._bookings_on(gpu.uuid)
             seen = card.describe(gpu, bookings, keys, self._party, self._blind)
             fault = self.faults[gpu.index].fault if gpu.index in self.faults else None
@@ -140,7 +140,7 @@ class GpuMonitor:
         """
         async with self._bookings.exclusive_async():
             self.refresh_bookings()
-            gpus = self.describe(ours=())
+            gpus = self.describe(ours=(), only=uuids)
             fit = (g for g in gpus if (g.room_bytes >= vram_bytes if vram_bytes else g.available))
             if not {gpu.uuid for gpu in fit}.issuperset(uuids):
                 return None

@@ -63,6 +63,7 @@ class Options(TypedDict, total=False):
     git: str | None
     setup: str | None
     rebuild: bool
+    fresh: bool
     image: str | None
     keep: str | Sequence[str | os.PathLike[str]]
     inputs: str | Sequence[str]

@@ -64,7 +64,44 @@ def run_prepared(prepare: Any, function: Any, /, *positional: Any, **named: Any)
 
 
 def main() -> int:
-    folder = os.environ[FOLDER_VARIABLE]
+    if "STOKER_WARM" not in os.environ or _head(_folder())["python"] != PYTHON:
+        return _run()
+    import socket
+
+    from stoker.calls import imports, warm
+
+    first, first_work, paths = _folder(), os.getcwd(), sys.path[:]
+    with socket.socket(fileno=int(os.environ.pop(warm.CHANNEL_VARIABLE))) as channel:
+        learner = None if os.path.exists(f"{first}/{warm.PRELOAD}") else imports.Learner()
+        _add_paths(_head(first))
+        is_fork = learner is None and warm.preload(first) and warm.leave_behind(channel)
+    if is_fork:
+        sys.path[:], inherited = paths, set(sys.modules)
+        warm.move_paths(first, _folder())
+        warm.move_paths(first_work, os.getcwd())
+        warm.exit_quickly(_run(), inherited)
+    code = _run()
+    if learner:
+        warm.save_imports(first, learner.libraries())
+    return code
+
+
+def _folder() -> str:
+    return os.environ[FOLDER_VARIABLE]
+
+
+def _head(folder: str) -> Any:
+    with open(f"{folder}/call", "rb") as file:
+        return json.loads(file.readline())
+
+
+def _add_paths(head: Any) -> None:
+    paths = [os.path.abspath(path) for path in head["paths"] if path not in sys.path]
+    sys.path[:0] = [path for path in paths if path not in sys.path]
+
+
+def _run() -> int:
+    folder = _folder()
     try:
         definitions.take_over_main()
         function, (positional, named) = (load() for load in _parts(f"{folder}/call"))
@@ -93,7 +130,7 @@ def _parts(path: str) -> list[Callable[[], Any]]:
             f"The function was pickled by Python {head['python']}, and the job has {PYTHON} "
             f"({sys.executable}). Give it the same version, with setup= or image=."
         )
-    sys.path[:0] = [os.path.abspath(p) for p in head["paths"] if p not in sys.path]
+    _add_paths(head)
     return [functools.partial(_load_part, path, table + 8 * number) for number in (0, index + 1)]
 
 

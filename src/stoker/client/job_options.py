@@ -317,6 +317,7 @@ GROUPS = {
         Option("--git", "URL[@REF]", _into("git", str), "run in a clone, at the commit of now"),
         Option("--setup", "CMD", _into("setup", str),
                "build its environment first, once per lock file and worker"),
+        Option("--fresh", None, _switch("fresh"), "for a function: never fork it from a warm one"),
         Option("--rebuild", None, _switch("rebuild"), "run --setup afresh"),
         Option("--image", "IMAGE", lambda text: {"runtime": {"image": read_image(text)}},
                "run in a container"),

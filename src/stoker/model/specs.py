@@ -135,6 +135,7 @@ class Spec:
     call: Call | None = None
 
     setup: str | None = option(None, min_length=1, max_length=10_000, label="Set-up")
+    fresh: bool = option(False, shown=False, description="Never fork its call from a warm process.")
     secrets: tuple[str, ...] = option((), **_LIST, each=NAME, label="Secrets")  # their names
     keep: tuple[str, ...] = option((), **_LIST, each=NAME, label="Keeps")
     inputs: tuple[str, ...] = option(

@@ -24,27 +24,42 @@ from stoker.supervisor.entering import CANNOT_RUN
 from stoker.supervisor.launching import StartFailed
 from stoker.supervisor.spool import Launch, OutputFile, Spool, Staging, is_in_gang
 from stoker.supervisor.stager import ENTRY
+from stoker.supervisor.warm import CHANNEL_VARIABLE
 
-Report = Callable[..., None]
+
+class _Link:
+    """To the supervisor."""
+
+    def __init__(self, descriptor: int, launch: Launch) -> None:
+        self._descriptor, self._launch = descriptor, launch
+        os.set_inheritable(descriptor, False)
+
+    def report(self, file: int | None = None, **facts: object) -> None:
+        if file is not None:
+            with socket.socket(fileno=os.dup(self._descriptor)) as link:
+                socket.send_fds(link, [b"{}\n"], [file])
+        with open(self._descriptor, "w", closefd=False) as lines:
+            print(json.dumps(facts), file=lines)
+
+    def await_other_ranks(self) -> None:
+        if is_in_gang(self._launch):
+            self.report(is_ready=True)
+            os.read(self._descriptor, 1)
+            self.report()  # This fails if the socket has closed because the supervisor is gone.
+
+    def offer_to_fork(self, variables: dict[str, str]) -> dict[str, str]:
+        """Exits if the supervisor starts the call from a warm process."""
+        if not self._launch.get("may_be_warm"):
+            return variables
+        self.report(variables=variables)
+        if os.read(self._descriptor, 1):
+            os._exit(0)
+        return variables | {CHANNEL_VARIABLE: os.environ[CHANNEL_VARIABLE]}
 
 
 def run(spool_path: str, descriptor: str) -> int:
-    os.set_inheritable(int(descriptor), False)
-
-    def report(file: int | None = None, **facts: object) -> None:
-        if file is not None:
-            with socket.socket(fileno=os.dup(int(descriptor))) as link:
-                socket.send_fds(link, [b"{}\n"], [file])
-        with open(int(descriptor), "w", closefd=False) as lines:
-            print(json.dumps(facts), file=lines)
-
-    def await_other_ranks() -> None:
-        if is_in_gang(launch):
-            report(is_ready=True)
-            os.read(int(descriptor), 1)
-            report()  # This fails if the socket has closed because the supervisor is gone.
-
     launch, staging = _read(spool_path)
+    link = _Link(int(descriptor), launch)
     if launch.get("terminal"):
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C during a set-up is no crash.
     try:
@@ -59,13 +74,15 @@ def run(spool_path: str, descriptor: str) -> int:
             hand_over_streams(staging["account"])
         become(staging["account"])
         _make_folder(launch, staging, snapshot, inputs)
-        return _stage_and_start(launch, staging, kept_archive, report, await_other_ranks)
+        return _stage_and_start(launch, staging, kept_archive, link)
     except StartFailed as failure:
-        report(error=str(failure)[:600], blame=failure.blame)
+        link.report(error=str(failure)[:600], blame=failure.blame)
     except StokerError as error:
-        report(error=f"its folder could not be made. {str(error).rstrip('.')}"[:600], blame="job")
+        link.report(
+            error=f"its folder could not be made. {str(error).rstrip('.')}"[:600], blame="job"
+        )
     except OSError as error:
-        report(error=str(error)[:600], blame="machine")
+        link.report(error=str(error)[:600], blame="machine")
     return 1
 
 
@@ -138,16 +155,17 @@ def _stage_and_start(
     launch: Launch,
     staging: Staging,
     kept_archive: IO[bytes] | None,
-    report: Report,
-    await_other_ranks: Callable[[], None],
+    link: _Link,
 ) -> int:
     for wanted in filter(None, [launch.get("output_file"), launch.get("error_file")]):
         with _open_output(wanted) as file:
-            report(file.fileno())
-    container = Container(staging["container"], launch, report) if staging["container"] else None
+            link.report(file.fileno())
+    container = (
+        Container(staging["container"], launch, link.report) if staging["container"] else None
+    )
     activation = setups.provide(launch, staging, container)
     if staging["setup"]:
-        report(activation=asdict(activation))
+        link.report(activation=asdict(activation))
     if staging["workspace"]:
         workspaces.note_contents(staging["workspace"])
     if kept := staging.get("kept"):  # After the manifest, so that they count as what it wrote.
@@ -156,9 +174,9 @@ def _stage_and_start(
     if staging["workspace"] and is_in_gang(launch):
         workspaces.note_found(staging["workspace"])
     if container:
-        return container.run_job(activation, await_other_ranks)
-    await_other_ranks()
-    _start(launch, activation.apply(launch["environment"]))
+        return container.run_job(activation, link.await_other_ranks)
+    link.await_other_ranks()
+    _start(launch, link.offer_to_fork(activation.apply(launch["environment"])))
     return 1
 
 

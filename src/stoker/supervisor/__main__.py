@@ -18,7 +18,8 @@ from typing import NoReturn
 
 from stoker.supervisor.processes import set_name
 from stoker.supervisor.spool import Spool
-from stoker.supervisor.supervisor import supervise
+from stoker.supervisor.supervisor import Sequel, supervise
+from stoker.supervisor.warm import Warm
 from stoker.systemd import SCOPE_STOP_SIGNAL
 
 _MAX_PATH = 4096
@@ -95,6 +96,7 @@ def _take_jobs(channel: socket.socket, to_server: int) -> NoReturn:
         with suppress(BrokenPipeError):  # The fork server is gone.
             os.write(to_server, news)
 
+    warm = Warm()
     try:
         os.setsid()
         (poller := select.poll()).register(channel, select.POLLIN)
@@ -103,13 +105,25 @@ def _take_jobs(channel: socket.socket, to_server: int) -> NoReturn:
         while message:
             path, descriptors = message
             say(_BUSY if path else _WORKER_IS_GONE)
-            if not path or not supervise(Spool(path), *descriptors):
+            is_fit, line = supervise(Spool(path), warm, *descriptors) if path else Sequel()
+            while is_fit and line:
+                is_fit, line = _take_call(line, warm)
+            if not is_fit:
                 break
             say(_IDLE)
             message = _receive(channel, 0)
     except BaseException:  # noqa: BLE001 - a fork must never return into the server's loop
         traceback.print_exc()
+    warm.end()
     os._exit(0)
+
+
+def _take_call(line: socket.socket, warm: Warm) -> Sequel:
+    """The worker closes the line when it has no more use for the warm process."""
+    path, descriptors = "", list[int]()
+    with line, suppress(ConnectionError):
+        path, descriptors = _receive(line, 0) or (path, descriptors)
+    return supervise(Spool(path), warm, *descriptors) if path else Sequel()
 
 
 def _receive(channel: socket.socket, flags: int) -> tuple[str, list[int]] | None:

@@ -26,10 +26,10 @@ class Cgroup:
         if self.cpu and cpus:
             self._limit_cpu(self.cpu, round(cpus * _CPU_PERIOD_US))
 
-    def join(self) -> None:
-        """Move the calling process in."""
+    def join(self, pid: int = 0) -> None:
+        """Moves a process in, by default the calling one."""
         for folder in self._folders:
-            write_value(folder, "cgroup.procs", 0)
+            write_value(folder, "cgroup.procs", pid)
 
     def out_of_memory_kills(self) -> int:
         name = "memory.oom_control" if self.version == 1 else "memory.events"

@@ -39,6 +39,13 @@ class Limits:
         if self._cores:
             os.sched_setaffinity(0, self._cores)
 
+    def admit(self, pid: int) -> None:
+        """For a fork of a warm process, which has inherited the rest."""
+        if self._cgroup:
+            self._cgroup.join(pid)
+        if self._cores:
+            os.sched_setaffinity(pid, self._cores)
+
     def describe(self) -> str | None:
         cgroup = f"cgroup v{self._cgroup.version}" if self._cgroup else ""
         parts = []

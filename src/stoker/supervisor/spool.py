@@ -162,6 +162,7 @@ class Launch(TypedDict):
     staging: NotRequired[Staging | None]
     results: NotRequired[Results | None]  # to upload when it ends
     is_call: NotRequired[bool]  # so it has a result to upload
+    may_be_warm: NotRequired[bool]  # The last descriptor is then the line for the next call.
     secrets: NotRequired[list[str]]  # to mask in its log
     inheritance: NotRequired[Inheritance | None]
     vram_enforcement: NotRequired[str | None]  # what holds it to `vram_bytes`, in words

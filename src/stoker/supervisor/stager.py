@@ -53,6 +53,14 @@ class StagerReports:
         with suppress(OSError):
             self._link.shutdown(socket.SHUT_WR)
 
+    def dismiss(self) -> None:
+        """Its call has been started in another way."""
+        with suppress(OSError):
+            self._link.send(b"x")
+
+    def close(self) -> None:
+        self._link.close()
+
     def read(self) -> None:
         with suppress(BlockingIOError):
             while not self.is_closed:

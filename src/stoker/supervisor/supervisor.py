@@ -8,10 +8,10 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from stoker import systemd
 from stoker.supervisor import launching, processes, visits
@@ -42,6 +42,7 @@ from stoker.supervisor.stopping import Stop
 from stoker.supervisor.terminal import Terminal
 from stoker.supervisor.time_limit import TimeLimit
 from stoker.supervisor.tree import Tree, describe_leftovers
+from stoker.supervisor.warm import CHANNEL_VARIABLE, Warm
 from stoker.systemd import SCOPE_STOP_SIGNAL
 
 _READ_BYTES = 1 << 16
@@ -53,19 +54,29 @@ _SHUTDOWN_LAG_S = 0.2  # how long after the job a shutdown's SIGTERM may reach u
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 
 
-def supervise(spool: Spool, pulse: int, control: int, *bookings: int) -> bool:
-    """Returns whether this process is as it was before, and so fit to take another attempt."""
-    launch = spool.read_launch()
+class Sequel(NamedTuple):
+    is_fit: bool = False  # This process is as it was before, and may take another attempt.
+    line: socket.socket | None = None  # on which that will come, if it has a warm process
+
+
+def supervise(spool: Spool, warm: Warm, pulse: int, control: int, *bookings: int) -> Sequel:
+    launch, line = spool.read_launch(), None
     if launch is None or not spool.claim():
-        return False
+        return Sequel()
+    if launch.get("may_be_warm"):
+        bookings, line = bookings[:-1], socket.socket(fileno=bookings[-1])
     _name_in_bookings(bookings, os.getpid())
-    supervisor = Supervisor(spool, launch, pulse, control, bookings)
+    supervisor = Supervisor(spool, launch, pulse, control, bookings, warm)
     record = supervisor.run()
     with suppress(FileNotFoundError):  # Its whole home is gone.
         _present_place(spool, pulse).write_exit(record)
+    is_fit = record["cause"] is None and bool(warm.pid or not launch.get("staging"))
+    if line and warm.pid and (is_fit := is_fit and supervisor.tidy_up()):
+        with suppress(OSError):  # Before the pulse ends, as the worker then looks for it.
+            line.send(b"%d" % processes.resident_bytes(warm.pid))
     for descriptor in (*bookings, pulse, control):
         os.close(descriptor)
-    return record["cause"] is None and not launch.get("staging") and supervisor.tidy_up()
+    return Sequel(is_fit, line) if warm.pid else Sequel(is_fit and supervisor.tidy_up())
 
 
 def _present_place(spool: Spool, pulse: int) -> Spool:
@@ -83,10 +94,6 @@ def _name_in_bookings(bookings: Sequence[int], pid: int) -> None:
             os.write(booking, b"%d\n" % pid)
 
 
-def _job_pids() -> list[int]:
-    return processes.descendants(os.getpid())
-
-
 def _cpu_of_children() -> float:
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     return used.ru_utime + used.ru_stime
@@ -94,11 +101,18 @@ def _cpu_of_children() -> float:
 
 class Supervisor:
     def __init__(
-        self, spool: Spool, launch: Launch, pulse: int, control: int, bookings: Sequence[int]
+        self,
+        spool: Spool,
+        launch: Launch,
+        pulse: int,
+        control: int,
+        bookings: Sequence[int],
+        warm: Warm,
     ) -> None:
         self._spool, self._launch, self._pulse, self._control = spool, launch, pulse, control
         self._limits = Limits(launch)
-        self._bookings = bookings
+        self._bookings, self._warm = bookings, warm
+        self._streams: list[int] = []  # the job's ends, until it is known who is to have them
         self._stager = StagerReports() if launch.get("staging") else None
         self._is_prepared = False
         self._poller = Poller()
@@ -123,7 +137,7 @@ class Supervisor:
     def run(self) -> Exit:
         """Returns only when every process of the job is gone."""
         self._listen()
-        at, monotonic = time.time(), time.monotonic()
+        self._began = time.time(), time.monotonic()
         try:
             job = self._start()
         except (launching.StartFailed, OSError, subprocess.SubprocessError) as error:
@@ -135,13 +149,14 @@ class Supervisor:
                 blame=getattr(error, "blame", "machine"),
             )
         with closing(visits.Visits(self._spool, self._poller, self._host)):
-            self._announce_start(at, monotonic)
+            self._announce_start()
             while self._reap() or self._pauser.is_busy:
                 self._act_on_deadlines()
                 self._wait()
         if self._stopping:
             self._stopping.join()
-        job.returncode = self._status  # Or Popen would try to reap it again.
+        if job:
+            job.returncode = self._status  # Or Popen would try to reap it again.
         return self._finish()
 
     def tidy_up(self) -> bool:
@@ -152,6 +167,8 @@ class Supervisor:
         for descriptor in (self._signals, self._signals_in):
             os.close(descriptor)
         self._poller.close()
+        if self._stager:
+            self._stager.close()
         os.chdir("/")
         return not (self._shutdown_signals or self._pauser.has_had_orders)
 
@@ -179,25 +196,57 @@ class Supervisor:
             self._terminate_at = now + grace_s * _LATE_SIGNAL_OF_GRACE
         self._stop("shutdown")
 
-    def _start(self) -> subprocess.Popen[Any]:
+    def _start(self) -> subprocess.Popen[Any] | None:
+        """None for a call that was forked."""
         launch, limits = self._launch, self._limits
-        stdin, stdout, stderr = self._open_streams()
-        spawn = launching.spawner(launch, limits, stdin, stdout, stderr)
-        job: subprocess.Popen[Any]
-        if stager := self._stager:
-            command = stager_command("run", self._spool.path, str(stager.their_end))
-            job = spawn(command, env=stager_environment(self._spool), pass_fds=[stager.their_end])
-            os.close(stager.their_end)
-            self._poller.watch(stager.descriptor, partial(self._hear, stager))
-        else:
-            job = launching.start(launch, partial(spawn, env=launch["environment"]))
-        for descriptor in () if self._terminal else {stdout, stderr}:
-            os.close(descriptor)
-        self._pid = job.pid
+        stdin, *self._streams = self._open_streams()
+        spawn = launching.spawner(launch, limits, stdin, *self._streams)
+        job = None
+        if self._stager or not self._fork(launch["environment"], launch["folder"]):
+            job = self._spawn(spawn, [self._warm.invite()] if launch.get("may_be_warm") else [])
+            self._pid = job.pid
+        if not (self._stager and launch.get("may_be_warm")):
+            self._close_streams()
         self._time_limit.start(launch["time_limit_s"])
         if limits.memory_bytes:
             self._check_at = time.monotonic() + limits.check_interval_s
         return job
+
+    def _spawn(
+        self, spawn: Callable[..., subprocess.Popen[Any]], invitation: list[int]
+    ) -> subprocess.Popen[Any]:
+        launch, extra = self._launch, {CHANNEL_VARIABLE: str(invitation[0])} if invitation else {}
+        if stager := self._stager:
+            command = stager_command("run", self._spool.path, str(stager.their_end))
+            variables = stager_environment(self._spool) | extra
+            job = spawn(command, env=variables, pass_fds=[stager.their_end, *invitation])
+            os.close(stager.their_end)
+            self._poller.watch(stager.descriptor, partial(self._hear, stager))
+        else:
+            variables = launch["environment"]
+            variables |= extra
+            job = launching.start(launch, partial(spawn, env=variables, pass_fds=invitation))
+        for descriptor in invitation:
+            os.close(descriptor)
+        return job
+
+    def _fork(self, variables: dict[str, str], folder: str) -> bool:
+        """Starts a call from the warm process, if there is one that suits it."""
+        if not self._launch.get("may_be_warm"):
+            return False
+        if not os.path.isdir(folder):  # A fresh start will say so.
+            self._warm.end()
+        pid = self._warm.start(dict(variables), folder, self._streams, self._limits)
+        self._pid = pid or self._pid
+        return bool(pid)
+
+    def _close_streams(self) -> None:
+        streams, self._streams = self._streams, []
+        for descriptor in () if self._terminal else set(streams):
+            os.close(descriptor)
+
+    def _job_pids(self) -> list[int]:
+        return [pid for pid in processes.descendants(os.getpid()) if pid != self._warm.pid]
 
     def _open_streams(self) -> tuple[int, int, int]:
         if spec := self._launch.get("terminal"):
@@ -217,7 +266,7 @@ class Supervisor:
         return (self._stager and self._stager.facts.get("container_pid")) or os.getpid()
 
     def _all_pids(self) -> list[int]:
-        return processes.members(self._root) if self._root != os.getpid() else _job_pids()
+        return processes.members(self._root) if self._root != os.getpid() else self._job_pids()
 
     def _own_pids(self) -> list[int]:
         """Without what was entered, or a container engine's own processes."""
@@ -240,7 +289,8 @@ class Supervisor:
         for descriptor in streams:
             os.close(descriptor)
 
-    def _announce_start(self, at: float, monotonic: float) -> None:
+    def _announce_start(self) -> None:
+        at, monotonic = self._began
         with suppress(OSError):  # The job is running, and must be watched whatever happens.
             self._spool.write_started(
                 {
@@ -264,7 +314,8 @@ class Supervisor:
             except ChildProcessError:
                 return False
             if pid == 0:
-                return True
+                return self._status is None or not self._warm.pid or bool(self._job_pids())
+            self._warm.note_exit(pid)
             self._entered.note_exit(pid, os.waitstatus_to_exitcode(status))
             if pid == self._pid:
                 self._status = os.waitstatus_to_exitcode(status)
@@ -291,7 +342,7 @@ class Supervisor:
             self._terminate()
         if now >= self._kill_at:
             self._note_end_of_grace()
-            processes.send_signal(_job_pids(), signal.SIGKILL)
+            processes.send_signal(self._job_pids(), signal.SIGKILL)
             self._kill_at = now + _KILL_AGAIN_S  # It may have forked while we listed it.
 
     def _tell_of_pause(self) -> None:
@@ -363,12 +414,12 @@ class Supervisor:
         elif self._stopping is None:
             if self._cause is None and not container_of(self._launch):
                 self._note_leftovers()
-            self._stopping = Stop(_job_pids, self._kill_at - time.monotonic())
+            self._stopping = Stop(self._job_pids, self._kill_at - time.monotonic())
             self._stopping.start()
         os.write(self._pulse, NEWS_STOPPING)
 
     def _note_leftovers(self) -> None:
-        names = describe_leftovers(Tree(self._entered.without_these(_job_pids())))
+        names = describe_leftovers(Tree(self._entered.without_these(self._job_pids())))
         if more := len(names[_MOST_LEFTOVERS_NAMED:]):
             names[_MOST_LEFTOVERS_NAMED:] = [f"{more} more"]
         self._left_running = list(map(self._output.mask, names))
@@ -389,6 +440,12 @@ class Supervisor:
             self._output.take_file(stager.files.pop(0))
         if stager.is_closed:
             self._poller.forget(stager.descriptor)
+        if variables := stager.facts.pop("variables", None):  # of a call that is ready to start
+            if self._is_running and self._fork(variables, self._launch["folder"]):
+                stager.dismiss()
+                self._announce_start()
+            stager.let_run()
+            self._close_streams()
         if stager.facts.pop("is_ready", False):
             with suppress(OSError):
                 self._spool.write_ready()
@@ -419,6 +476,7 @@ class Supervisor:
 
     def _finish(self) -> Exit:
         assert self._status is not None
+        self._close_streams()
         if self._stager and not self._stager.is_closed:
             self._hear(self._stager)
         facts = self._stager.facts if self._stager else {}
@@ -443,7 +501,7 @@ class Supervisor:
             cpu_seconds=round(_cpu_of_children() - self._cpu_before, 3),
             memory_peak_bytes=self._limits.memory_peak_bytes(),
         )
-        self._limits.release()
+        self._warm.settle(self._limits)
         if facts.get("out_of_memory") and not record["cause"]:
             record["cause"] = "memory_limit"
         if "error" in facts and not record["cause"]:

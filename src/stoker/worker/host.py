@@ -50,7 +50,7 @@ class Host:
         self._machine_id, self._init_started = identity.machine_id(), start_ticks(1)
         self.container_engine = find_engine(settings.container_engine)
         folders = cgroups.own_cgroups()
-        self.forks = ForkServer(use_cgroups=settings.enforcement == "auto")
+        self.forks = ForkServer(settings.enforcement == "auto", settings.warm_limit)
         self.gpus = GpuMonitor(party, options, settings)
         self.host_stats = HostStats(folder, shortest_s=settings.sample_interval)
         installed = psutil.virtual_memory().total

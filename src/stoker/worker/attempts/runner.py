@@ -236,6 +236,9 @@ class Runner:
             self._host.forks.revive()
             try:
                 launch = self._maker.make(assignment, run.spool, others, run.kept, interface)
+                run.line = self._host.forks.warm.open_line(
+                    assignment, self._maker.storage.call(run.id)
+                )
                 run.start(launch, self._host.forks, self._spares)
             except StartFailed as failure:
                 run.fail(failure)
@@ -282,6 +285,9 @@ class Runner:
             self._host.note_trouble("a job's supervisor died before it began")
         if run.is_over:
             self._hand_over(run)
+        if run.is_over and run.line:
+            self._host.forks.warm.note_end(run.line)
+            run.line = None
         if run.phase is Phase.RUNNING and not run.meeting:  # A gang's other ranks wait for news.
             asyncio.get_running_loop().call_later(_START_NEWS_S, self._announce_start, run)
         else:

@@ -42,6 +42,7 @@ from stoker.worker.attempts.pauses import Pauses
 from stoker.worker.attempts.spares import Spares
 from stoker.worker.attempts.timing import Timing, seconds_since
 from stoker.worker.launch.forks import ForkServer
+from stoker.worker.launch.warm import Line
 from stoker.worker.monitoring.meter import Meter, Totals
 
 _SAVE_TOTALS_S = 30
@@ -55,6 +56,7 @@ class Run:
         self.spool = spool
         self.launch: Launch | None = None
         self.offered: Assignment | None = None  # for a successor, whose GPUs the server must learn
+        self.line: Line | None = None  # for a call that may leave a warm process
         self.kept: Kept | None = None  # from its download until its launch
         self.meter = Meter(Totals(), time.monotonic())
         self.pauses = Pauses()
@@ -143,12 +145,15 @@ class Run:
         """Hands the attempt to a supervisor. If this raises, nothing was started: call `refuse`."""
         if self._limits:
             _put_limits(launch, self._limits)
+        launch["may_be_warm"] = self.line is not None
         spares.create(self.spool, launch)
         # Opened for both reading and writing, a FIFO never blocks the supervisor or breaks on it.
         pipes = [os.open(path, os.O_RDWR) for path in (self.spool.pulse, self.spool.control)]
         try:
             self._open_pipes(self.spool.pulse, self.spool.control)
-            forks.supervise(self.spool, pipes + (self.hold.descriptors if self.hold else []))
+            forks.supervise(
+                self.spool, pipes + (self.hold.descriptors if self.hold else []), self.line
+            )
         finally:
             for pipe in pipes:
                 os.close(pipe)
@@ -348,6 +353,8 @@ class Run:
             self._timing = Timing.of(self._started, None)
         if self.is_preparing:
             self._prepared = self.spool.read_prepared()
+            if self._prepared and self.launch and self.launch.get("may_be_warm"):  # another pid
+                self._started = self.spool.read_started() or self._started
             self._is_ready = bool(self.launch and is_in_gang(self.launch) and self.spool.is_ready())
 
     def _read_pausing(self) -> None:

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from stoker import systemd
@@ -11,10 +12,12 @@ from stoker.interpreter import own_command
 from stoker.supervisor.spool import Spool
 from stoker.worker.launch import cgroups
 from stoker.worker.launch.scopes import jobs_scope_command
+from stoker.worker.launch.warm import Line, WarmPool
 
 
 class ForkServer:
-    def __init__(self, use_cgroups: bool) -> None:
+    def __init__(self, use_cgroups: bool, warm_bytes: int = 0) -> None:
+        self.warm = WarmPool(warm_bytes)
         self._use_cgroups = use_cgroups
         self._own_cgroup = systemd.cgroup_of()
         self._logout_kills = systemd.is_running() and systemd.logout_kills()
@@ -37,12 +40,22 @@ class ForkServer:
             self._channel.close()
             self._start()
 
-    def supervise(self, spool: Spool, descriptors: Sequence[int]) -> None:
-        """Sends an attempt to the fork server.
+    def supervise(self, spool: Spool, descriptors: Sequence[int], line: Line | None) -> None:
+        """Sends an attempt to the fork server, or a call to a supervisor that is warm for it.
 
         Its FIFOs stay open in transit, so it looks alive at once.
         """
-        socket.send_fds(self._channel, [os.fsencode(spool.path)], descriptors)
+        message = [os.fsencode(spool.path)]
+        if line is None:
+            socket.send_fds(self._channel, message, descriptors)
+            return
+        with line.theirs:
+            descriptors = [*descriptors, line.theirs.fileno()]
+            if warm := self.warm.take(line):
+                with warm, suppress(ConnectionError):  # It has died meanwhile.
+                    socket.send_fds(warm, message, descriptors)
+                    return
+            socket.send_fds(self._channel, message, descriptors)
 
     def _start(self) -> None:
         scope = jobs_scope_command()

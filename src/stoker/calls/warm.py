@@ -1,0 +1,154 @@
+"""A warm process: it has a function's libraries loaded, and forks for each later call.
+
+    imports   written by a call that started fresh: the libraries that it used, as JSON
+    preload   the same, given to a later call, which loads them and leaves a warm process behind
+
+Its supervisor sends it each call on a socket, and adopts the fork. See `supervisor.warm`.
+"""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import gc
+import importlib
+import io
+import json
+import os
+import socket
+import sys
+import threading
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from stoker.calls import imports
+
+CHANNEL_VARIABLE = "STOKER_WARM"
+IMPORTS, PRELOAD = "imports", "preload"
+_MOST_BYTES = 1 << 17
+_PR_SET_NAME = 15
+
+
+def preload(folder: str) -> bool:
+    """Returns whether this process may be forked. If not, no later call will try."""
+    with open(f"{folder}/{PRELOAD}") as file:
+        obstacle = imports.load(["cloudpickle", *json.load(file)])
+    if obstacle:
+        print(f"stoker: each call will start afresh, as {obstacle}.", file=sys.stderr)
+        save_imports(folder, None)
+    return obstacle is None
+
+
+def save_imports(folder: str, names: list[str] | None) -> None:
+    with suppress(OSError), open(f"{folder}/{IMPORTS}", "w") as file:
+        json.dump(names, file)
+
+
+def leave_behind(channel: socket.socket) -> bool:
+    """Returns False here, and then True in a fork for each later call."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    gc.freeze()  # A collection would write to every page, and so copy it.
+    if not _fork_an_orphan(channel):
+        return False
+    libc, name = ctypes.CDLL(None), _read("/proc/self/comm").strip()
+    libc.prctl(_PR_SET_NAME, b"stoker-warm")
+    os.chdir("/")
+    _take_streams([os.open(os.devnull, os.O_WRONLY) for _ in range(2)])
+    order, (*streams, starter) = _serve(channel)
+    libc.prctl(_PR_SET_NAME, name)
+    if not os.read(starter, 1):  # Until then, its supervisor is putting it under its limits.
+        os._exit(1)
+    os.close(starter)
+    _take_streams(streams)
+    _become_call(order)
+    return True
+
+
+def _serve(channel: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    """Returns only in a fork. It ends if a library has changed."""
+    files = [path for path in imports.files_by_module().values() if imports.is_installed(path)]
+    versions = _versions(files)
+    while True:
+        text, descriptors, _, _ = socket.recv_fds(channel, _MOST_BYTES, 3)
+        if not text or _versions(files) != versions:
+            os._exit(0)
+        if _fork_an_orphan(channel):
+            return json.loads(text), descriptors
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _fork_an_orphan(channel: socket.socket) -> bool:
+    """It becomes the supervisor's child, which is told its pid."""
+    if middle := os.fork():
+        os.waitpid(middle, 0)
+        channel.send(b"!")
+        return False
+    if pid := os.fork():
+        channel.send(b"%d" % pid)
+        os._exit(0)
+    os.setsid()
+    return True
+
+
+def _versions(files: list[str]) -> list[int] | None:
+    try:
+        return [os.stat(path).st_ctime_ns for path in files]
+    except OSError:
+        return None
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _take_streams(streams: list[int]) -> None:
+    for number, stream in enumerate(streams, 1):
+        os.dup2(stream, number)
+        os.close(stream)
+
+
+def _become_call(order: dict[str, Any]) -> None:
+    os.chdir(order["folder"])
+    for name, value in order["variables"].items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
+    importlib.invalidate_caches()
+    if process := sys.modules.get("multiprocessing.process"):
+        vars(process)["ORIGINAL_DIR"] = order["folder"]
+    # Python seeds `random` anew by itself.
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+
+
+def move_paths(old: str, new: str) -> None:
+    """From a folder of the first call's. Stoker itself may have come from an archive there."""
+    packages = (sys.modules[name] for name in ("stoker", "stoker.calls", "cloudpickle"))
+    for paths in (sys.path, *(package.__path__ for package in packages)):
+        paths[:] = [new + p[len(old) :] if f"{p}/".startswith(f"{old}/") else p for p in paths]
+
+
+def exit_quickly(code: int, inherited: Collection[str]) -> NoReturn:
+    """As Python would, but it leaves the libraries be. Unloading PyTorch takes most of a second."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    _flush_files()
+    for name in [name for name in sys.modules if name not in inherited]:
+        del sys.modules[name]
+    vars(sys.modules["__main__"]).clear()
+    gc.collect()
+    _flush_files()
+    ctypes.CDLL(None).fflush(None)
+    os._exit(code)
+
+
+def _flush_files() -> None:
+    files = (one for one in gc.get_objects() if issubclass(type(one), io.IOBase))
+    for file in (*files, sys.stdout, sys.stderr):
+        with suppress(Exception):
+            file.flush()

@@ -8,6 +8,7 @@ spawns. The script itself is never run again: it may be absent, edited, or a not
 from __future__ import annotations
 
 import functools
+import gc
 import io
 import pickle
 import sys
@@ -105,6 +106,9 @@ class _Loader(pickle.Unpickler):
 
 def _all_classes() -> Iterator[type]:
     """That includes those that came with another job's result."""
+    if gc.get_freeze_count():  # Those of a warm process's libraries are many, and none is wanted.
+        yield from (one for one in gc.get_objects() if issubclass(type(one), type))
+        return
     pending: list[type] = [object]
     seen = set()
     while pending:

@@ -18,6 +18,7 @@ import os
 import socket
 import sys
 import threading
+import weakref
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -54,6 +55,8 @@ def leave_behind(channel: socket.socket) -> bool:
         return False
     libc, name = ctypes.CDLL(None), _read("/proc/self/comm").strip()
     libc.prctl(_PR_SET_NAME, b"stoker-warm")
+    for finaliser in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finaliser.atexit = False  # What the libraries made is for every call.
     os.chdir("/")
     _take_streams([os.open(os.devnull, os.O_WRONLY) for _ in range(2)])
     order, (*streams, starter) = _serve(channel)
@@ -84,7 +87,6 @@ def _fork_an_orphan(channel: socket.socket) -> bool:
     """It becomes the supervisor's child, which is told its pid."""
     if middle := os.fork():
         os.waitpid(middle, 0)
-        channel.send(b"!")
         return False
     if pid := os.fork():
         channel.send(b"%d" % pid)

@@ -78,8 +78,9 @@ class Warm:
 
     def end(self) -> None:
         if self._pid:
-            os.kill(self._pid, signal.SIGKILL)
-            os.waitpid(self._pid, 0)
+            with suppress(ProcessLookupError, ChildProcessError):
+                os.kill(self._pid, signal.SIGKILL)
+                os.waitpid(self._pid, 0)
         if self._channel:
             self._channel.close()
         if self._limits:
@@ -101,10 +102,8 @@ class Warm:
 
 
 def _child_from(channel: socket.socket, flags: int) -> int:
-    """The job's account says the pid, so it is checked. A second message says that it is ours."""
-    with suppress(OSError, ValueError, IndexError):
-        pid = int(channel.recv(32, flags))
-        channel.settimeout(_ANSWER_S)
-        if channel.recv(1) and int(processes.stat(pid)[processes.PARENT]) == os.getpid():
+    """The job's account says the pid, so it is checked."""
+    with suppress(OSError, ValueError):
+        if (pid := int(channel.recv(32, flags))) in processes.descendants(os.getpid()):
             return pid
     return 0

@@ -14,12 +14,16 @@ from os.path import isfile
 from typing import Any
 
 _STANDARD = os.path.dirname(os.__file__)
-_OURS = ("stoker", "cloudpickle")  # which may come from the call's own folder
+OURS = ("stoker", "cloudpickle")  # which may come from the call's own folder
 _ENTRIES = ("__main__", "__mp_main__")
 
 
 def is_installed(path: str) -> bool:
     return path.startswith(_STANDARD) or "/site-packages/" in path or "/dist-packages/" in path
+
+
+def _may_share(name: str, path: str) -> bool:
+    return is_installed(path) or name.partition(".")[0] in OURS
 
 
 def files_by_module() -> dict[str, str]:
@@ -49,8 +53,8 @@ class Learner:
     def libraries(self) -> list[str]:
         if self._learned is None:
             found = files_by_module().items()
-            self._learned = [name for name, path in found if is_installed(path)]
-        return [name for name in self._learned if name.partition(".")[0] != "stoker"]
+            self._learned = [name for name, path in found if _may_share(name, path)]
+        return self._learned
 
     def _note_variable(self, name: bytes, value: bytes) -> None:
         codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
@@ -68,7 +72,7 @@ def load(names: list[str]) -> str | None:
         except Exception:  # noqa: BLE001 - the call itself will meet it, if it needs that module
             continue
     for name, path in files_by_module().items():
-        if not (name in before or is_installed(path) or name.partition(".")[0] in _OURS):
+        if not (name in before or _may_share(name, path)):
             return f"a library imports {name}, which is not installed"
     for target in _open_files() - files - {"/dev/null", "/dev/urandom"}:
         return f"its imports leave {target} open"  # as a GPU's driver does, once it is started

@@ -130,8 +130,8 @@ def _become_call(order: dict[str, Any]) -> None:
 
 def move_paths(old: str, new: str) -> None:
     """From a folder of the first call's. Stoker itself may have come from an archive there."""
-    packages = (sys.modules[name] for name in ("stoker", "stoker.calls", "cloudpickle"))
-    for paths in (sys.path, *(package.__path__ for package in packages)):
+    ours = (one for name, one in sys.modules.items() if name.partition(".")[0] in imports.OURS)
+    for paths in (sys.path, *(getattr(one, "__path__", []) for one in ours)):
         paths[:] = [new + p[len(old) :] if f"{p}/".startswith(f"{old}/") else p for p in paths]
 
 

@@ -1696,6 +1696,12 @@ export interface components {
             /** Setup */
             setup?: string | null;
             /**
+             * Fresh
+             * @description Never fork its call from a warm process.
+             * @default false
+             */
+            fresh?: boolean;
+            /**
              * Secrets
              * @default []
              */
@@ -3494,6 +3500,12 @@ export interface components {
             worker?: string | null;
             /** Setup */
             setup?: string | null;
+            /**
+             * Fresh
+             * @description Never fork its call from a warm process.
+             * @default false
+             */
+            fresh?: boolean;
             /**
              * Secrets
              * @default []

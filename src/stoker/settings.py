@@ -151,6 +151,7 @@ class Settings:
     lost_after: float = _setting(120.0, _interval)
     provider_timeout: float = _setting(60.0, _interval)
     log_limit: int = _setting(256 * MIB, _size_of_at_least("64K", "keep a traceback"))
+    prepare_ahead: bool = _setting(True, _switch)
     warm_limit: int = _setting(4 * GIB, parse_size)
     device_plugin: str = _setting("auto", str)
     gpu_activity: bool = _setting(True, _switch)

@@ -2,7 +2,16 @@
 
 from dataclasses import replace
 
-from stoker.engine import estimates, pausing, preempting, reservations, retries, sizing, successors
+from stoker.engine import (
+    estimates,
+    pausing,
+    preempting,
+    reservations,
+    retries,
+    sizing,
+    successors,
+    upcoming,
+)
 from stoker.engine.control import CANCELLED, CANCELLED_UNSTARTED, REQUEUED
 from stoker.engine.endings import finish
 from stoker.engine.notices import announce_start
@@ -38,6 +47,7 @@ def schedule(state: State) -> bool:
     for job in plan.resumes:
         pausing.order_resume(state, job)
     successors.tend(state)
+    upcoming.tend(state)
     return True
 
 

@@ -116,6 +116,8 @@ class State:
         self.tenants = Tenants()
         self.gangs: dict[int, Job] = {}  # those that are live
         self.chains: dict[str, Kind | None] = {}  # by worker: the kind that may have successors
+        self.upcoming: dict[int, Worker] = {}  # by job: who prepares for it
+        self.upcoming_chosen_at = 0.0
         self.chain_bars = 0  # commands that wait for all successors to be withdrawn
         self._yielders = Yielders()
         self.awaiting_guess: dict[RunGroup, dict[int, Job]] = {}  # waiting `--vram auto` jobs

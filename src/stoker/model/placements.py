@@ -40,6 +40,7 @@ class Ability(StrEnum):
     BATCH = "batch"  # Slurm scripts, and a file for errors
     INPUTS = "inputs"
     SUCCESSORS = "successors"
+    AHEAD = "ahead"  # preparing for a job that is next in line
 
 
 class StartStep(IntEnum):

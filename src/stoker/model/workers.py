@@ -45,6 +45,7 @@ class Worker:
     jobs: dict[int, Job] = field(default_factory=dict)  # those with a live attempt here
     successors: dict[int, Job] = field(default_factory=dict)  # the jobs that are pledged to it
     followed: tuple[str, ...] = ()  # the attempts after which it may start one of those
+    upcoming: dict[int, int] = field(default_factory=dict)  # each with its revision, by job
     leftovers: frozenset[str] = frozenset()  # the attempts that it had when it last connected
     listens: dict[int, int] = field(default_factory=dict)  # by queue id; it takes from 0 first
     tunnel_problem: str | None = None  # why SSH last failed, for one that is kept over it

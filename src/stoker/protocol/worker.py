@@ -133,6 +133,9 @@ class Orders:
     pledged: tuple[str, ...] = ()
     successors: tuple[Assignment, ...] = ()  # those that it has not been sent, with no GPUs
     followed: tuple[str, ...] = ()  # With none, every pledge is withdrawn.
+    # Jobs that are next in line, which it may prepare for.
+    upcoming: tuple[str, ...] = ()
+    ahead: tuple[Assignment, ...] = ()  # those that it has not been sent, with no GPUs
     # Any that is live and in neither of these should run.
     stops: tuple[StopOrder, ...] = ()
     stop: tuple[str, ...] = ()  # as a cancel; it is all that a worker without the ability reads

@@ -26,6 +26,8 @@ from stoker.supervisor.spool import Launch, OutputFile, Spool, Staging, is_in_ga
 from stoker.supervisor.stager import ENTRY
 from stoker.supervisor.warm import CHANNEL_VARIABLE
 
+_AHEAD_NICENESS = 10
+
 
 class _Link:
     """To the supervisor."""
@@ -74,6 +76,8 @@ def run(spool_path: str, descriptor: str) -> int:
             hand_over_streams(staging["account"])
         become(staging["account"])
         _make_folder(launch, staging, snapshot, inputs)
+        if staging.get("is_ahead"):
+            return _prepare(launch, staging)
         return _stage_and_start(launch, staging, kept_archive, link)
     except StartFailed as failure:
         link.report(error=str(failure)[:600], blame=failure.blame)
@@ -151,6 +155,18 @@ def _make_folder(
         data.link_mount(path, place, folder)
 
 
+def _prepare(launch: Launch, staging: Staging) -> int:
+    """For a job that still waits. Returns 0 if its folder is then ready for it."""
+    os.nice(_AHEAD_NICENESS)
+    if staging["container"]:
+        Container(staging["container"], launch, lambda **_: None).pull()
+    if not staging["workspace"] or (staging["container"] and staging["setup"]):
+        return 1
+    setups.provide(launch, staging, None)
+    workspaces.note_contents(staging["workspace"])
+    return 0
+
+
 def _stage_and_start(
     launch: Launch,
     staging: Staging,
@@ -160,6 +176,7 @@ def _stage_and_start(
     for wanted in filter(None, [launch.get("output_file"), launch.get("error_file")]):
         with _open_output(wanted) as file:
             link.report(file.fileno())
+    print(staging.get("said_ahead", ""), end="", file=sys.stderr, flush=True)
     container = (
         Container(staging["container"], launch, link.report) if staging["container"] else None
     )

@@ -100,6 +100,10 @@ class Container:
             self._report(out_of_memory=state.out_of_memory or state.exit_code == _KILLED)
         return state.exit_code
 
+    def pull(self) -> None:
+        if not self._ask("image", "inspect", "--format", "{{.Id}}", self._spec["image"]):
+            self._client(["pull", "--", self._spec["image"]]).wait()
+
     def limit_memory(self, size: int) -> None:
         if "memory" in self._engine.missing_controllers:
             return

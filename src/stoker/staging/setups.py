@@ -19,7 +19,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from stoker.staging import setup_changes, setup_script, workspaces
@@ -27,6 +27,7 @@ from stoker.staging.activation import Activation, activation_of, add_code_finder
 from stoker.staging.containers import Container
 from stoker.staging.folders import copy_tree, remove_tree, sync_filesystem
 from stoker.staging.setup_inputs import Inputs
+from stoker.staging.tripwire import before_the_driver
 from stoker.supervisor.launching import SHELL, StartFailed
 from stoker.supervisor.spool import Launch, Staging
 
@@ -125,8 +126,7 @@ def _build(
     if container:
         code = container.run(["/bin/sh", "-c", script], source, activation)
     else:
-        environment = activation.apply(launch["environment"])
-        code = subprocess.run([SHELL, "-c", script], cwd=source, env=environment).returncode
+        code = _run_here(script, source, dict(activation.apply(launch["environment"])), launch)
     if code:
         has_no_venv = code == setup_script.NO_VENV and not os.path.exists(f"{venv}/bin/activate")
         cause = (
@@ -141,6 +141,14 @@ def _build(
     made, edited = ([], []) if source == folder else setup_changes.compare(source, folder)
     Path(root, "edited").write_text(json.dumps(setup_changes.digests(folder, edited)))
     _mark_ready(root, source, made)
+
+
+def _run_here(script: str, folder: str, variables: dict[str, str], launch: Launch) -> int:
+    """Ahead of its job, one that looks for a GPU counts as failed, and is run again with one."""
+    is_ahead = (staging := launch.get("staging")) and staging.get("is_ahead")
+    with before_the_driver(variables) if is_ahead else nullcontext(lambda: False) as has_looked:
+        code = subprocess.run([SHELL, "-c", script], cwd=folder, env=variables).returncode
+        return code or has_looked()
 
 
 def _drop_if_unused(venv: str) -> None:

@@ -94,6 +94,8 @@ class Staging(TypedDict):
     inputs: NotRequired[list[str]]  # archives
     links: NotRequired[list[tuple[str, str]]]  # each a path, and its name in the job's folder
     is_repeat: NotRequired[bool]
+    is_ahead: NotRequired[bool]  # Its job still waits, so it only prepares, and has no GPU.
+    said_ahead: NotRequired[str]  # as its folder was prepared
 
 
 class Results(TypedDict):

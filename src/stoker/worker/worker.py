@@ -91,6 +91,7 @@ class Worker:
             self._keep_sampling(),
             self._runner.start_gpu_jobs(),
             self._runner.keep_ready(),
+            self._runner.preparer.run(),
             self._keep_sweeping(),
         )
 

@@ -15,6 +15,7 @@ from fastapi.responses import FileResponse, StreamingResponse
 from starlette.requests import ClientDisconnect
 
 from stoker.engine.state import State
+from stoker.engine.upcoming import id_ahead
 from stoker.errors import Forbidden, NotFound
 from stoker.model.access import Caller
 from stoker.model.data import Input
@@ -91,7 +92,7 @@ async def get_input_files(
     caller: Machine, attempt_id: str, number: JobId, services: Services
 ) -> Response:
     """One of the attempt's `--input`, counted from 0, as an archive."""
-    texts = job_of_attempt(services.writer.uncommitted_state, caller, attempt_id).spec.inputs
+    texts = job_to_prepare(services.writer.uncommitted_state, caller, attempt_id).spec.inputs
     if number >= len(texts):
         raise NotFound(f"It has {count(len(texts), 'input')}.")
     wanted = Input.read(texts[number])
@@ -151,7 +152,7 @@ async def fetch_files(
 @router.get("/attempts/{attempt_id}/snapshot", response_class=FileResponse)
 async def get_snapshot(caller: Machine, attempt_id: str, services: Services) -> Response:
     """For the worker that the attempt is live on."""
-    job = job_of_attempt(services.writer.uncommitted_state, caller, attempt_id)
+    job = job_to_prepare(services.writer.uncommitted_state, caller, attempt_id)
     digest = job.spec.workspace.digest
     if not digest or not services.files.touch_snapshot(job.user, digest):
         raise NotFound("The server no longer has its snapshot. Submit it again.")
@@ -257,6 +258,15 @@ def job_of_attempt(state: State, caller: Caller, attempt_id: str) -> Job:
                 _require_worker(state, caller, placement.worker)
                 return job
     raise NotFound(f"There is no live attempt {attempt_id[:40]!r}.")
+
+
+def job_to_prepare(state: State, caller: Caller, attempt_id: str) -> Job:
+    """As `job_of_attempt`, or one that is next in line."""
+    for job_id, worker in state.upcoming.items():
+        if id_ahead(job_id) == attempt_id:
+            _require_worker(state, caller, worker.name)
+            return state.job(job_id)
+    return job_of_attempt(state, caller, attempt_id)
 
 
 def _digest_of(path: Path) -> str:

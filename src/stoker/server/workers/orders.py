@@ -8,6 +8,7 @@ from operator import attrgetter
 from stoker.engine.pause_waits import why_paused
 from stoker.engine.state import State
 from stoker.engine.successors import offer_of
+from stoker.engine.upcoming import id_ahead
 from stoker.model.jobs import Job
 from stoker.model.pauses import PAUSABLE, Pause, PauseCause, Step
 from stoker.model.placements import Ability, Placement, Stop
@@ -55,6 +56,7 @@ class OrderTracker:
         orders = Orders(
             pledged=tuple(map(offer_of, pledged)),
             followed=worker.followed,
+            upcoming=tuple(map(id_ahead, worker.upcoming)),
             live=tuple(placement.id for _, placement in placements),
             stops=tuple(stops) if knows_causes else (),
             stop=(*self.stale, *(order.id for order in stops if not knows_causes)),
@@ -83,9 +85,11 @@ class OrderTracker:
         new = tuple(assign(state, job, one) for job, one in placements if one.id not in self.known)
         unsent = (job for job in pledged if offer_of(job) not in self.known)
         successors = _abridged([assign(state, j, _nowhere(offer_of(j), worker)) for j in unsent])
+        untold = (state.job(one) for one in worker.upcoming if id_ahead(one) not in self.known)
+        ahead = tuple(assign(state, job, _nowhere(id_ahead(job.id), worker)) for job in untold)
         self.last, self.last_desired = orders, desired
-        self.known = {*orders.live, *orders.pledged}
-        return replace(orders, new=new, successors=successors) if new or successors else orders
+        self.known = {*orders.live, *orders.pledged, *orders.upcoming}
+        return replace(orders, new=new, successors=successors, ahead=ahead)
 
 
 def _abridged(successors: list[Assignment]) -> tuple[Assignment, ...]:

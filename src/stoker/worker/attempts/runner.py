@@ -16,6 +16,7 @@ from stoker.staging.folders import remove_tree
 from stoker.supervisor.launching import StartFailed
 from stoker.supervisor.locks import lock_for_life
 from stoker.supervisor.spool import Launch, Spool
+from stoker.worker.attempts.ahead import Preparer
 from stoker.worker.attempts.meeting import Meeting, PortTaken
 from stoker.worker.attempts.remains import attempts_in
 from stoker.worker.attempts.runs import Run
@@ -47,6 +48,7 @@ class Runner:
         self._awaiting_gpus: asyncio.Queue[tuple[list[str], list[Assignment]]] = asyncio.Queue()
         self._jobs_wait = False
         self._spares = Spares()
+        self.preparer = Preparer(f"{spool_folder}-ahead", maker, transfers)
         self.successors = Successors()
         self.pauser = Pauser(self.runs, self._host, maker.settings, on_change)
 
@@ -64,8 +66,10 @@ class Runner:
     def obey(self, orders: Orders) -> None:
         self._jobs_wait = orders.jobs_waiting
         new = [assignment for assignment in orders.new if assignment.id not in self.runs]
+        self.preparer.obey(orders)
         for assignment in new:
             run = self._add(assignment.id)
+            run.said_ahead = self.preparer.claim(assignment)
             run.meeting = Meeting(self._on_change) if assignment.hosts else None
         self._follow_steps(orders)
         self.pauser.obey(orders.pauses)
@@ -236,6 +240,8 @@ class Runner:
             self._host.forks.revive()
             try:
                 launch = self._maker.make(assignment, run.spool, others, run.kept, interface)
+                if run.said_ahead is not None and (staging := launch.get("staging")):
+                    staging["said_ahead"], staging["inputs"] = run.said_ahead, []
                 run.line = self._host.forks.warm.open_line(
                     assignment, self._maker.storage.call(run.id)
                 )

@@ -57,6 +57,7 @@ class Run:
         self.launch: Launch | None = None
         self.offered: Assignment | None = None  # for a successor, whose GPUs the server must learn
         self.line: Line | None = None  # for a call that may leave a warm process
+        self.said_ahead: str | None = None  # if its folder was made while it waited
         self.kept: Kept | None = None  # from its download until its launch
         self.meter = Meter(Totals(), time.monotonic())
         self.pauses = Pauses()

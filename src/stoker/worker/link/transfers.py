@@ -57,7 +57,8 @@ class Transfers:
                 0o700, parents=True, exist_ok=True
             )
             download = partial(self._download, f"{route}/files/{number}", folder / str(number))
-            await self._until_reached(download)
+            if not (folder / str(number)).exists():  # It may have been fetched ahead.
+                await self._until_reached(download)
         if call:
             await self._get_once(f"{route}/call", call.digest)
             folder = self._storage.call(assignment.id)

@@ -6,6 +6,7 @@ from operator import attrgetter
 from stoker.model.access import AuditEntry, Secret, Token
 from stoker.model.accounting import UsageRecord
 from stoker.model.attempts import Attempt
+from stoker.model.crowding import Crowding
 from stoker.model.hosts import Host
 from stoker.model.jobs import Job, RunGroup, Submission
 from stoker.model.notices import Notice
@@ -43,6 +44,7 @@ class Changes:
     hosts: dict[str, Host | None] = field(default_factory=dict)  # the same
     workers: dict[str, Worker] = field(default_factory=dict)
     vram_peaks: dict[RunGroup, tuple[int, ...]] = field(default_factory=dict)
+    crowdings: dict[RunGroup, Crowding] = field(default_factory=dict)
     run_times: dict[RunGroup, tuple[float, ...]] = field(default_factory=dict)
     accounts: dict[str, Account] = field(default_factory=dict)
     tokens: dict[int, Token] = field(default_factory=dict)
@@ -70,6 +72,7 @@ class StoredState:
     unfinished_jobs: list[Job] = field(default_factory=list)
     last_job_id: int = 0
     vram_peaks: dict[RunGroup, tuple[int, ...]] = field(default_factory=dict)
+    crowdings: dict[RunGroup, Crowding] = field(default_factory=dict)
     run_times: dict[RunGroup, tuple[float, ...]] = field(default_factory=dict)
     accounts: dict[str, Account] = field(default_factory=dict)
     projects: list[Project] = field(default_factory=list)

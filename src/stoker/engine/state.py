@@ -83,6 +83,7 @@ class State:
         self.jobs = JobTable(stored.unfinished_jobs)
         self.last_job_id = stored.last_job_id
         self.vram_peaks = dict(stored.vram_peaks)
+        self.crowdings = dict(stored.crowdings)
         self.last_rank = max((job.ranks[-1] for job in stored.unfinished_jobs), default=0)
         self.environments: WeakValueDictionary[str, Environment] = WeakValueDictionary()
         self.planner = Planner(reserve_after_s)

@@ -108,7 +108,7 @@ def _records(
     state: State, submission: Submission, draft: Draft, admission: Admission
 ) -> Iterator[Job]:
     """Makes ranges for an array, but single jobs for a sweep, whose parameters differ."""
-    job_id, request = submission.id, first_request(state, draft.user, admission.spec)
+    job_id, request = submission.id, first_request(state, submission, admission.spec)
     rows = draft.parameters
     spans = (range(n, n + 1) for n in range(len(rows))) if rows else draft.array
     for indices in spans or [range(1)]:

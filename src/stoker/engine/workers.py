@@ -11,6 +11,7 @@ from stoker.engine import (
     gang_starts,
     metering,
     pausing,
+    sizing,
     start_failures,
     successors,
 )
@@ -326,6 +327,8 @@ def _apply(state: State, job: Job, placement: Placement, report: AttemptReport) 
     placement.load, placement.has_old_supervisor = report.load, report.has_old_supervisor
     if report.started_ago_s is not None:
         _note_start(state, job, placement, report, state.now - report.started_ago_s)
+    if job.spec.vram_auto and report.load:
+        sizing.note_company(state, job)
     if report.pause and attempt.started_at is not None and not gang:
         pausing.hear(state, job, report.pause)
     if gang:

@@ -74,6 +74,9 @@ class Attempt:
     pauses: list[Span] = field(default_factory=list)  # those that are over
     paused_from_s: float | None = None  # its age when the present one began
     gang: Gang | None = None
+    # For `--vram auto`, and not stored: the jobs on its card, summed over so many seconds.
+    company_s: float = field(default=0.0, compare=False)
+    watched_s: float = field(default=0.0, compare=False)
 
     @property
     def first(self) -> Placement:

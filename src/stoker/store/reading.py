@@ -24,6 +24,7 @@ from stoker.engine.changes import Event, StoredState
 from stoker.model.access import Secret
 from stoker.model.attempts import Attempt
 from stoker.model.codec import decode
+from stoker.model.crowding import Crowding
 from stoker.model.hosts import Host
 from stoker.model.ids import NO_IDS, Ids
 from stoker.model.jobs import Job, Submission
@@ -40,6 +41,7 @@ from stoker.store.schema import (
     attempts,
     audit,
     console,
+    crowdings,
     deployment,
     environments,
     hosts,
@@ -101,6 +103,10 @@ class Reader:
             ],
             unfinished_jobs=self._unfinished_jobs(),
             last_job_id=self._last_job_id(),
+            crowdings={
+                (row["user"], row["name"]): decode(Crowding, row["crowding_json"])
+                for row in self._rows(select(crowdings))
+            },
             vram_peaks={
                 (row["user"], row["name"]): tuple(json.loads(row["peaks_json"]))
                 for row in self._rows(select(vram_peaks))

@@ -247,6 +247,14 @@ usage_hours = Table(
 )
 
 # The latest VRAM peaks of each user's jobs by name, for `--vram auto`.
+crowdings = Table(
+    "crowdings",
+    metadata,
+    Column("user", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("crowding_json", Text, nullable=False),
+)
+
 vram_peaks = Table(
     "vram_peaks",
     metadata,

@@ -219,6 +219,7 @@ class Store:
         secrets, notices = changes.secrets.items(), changes.notices.items()
         return [
             self._save(schema.vram_peaks, by_series("peaks_json", changes.vram_peaks)),
+            self._save(schema.crowdings, by_series("crowding_json", changes.crowdings)),
             self._save(schema.run_times, by_series("seconds_json", changes.run_times)),
             self._save(schema.accounts, accounts),
             *self._save_by_name(schema.projects, "project_json", changes.projects),

@@ -1,11 +1,10 @@
 """Changing the VRAM that a job books: more after it ran out, and for `auto` by measurement."""
 
 from dataclasses import replace
-from itertools import islice
 
 from stoker.engine.state import State
 from stoker.model.crowding import Crowding
-from stoker.model.jobs import Job, Submission
+from stoker.model.jobs import Job, RunGroup, Submission
 from stoker.model.reasons import Code, Reason
 from stoker.model.sizes import booking_for, jobs_per_card
 from stoker.model.specs import Request, Spec
@@ -65,15 +64,22 @@ def learn(state: State, job: Job) -> None:
     peak, group = job.live_attempt.usage.vram_peak_bytes, job.run_group
     if not peak or job.live_attempt.usage.ended_unwatched:
         return
-    waiting = state.awaiting_guess.get(group, {})
-    samples = list(islice(reversed(waiting.values()), 1)) + list(islice(waiting.values(), 1))
-    before = [first_request(state, one.submission, one.spec) for one in samples]
+    before = _guesses(state, group)
     peaks = (*state.vram_peaks.get(group, ()), peak)[-_PEAKS_REMEMBERED:]
     state.vram_peaks[group] = state.changes.vram_peaks[group] = peaks
     _learn_compute(state, job)
-    if before != [first_request(state, one.submission, one.spec) for one in samples]:
-        for one in list(waiting.values()):
+    if before != _guesses(state, group):
+        for one in list(state.awaiting_guess.get(group, {}).values()):
             refresh_guess(state, one)
+
+
+def _guesses(state: State, group: RunGroup) -> tuple[object, ...]:
+    """All that the group's requests follow from."""
+    size = booking_for(max(state.vram_peaks.get(group, (0,))))
+    if (crowding := state.crowdings.get(group)) is None:
+        return group in state.vram_peaks, size
+    runs = crowding.runs_per_card(crowding.sweep, crowding.card_bytes // size)
+    return size, crowding.card_bytes, crowding.share, crowding.sweep, runs
 
 
 def _learn_compute(state: State, job: Job) -> None:

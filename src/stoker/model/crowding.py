@@ -21,8 +21,8 @@ class Crowding:
 
     @property
     def share(self) -> float:
-        """The part of a card's time that one run needs. 0 if that is not known."""
-        return min(1.0, (self.util or 0) * _HEADROOM / 100)
+        """The part of a card's time that one run needs, in twentieths. 0 if that is not known."""
+        return min(1.0, math.ceil((self.util or 0) * _HEADROOM / 5) / 20)
 
     def with_rate(self, sweep: str, counts_steps: bool, runs: int, rate: float) -> "Crowding":
         """Another sweep may be of other code, so it starts anew."""

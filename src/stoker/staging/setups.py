@@ -48,8 +48,10 @@ def provide(launch: Launch, staging: Staging, container: Container | None) -> Ac
         root = _find_or_build(command, launch, staging, container)
     for name in () if is_retry else _edited(root):
         setup_changes.replace(os.path.join(root, "source", name), os.path.join(folder, name))
-    if _edited(root):
+    if _edited(root) or staging.get("is_ahead"):  # What it made may change the key as well.
         record.write_text(root)
+    else:
+        record.unlink(missing_ok=True)
     for name in json.loads(Path(root, "ready").read_text()):
         setup_changes.bring(os.path.join(root, "source", name), os.path.join(folder, name))
     return activation_of(root, folder, launch["environment"])

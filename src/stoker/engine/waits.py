@@ -187,7 +187,10 @@ class Explainer:
             explainer = explain_gang if job.request.is_gang else explain
             self._by_request[key] = explainer(job.request, listeners, earmarks, state.now)
         reason = self._by_request[key]
-        if reason is BEHIND_OTHERS:
+        if reason is BEHIND_OTHERS and job.pledged_to:
+            text = f"Starts once {job.pledged_to} has said that it has not begun it already."
+            reason = replace(reason, message=text)
+        elif reason is BEHIND_OTHERS:
             reason = self._quota_is_reserved(job) or self._quota_is_promised(job) or reason
         tried = job.request.not_on and f"\nIt could not start on {listing(job.request.not_on)}."
         lines = [reason.message + (tried or ""), *self._unwilling(job), self._standing(job)]

@@ -21,6 +21,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from stoker.calls import definitions
+from stoker.calls.files import flush_files
 from stoker.errors import StokerError
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "STOKER_CALL", "STOKER_RESULT_LIMIT"
@@ -112,6 +113,8 @@ def _run() -> int:
         sys.stderr.write(story)
         _save(f"{folder}/result", ERROR, pickle.dumps((story, _pickle_error(error))))
         return 1
+    finally:
+        flush_files()
     return 0
 
 

@@ -12,7 +12,6 @@ import atexit
 import ctypes
 import gc
 import importlib
-import io
 import json
 import os
 import socket
@@ -24,6 +23,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from stoker.calls import imports
+from stoker.calls.files import flush_files
 
 CHANNEL_VARIABLE = "STOKER_WARM"
 IMPORTS, PRELOAD = "imports", "preload"
@@ -139,18 +139,11 @@ def exit_quickly(code: int, inherited: Collection[str]) -> NoReturn:
     """As Python would, but it leaves the libraries be. Unloading PyTorch takes most of a second."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
-    _flush_files()
+    flush_files()
     for name in [name for name in sys.modules if name not in inherited]:
         del sys.modules[name]
     vars(sys.modules["__main__"]).clear()
     gc.collect()
-    _flush_files()
+    flush_files()
     ctypes.CDLL(None).fflush(None)
     os._exit(code)
-
-
-def _flush_files() -> None:
-    files = (one for one in gc.get_objects() if issubclass(type(one), io.IOBase))
-    for file in (*files, sys.stdout, sys.stderr):
-        with suppress(Exception):
-            file.flush()

@@ -104,6 +104,8 @@ class Warm:
 def _child_from(channel: socket.socket, flags: int) -> int:
     """The job's account says the pid, so it is checked."""
     with suppress(OSError, ValueError):
-        if (pid := int(channel.recv(32, flags))) in processes.descendants(os.getpid()):
+        pid = int(channel.recv(32, flags))
+        # It is being adopted just now, and one walk of the tree may miss it as it moves.
+        if any(pid in processes.descendants(os.getpid()) for _ in range(2)):
             return pid
     return 0

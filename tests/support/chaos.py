@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
-from stoker.engine import attempts, control, pausing, submitting, workers
+from stoker.engine import attempts, control, pausing, submitting, successors, workers
 from stoker.engine.state import State
 from stoker.engine.waits import Explainer
 from stoker.errors import Refused
@@ -22,6 +22,7 @@ from stoker.model.reasons import Code, Reason
 from stoker.model.reports import AttemptReport, Phase
 from stoker.server.workers.orders import OrderTracker
 from stoker.store.reading import Reader
+from stoker.worker.attempts.successors import Successors
 from tests.support.world import draft, finished_jobs, machine
 
 LOST_AFTER_S = 40
@@ -47,6 +48,7 @@ class Process:
     pause: PauseReport = field(default_factory=lambda: PauseReport(is_safe=True))
     step: int = StartStep.RUN  # the last that a gang's rank has done
     ordered: int = 0
+    uploads: int = 0  # steps until its files are sent, once it has succeeded
     order: object = None  # to pause or resume, which takes a while
 
     @property
@@ -73,26 +75,30 @@ class Host:
     spool: dict = field(default_factory=dict)  # outlives the worker, but perhaps not a reboot
     link: Link | None = None
     away_until: float = 0.0
+    successors: Successors = field(default_factory=Successors)
 
     def running(self):
         return {name: one for name, one in self.spool.items() if one.phase is Phase.RUNNING}
 
     def report(self):
-        return machine(
-            4, self.name, boot_id=str(self.boots), abilities=(Ability.PAUSE, Ability.NODES)
-        ), [
-            AttemptReport(
-                id=name,
-                phase=one.phase,
-                outcome=one.outcome,
-                started_ago_s=None if one.phase is Phase.REFUSED or one.is_only_booked else 0,
-                pid=None if one.is_only_booked else 7,
-                preparing=one.step < StartStep.RUN,
-                step=min(one.step, StartStep.PREPARE),
-                pause=one.pause,
-            )
-            for name, one in self.spool.items()
-        ]
+        abilities = Ability.PAUSE, Ability.NODES, Ability.SUCCESSORS
+        reports = [self._report_of(name, one) for name, one in self.spool.items()]
+        its_machine = machine(4, self.name, boot_id=str(self.boots), abilities=abilities)
+        return its_machine, reports, self.successors.declined(self.spool)
+
+    def _report_of(self, name, one):
+        return AttemptReport(
+            id=name,
+            phase=Phase.RUNNING if one.uploads else one.phase,
+            outcome=None if one.uploads else one.outcome,
+            has_succeeded=bool(one.uploads),
+            gpu_uuids=tuple(one.gpus),
+            started_ago_s=None if one.phase is Phase.REFUSED or one.is_only_booked else 0,
+            pid=None if one.is_only_booked else 7,
+            preparing=one.step < StartStep.RUN,
+            step=min(one.step, StartStep.PREPARE),
+            pause=one.pause,
+        )
 
 
 class Chaos:
@@ -101,7 +107,7 @@ class Chaos:
         self.hosts = [Host(name) for name in "abc"]
         self.unanswered, self.answered, self.cancelled = [], {}, set()
         self.starts, self.successes, self.excused, self.ends = Counter(), set(), set(), Counter()
-        self.prepared, self.ranks = set(), {}
+        self.prepared, self.ranks, self.followed = set(), {}, 0
         self.restart_server()
 
     def play(self, steps):
@@ -120,18 +126,7 @@ class Chaos:
 
     def step(self):
         self.now += 1
-        if self.happens(0.3):
-            pick = self.chance.choice
-            self.unanswered.append(
-                draft(
-                    gpus=pick([0, 1, 1, 2, 4]),
-                    nodes=pick([None, None, None, None, 2, 3]),
-                    on_lost=pick(["wait", "requeue"]),
-                    retries=pick([0, 1]),
-                    priority=pick([0, 0, 1]),
-                    preempt=pick([None, "pause", "pause", "requeue", "any"]),
-                )
-            )
+        self.unanswered += self.new_drafts()
         for one in list(self.unanswered):
             self.submit(one)
         if self.state.jobs and self.happens(0.03):
@@ -144,6 +139,21 @@ class Chaos:
         self.turn(lambda state: workers.check_timeouts(state, LOST_AFTER_S))
         if self.happens(0.01):
             self.restart_server()
+
+    def new_drafts(self):
+        if not self.happens(0.3):
+            return []
+        pick = self.chance.choice
+        return [
+            draft(
+                gpus=pick([0, 1, 1, 2, 4]),
+                nodes=pick([None, None, None, None, 2, 3]),
+                on_lost=pick(["wait", "requeue"]),
+                retries=pick([0, 1]),
+                priority=pick([0, 0, 1]),
+                preempt=pick([None, "pause", "pause", "requeue", "any"]),
+            )
+        ]
 
     def pause_and_resume(self):
         live = [job.id for job in self.state.jobs.values() if job.attempt]
@@ -168,6 +178,7 @@ class Chaos:
         self.state = State(self.store.read(Reader.stored_state), self.now)
         for host in self.hosts:
             host.link = None
+            host.successors.decline_all()
 
     def turn(self, command):
         """None if the server died, before its commit or after."""
@@ -197,7 +208,7 @@ class Chaos:
         if link.tracker:
             self.turn(lambda state: workers.report(state, host.name, *report))
             return
-        stale = self.turn(lambda state: workers.connect(state, host.name, *report))
+        stale = self.turn(lambda state: workers.connect(state, host.name, *report[:2]))
         known = {one.id for one in report[1]}
         ended = self.store.read(lambda reader: reader.ended_attempts(known))
         link.tracker = OrderTracker(host.name, known, 1, stale=(*(stale or ()), *ended))
@@ -220,6 +231,7 @@ class Chaos:
         """Also what a worker's restart comes to, which loses only the bookings of gangs."""
         if self.happens(0.5):
             host.spool = {name: one for name, one in host.spool.items() if not one.is_only_booked}
+        host.successors.decline_all()
         host.link, host.away_until = None, self.now + self.chance.choice([0, 5, 2 * LOST_AFTER_S])
         self.turn(lambda state: workers.disconnect(state, host.name))
 
@@ -237,6 +249,8 @@ class Chaos:
                 if one.outcome and self.chance.random() < 0.5
             }
             self.cut(host)
+        for process in host.spool.values():
+            process.uploads = max(0, process.uploads - 1)
         for name, process in host.running().items():
             if process.step < StartStep.RUN:
                 self.take_step(name, process)
@@ -247,11 +261,21 @@ class Chaos:
             elif self.now >= process.ends_at:
                 failure = Reason(Code.EXIT_CODE, "Failed.") if self.chance.random() < 0.2 else None
                 process.phase, process.outcome = Phase.ENDED, Outcome(reason=failure)
-                self.successes |= set() if failure else {name}
+                self.note_end(host, name, process)
         if not host.link and self.now >= host.away_until:
             host.link = Link(up=deque([host.report()]))
         elif host.link and host.link.is_answered:
             host.link.up.append(host.report())
+
+    def note_end(self, host, name, process):
+        if process.outcome.reason:
+            return host.successors.decline_all()
+        self.successes.add(name)
+        process.uploads = self.chance.choice([0, 0, 3])
+        if successor := host.successors.take_after(name):
+            self.followed += 1
+            return self.start(host, SimpleNamespace(**vars(successor) | {"gpus": process.gpus}))
+        return host.successors.decline_all()
 
     def take_step(self, name, process):
         if process.ordered <= process.step or self.happens(0.3):
@@ -296,13 +320,14 @@ class Chaos:
                 self.start(host, new)
         for order in (order for order in orders.steps if order.id in host.spool):
             host.spool[order.id].ordered = max(order.step, host.spool[order.id].ordered)
-        for name in host.running().keys() & orders.stop:
+        unwanted = host.successors.obey(orders, host.spool)
+        for name in host.running().keys() & {*orders.stop, *unwanted}:
             stopped = Outcome(reason=Reason(Code.CANCELLED, "Stopped."))
             host.spool[name].phase, host.spool[name].outcome = Phase.ENDED, stopped
         host.spool = {
             name: one
             for name, one in host.spool.items()
-            if one.phase is Phase.RUNNING or name in orders.live
+            if one.phase is Phase.RUNNING or name in (*orders.live, *orders.pledged)
         }
 
     def start(self, host, new):
@@ -332,7 +357,9 @@ class Chaos:
         for job in state.changes.jobs.values():
             if job.state in (*WAITING, "paused", "failed", "cancelled"):
                 reason = Explainer(state).reason(job)
-                promise("always a reason", reason and reason.code is not Code.BEHIND_OTHERS)
+                is_brief = any(w.successors and not w.followed for w in state.workers.values())
+                is_told = reason and (reason.code is not Code.BEHIND_OTHERS or is_brief)
+                promise("always a reason", is_told)
         for attempt in state.changes.attempts.values():
             reason, job = attempt.outcome and attempt.outcome.reason, state.jobs[attempt.job_id]
             if (
@@ -358,8 +385,29 @@ class Chaos:
         return jobs
 
 
+class Chains(Chaos):
+    """One worker and a stream of jobs that are alike, so that most starts are of successors."""
+
+    def __init__(self, store, seed):
+        super().__init__(store, seed)
+        del self.hosts[1:]
+
+    def new_drafts(self):
+        priority = self.chance.choice([0] * 9 + [1])
+        return [draft(priority=priority, retries=1)] if self.happens(0.6) else []
+
+    def pause_and_resume(self):
+        if self.happens(0.02):
+            self.turn(successors.bar)
+
+    def check_the_end(self):
+        certain = (name for name in self.successes if name not in self.excused)
+        times = Counter(name.partition(".")[0] for name in certain)
+        promise("succeeds once", max(times.values()) == 1)
+        return super().check_the_end()
+
+
 def assign(_, job, placement):
-    ranks = [one.id for one in job.attempt.placements]
-    return SimpleNamespace(
-        id=placement.id, job_id=job.id, gpus=set(placement.gpu_uuids), ranks=ranks
-    )
+    ranks = [one.id for one in (job.attempt.placements if job.attempt else [placement])]
+    known = {"id": placement.id, "job_id": job.id, "gpus": set(placement.gpu_uuids), "ranks": ranks}
+    return SimpleNamespace(**known, environment=object(), repeats_environment=False)

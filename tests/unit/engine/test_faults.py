@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from stoker.engine import attempts, gang_starts, workers
+from stoker.engine import attempts, gang_starts, successors, workers
 from stoker.engine.waits import Explainer
 from stoker.model.attempts import Gang, Outcome
 from stoker.scaling import money, provider_calls
@@ -17,7 +17,7 @@ from stoker.scheduling.preemption import returning
 from stoker.scheduling.preemption.displacing import Displacing
 from stoker.store.reading import Reader
 from stoker.store.store import Store
-from tests.support.chaos import Broken, Chaos
+from tests.support.chaos import Broken, Chains, Chaos
 from tests.unit.scaling.test_pools import play_a_pools_history
 
 SEEDS = range(int(os.environ.get("TEST_SEEDS", 8)))
@@ -30,6 +30,28 @@ def play(folder, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_promises_hold(tmp_path, seed):
     assert any(job.state == "succeeded" for job in play(tmp_path, seed).values())
+
+
+def play_chains(folder, seed, monkeypatch):
+    monkeypatch.setattr(successors, "BRIEF_S", 99)  # A step takes a second.
+    (chains := Chains(Store(str(folder / f"{seed}.db")), seed)).play(250)
+    return chains
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_promises_hold_with_successors(tmp_path, seed, monkeypatch):
+    assert play_chains(tmp_path, seed, monkeypatch).followed > 3
+
+
+def test_it_notices_a_pledge_that_is_taken_back_without_the_workers_word(tmp_path, monkeypatch):
+    def bar(state):
+        successors.void(
+            state, [job for w in state.workers.values() for job in w.successors.values()]
+        )
+
+    monkeypatch.setattr(successors, "bar", bar)
+    with pytest.raises(Broken, match="succeeds once"):
+        [play_chains(tmp_path, seed, monkeypatch) for seed in range(30)]
 
 
 def forget_the_queue_at_a_restart(real):

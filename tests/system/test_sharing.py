@@ -85,8 +85,8 @@ def test_auto_starts_on_a_whole_card_then_packs_the_sweep_and_forgives_a_low_gue
     box = make_box(gpus=1)
     first, rest = box.gate(), box.gate()
     options = ["--vram", "auto", "-J", "fit"]
-    pilot = box.submit(*options, *box.rig.use_gpu(mib=6000, until=first.path))
-    sweep = box.submit_array(4, *options, *box.rig.use_gpu(mib=6000, until=rest.path))
+    pilot = box.submit(*options, *box.rig.use_gpu(mib=6000, util=10, until=first.path))
+    sweep = box.submit_array(4, *options, *box.rig.use_gpu(mib=6000, util=10, until=rest.path))
     until(lambda: box.job(pilot)["usage"]["vram_peak_bytes"])
     assert box.job(sweep[0])["state"] == "queued"
     first.open()

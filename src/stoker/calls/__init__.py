@@ -21,7 +21,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from stoker.calls import definitions
-from stoker.calls.files import flush_files
+from stoker.calls.files import flush_files, once_there_is_room
 from stoker.errors import StokerError
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "STOKER_CALL", "STOKER_RESULT_LIMIT"
@@ -106,7 +106,8 @@ def _run() -> int:
     try:
         definitions.take_over_main()
         function, (positional, named) = (load() for load in _parts(f"{folder}/call"))
-        _save(f"{folder}/result", VALUE, _pickle_value(_awaited(function(*positional, **named))))
+        value = _pickle_value(_awaited(function(*positional, **named)))
+        once_there_is_room(lambda: _save(f"{folder}/result", VALUE, value))
     except BaseException as error:  # noqa: BLE001 - whatever it is, the caller gets it
         below = error.__traceback__ and error.__traceback__.tb_next
         story = "".join(traceback.format_exception(type(error), error, below))

@@ -100,7 +100,7 @@ def test_a_retry_is_told_its_own_booking_and_the_reason_says_what_was_in_force(s
 
 def test_auto_is_told_once_it_has_a_peak_and_polling_still_stops_what_ignores_that(box):
     gate, options = box.gate(), ["--vram", "auto", "-J", "fit"]
-    pilot = box.submit(*options, *box.rig.use_gpu(mib=7500, until=gate.path))
+    pilot = box.submit(*options, *box.rig.use_gpu(mib=7500, util=10, until=gate.path))
     until(lambda: box.job(pilot)["usage"]["vram_peak_bytes"])
     gate.open()
     box.finished(pilot)

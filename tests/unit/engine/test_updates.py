@@ -16,7 +16,7 @@ from tests.support.world import World, machine
 
 @pytest.fixture
 def world():
-    return World(machine(1, abilities=tuple(Ability)))
+    return World(machine(1, abilities=tuple(set(Ability) - {Ability.SUCCESSORS})))
 
 
 def change(world, ids, **overrides):

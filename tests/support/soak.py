@@ -11,6 +11,7 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 
 import psutil
+import psycopg
 
 from stoker.errors import StokerError
 from tests.support.box import until
@@ -23,6 +24,14 @@ flock -n 9 || echo clash $STOKER_JOB_ID $STOKER_ATTEMPT >>{folder}/record
 echo start $STOKER_JOB_ID $STOKER_ATTEMPT >>{folder}/record
 echo output; sleep 0.$((STOKER_JOB_ID % 4))
 echo end $STOKER_JOB_ID $STOKER_ATTEMPT >>{folder}/record
+"""
+CALLS = """
+import gc, os, stoker
+def call(_):
+    assert os.system({script!r}.replace("$PPID", str(os.getppid()))) == 0
+    if gc.get_freeze_count():  # Only a warm process freezes its objects.
+        open("{folder}/was-warm", "w").close()
+print(*(one.id for one in stoker.task(call, workspace="path", hold=True).map(range({size}))))
 """
 
 
@@ -47,21 +56,21 @@ def faults_in(record, jobs, ids, processes):
 
 def _environment(process):
     with suppress(psutil.Error):
-        return process.environ()
+        return {} if process.name() == "stoker-warm" else process.environ()
     return {}
 
 
 class Soak(ExitStack):
-    def __init__(self, folder, make_box, postgres, seed=0):
+    def __init__(self, folder, make_box, postgres, names="abc", seed=0):
         super().__init__()
+        self.names = names
         self.folder, self.make_box, self.postgres = folder, make_box, postgres
         self.chance, self.inflicted = random.Random(seed), Counter()
 
-    def run(self, size, pause_s):
+    def run(self, size, pause_s, as_calls=False):
         """Returns the faults that it found."""
         self._start()
-        script = JOB.format(folder=self.folder)
-        ids = self.admin.submit_array(size, "--workspace=path", "--hold", "sh", "-c", script)
+        ids = self._submit(size, as_calls)
         mishaps = [
             self.kill_the_server,
             self.kill_a_worker,
@@ -71,6 +80,8 @@ class Soak(ExitStack):
             self.fail_a_gpu,
         ]
         self._insist("POST", "/jobs/release", {"ids": ids})
+        if len(self.workers) == 1:  # Only a sole worker is given successors.
+            until(self._has_successors)
         while len(self.inflicted) < len(mishaps) or self._unfinished():
             for mishap in self.chance.sample(mishaps, len(mishaps)):
                 self._let_jobs_run(pause_s)
@@ -80,6 +91,15 @@ class Soak(ExitStack):
         until(lambda: not any(list(w.disk.glob("home/*/spool/*")) for w in self.workers))
         processes = [process for worker in self.workers for process in worker.box.processes()]
         return faults_in((self.folder / "record").read_text().splitlines(), jobs, ids, processes)
+
+    def _submit(self, size, as_calls):
+        script = JOB.format(folder=self.folder)
+        if not as_calls:
+            return self.admin.submit_array(size, "--workspace=path", "--hold", "sh", "-c", script)
+        source = CALLS.format(script=script, folder=self.folder, size=size)
+        out, err = self.admin.start(self.admin.script(source)).communicate()
+        assert out, err
+        return list(map(int, out.split()))
 
     def kill_the_server(self, _):
         self.team.restart()
@@ -121,17 +141,17 @@ class Soak(ExitStack):
         self._insist("POST", f"/workers/{worker.name}/drain", {"drained": False})
 
     def _start(self):
-        self.disk = self._small_disk("server", "200m")
+        self.disk, self.database = self._small_disk("server", "200m"), self.postgres.new_database()
         self.team = Team(
             self.make_box,
             home=self.disk / "home",
-            database_url=self.postgres.new_database(),
+            database_url=self.database,
             lost_after="6s",
             sample_interval="1s",
         )
         self.callback(self._stop_everything)
         self.admin, self.workers = self.team.admin, []
-        for name in "abc":
+        for name in self.names:
             relay, disk = self.team.relay(), self._small_disk(name, "8m")
             worker = self.team.worker(
                 name,
@@ -167,6 +187,10 @@ class Soak(ExitStack):
                 return [connection.request(*request)]
 
         return until(attempt, request[1])[0]
+
+    def _has_successors(self):
+        with psycopg.connect(self.database) as link:
+            return link.execute("SELECT count(pledged_to) FROM jobs").fetchone()[0]
 
     def _unfinished(self):
         return sum(queue["queued"] + queue["running"] for queue in self._insist("GET", "/queues"))

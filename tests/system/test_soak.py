@@ -14,16 +14,18 @@ SIZE = int(os.environ.get("TEST_SOAK_JOBS", 250))
 
 @pytest.mark.thorough
 @pytest.mark.timeout(240 + SIZE)
-def test_no_job_is_lost_started_twice_or_left_and_no_gpu_is_shared(tmp_path, make_box):
+@pytest.mark.parametrize("kind", ["commands", "successors", "calls"])
+def test_no_job_is_lost_started_twice_or_left_and_no_gpu_is_shared(tmp_path, make_box, kind):
     need(os.geteuid() == 0, "root, to mount small disks")
     with public_folder() as folder:
         postgres = Postgres(folder)
         postgres.start()
         try:
-            with Soak(tmp_path, make_box, postgres) as soak:
-                assert soak.run(SIZE, pause_s=min(2, SIZE / 1000)) == {}
+            with Soak(tmp_path, make_box, postgres, "a" if kind == "successors" else "abc") as soak:
+                assert soak.run(SIZE, min(2, SIZE / 1000), as_calls=kind == "calls") == {}
         finally:
             postgres.stop()
+    assert (tmp_path / "was-warm").exists() == (kind == "calls")
     print(dict(soak.inflicted))
 
 

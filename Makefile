@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+PACKAGES = import sysconfig; print(sysconfig.get_path("purelib"))
 
 .PHONY: setup demo test test-all test-guest components quick lint format bench peers soak lock web web-check
 
@@ -87,6 +88,12 @@ peers: $(READY) components
 	command -v tsp >/dev/null || apt-get install -qq task-spooler
 	$(BIN)/pip install --quiet hyperqueue==0.27.0
 	tests/isolate $(BIN)/python -m benchmarks.peers
+	tests/install-components all
+	test -d .venv/peers || .venv/torch/bin/python -m venv .venv/peers
+	.venv/torch/bin/python -c '$(PACKAGES)' >$$(.venv/peers/bin/python -c '$(PACKAGES)')/torch.pth
+	.venv/peers/bin/pip install --quiet -e . pytest ray==2.61.0 submitit==1.5.4
+	tests/isolate .venv/peers/bin/python -m benchmarks.calls
+	$(BIN)/python -m benchmarks.feeding
 
 # Needs uv. A requirements file, unlike uv.lock, installs with pip alone and from any mirror.
 lock:

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 from benchmarks.daemon import MS, print_results, warm_daemon
@@ -89,7 +90,7 @@ def hyperqueue(slots: int, folder: Path) -> Iterator[Tool]:
 
 
 @contextmanager
-def ray_tasks(slots: int, folder: Path) -> Iterator[Tool]:
+def local_ray(slots: int, folder: Path) -> Iterator[ModuleType]:
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex())  # It keeps the first for good.
     os.environ.update(QUIET, HOME=str(folder), RAY_TMPDIR=str(folder))
@@ -102,15 +103,21 @@ def ray_tasks(slots: int, folder: Path) -> Iterator[Tool]:
         _node_ip_address="127.0.0.1",
         logging_level="error",
     )
-    task, pending = ray.remote(num_gpus=1, max_calls=0)(lambda c: subprocess.call(c)), []
     try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def ray_tasks(slots: int, folder: Path) -> Iterator[Tool]:
+    with local_ray(slots, folder) as ray:
+        task, pending = ray.remote(num_gpus=1, max_calls=0)(lambda c: subprocess.call(c)), []
         yield Tool(
             lambda command: pending.append(task.remote(command)),
             lambda command, n: pending.extend(task.remote(command) for _ in range(n)),
             lambda: ray.get(pending),
         )
-    finally:
-        ray.shutdown()
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Calls that are forked from a warm process, and those that must not be."""
 
 import json
+import os
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 
@@ -132,9 +133,11 @@ def draw(seed):
     drawn = torch.rand(1).item(), numpy.random.rand()
     batches = torch.utils.data.DataLoader(range(8), num_workers=2)
     assert sum(batches) == 28 and (torch.ones(300, 300) @ torch.ones(300, 300))[0, 0] == 300
+    print(f"/dev/shm/__KMP_REGISTERED_LIB_{{os.getpid()}}_{{os.getuid()}}", file=open("kmp", "a"))
     return *drawn, os.environ["STOKER_SPOOL"] in open("/proc/self/environ").read()  # or warm
 with stoker.Executor(gpus=1) as pool:
     print(*(len(set(column)) for column in zip(*pool.map(draw, [0] * 5 + [7, 7]))))
 """)
     out, err = box.start([torch_program("python"), script]).communicate()
     assert out.split() == ["6", "7", "2"], err
+    assert [path for path in box.lines("kmp") if os.path.exists(path)] == []

@@ -18,6 +18,14 @@ from types import FunctionType
 from typing import Any
 
 MARK = "__stoker_main__"  # in the pickled globals of a function of the caller's `__main__`
+_is_frozen = False  # `gc.get_freeze_count` would tell, but it visits every object.
+
+
+def freeze() -> None:
+    """Hides all that is loaded from the collector, which would write to its pages and copy them."""
+    global _is_frozen
+    gc.freeze()
+    _is_frozen = True
 
 
 def load(data: bytes) -> Any:
@@ -106,7 +114,7 @@ class _Loader(pickle.Unpickler):
 
 def _all_classes() -> Iterator[type]:
     """That includes those that came with another job's result."""
-    if gc.get_freeze_count():  # Those of a warm process's libraries are many, and none is wanted.
+    if _is_frozen:  # Those of a warm process's libraries are many, and none is wanted.
         yield from (one for one in gc.get_objects() if issubclass(type(one), type))
         return
     pending: list[type] = [object]

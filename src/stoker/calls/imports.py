@@ -10,8 +10,9 @@ import os
 import stat
 import sys
 import traceback
+from contextlib import suppress
 from os.path import isfile
-from typing import Any
+from typing import Any, NoReturn
 
 _STANDARD = os.path.dirname(os.__file__)
 OURS = ("stoker", "cloudpickle")  # which may come from the call's own folder
@@ -89,6 +90,13 @@ def _open_files() -> set[str]:
 def _threads_after_a_fork() -> int:
     """OpenBLAS ends its own for a fork, and starts them again when it needs them."""
     if not (pid := os.fork()):
-        os._exit(0)
+        exit_fork(0)
     os.waitpid(pid, 0)
     return len(os.listdir("/proc/self/task"))
+
+
+def exit_fork(code: int) -> NoReturn:
+    """LLVM's OpenMP makes a file at each fork, and removes it only at an ordinary exit."""
+    with suppress(OSError):
+        os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}")
+    os._exit(code)

@@ -22,7 +22,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from stoker.calls import imports
+from stoker.calls import definitions, imports
 from stoker.calls.files import flush_files
 
 CHANNEL_VARIABLE = "STOKER_WARM"
@@ -50,7 +50,7 @@ def leave_behind(channel: socket.socket) -> bool:
     """Returns False here, and then True in a fork for each later call."""
     sys.stdout.flush()
     sys.stderr.flush()
-    gc.freeze()  # A collection would write to every page, and so copy it.
+    definitions.freeze()
     if not _fork_an_orphan(channel):
         return False
     libc, name = ctypes.CDLL(None), _read("/proc/self/comm").strip()
@@ -62,7 +62,7 @@ def leave_behind(channel: socket.socket) -> bool:
     order, (*streams, starter) = _serve(channel)
     libc.prctl(_PR_SET_NAME, name)
     if not os.read(starter, 1):  # Until then, its supervisor is putting it under its limits.
-        os._exit(1)
+        imports.exit_fork(1)
     os.close(starter)
     _take_streams(streams)
     _become_call(order)
@@ -76,7 +76,7 @@ def _serve(channel: socket.socket) -> tuple[dict[str, Any], list[int]]:
     while True:
         text, descriptors, _, _ = socket.recv_fds(channel, _MOST_BYTES, 3)
         if not text or _versions(files) != versions:
-            os._exit(0)
+            imports.exit_fork(0)
         if _fork_an_orphan(channel):
             return json.loads(text), descriptors
         for descriptor in descriptors:
@@ -90,7 +90,7 @@ def _fork_an_orphan(channel: socket.socket) -> bool:
         return False
     if pid := os.fork():
         channel.send(b"%d" % pid)
-        os._exit(0)
+        imports.exit_fork(0)
     os.setsid()
     return True
 
@@ -146,4 +146,4 @@ def exit_quickly(code: int, inherited: Collection[str]) -> NoReturn:
     gc.collect()
     flush_files()
     ctypes.CDLL(None).fflush(None)
-    os._exit(code)
+    imports.exit_fork(code)

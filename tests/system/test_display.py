@@ -111,6 +111,22 @@ print(*(name for name in set(sys.modules) - before if not name.startswith("stoke
     assert set(child.stdout.readlines()[-1].split()) <= {"__future__", "_socket"}
 
 
+def test_a_plain_submit_is_sent_before_json_and_re_are_loaded(box):
+    box.stoker("daemon", "start")
+    script = """
+import sys
+before = set(sys.modules)
+from stoker.client.http import Exchange
+Exchange._write = lambda *_: sys.exit(print(*set(sys.modules) - before))
+from stoker.cli.main import main
+sys.argv = "stoker submit -G 2 python train.py".split()
+main()
+"""
+    loaded = box.start([sys.executable, "-c", script]).stdout.read().split()
+    assert "stoker.cli.submit" in loaded
+    assert not {"json", "re"} & set(loaded)
+
+
 def test_the_parser_does_not_import_the_settings(box):
     script = "import sys, stoker.cli.parser; print('stoker.settings' in sys.modules)"
     assert box.start([sys.executable, "-c", script]).stdout.read().strip() == "False"

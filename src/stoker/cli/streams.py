@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import os
-import re
 import sys
 from itertools import chain, islice
 
@@ -37,6 +35,8 @@ def terminal_size() -> list[int]:
 
 def detach_key() -> tuple[str, bytes]:
     """Its name, and what it sends."""
+    import re
+
     text = os.environ.get("STOKER_DETACH_KEY") or "ctrl-]"
     if not (found := re.fullmatch(r"(?:CTRL[-+]|\^)([A-Z\\\]^_])", text.upper())):
         raise Refused(f"STOKER_DETACH_KEY is {text!r}, which is no key. Write it as ctrl-q.")
@@ -54,6 +54,8 @@ def say(text: str) -> None:
 
 
 def say_json(value: object) -> None:
+    import json
+
     if isinstance(value, list):
         say_json_list(value)
     else:
@@ -62,6 +64,8 @@ def say_json(value: object) -> None:
 
 def say_json_list(items: Iterable[object]) -> None:
     """Indenting is several times slower, so a long list gets one line for each item instead."""
+    import json
+
     rest = iter(items)
     first = list(islice(rest, _LONGEST_INDENTED_LIST + 1))
     if len(first) <= _LONGEST_INDENTED_LIST:
@@ -94,6 +98,8 @@ def complain(text: str) -> None:
 
 
 def complain_in_json(code: str, text: str) -> None:
+    import json
+
     if sys.stderr:
         print(json.dumps({"code": code, "message": text}), file=sys.stderr, flush=True)
 

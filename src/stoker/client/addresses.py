@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _socket
-import re
 
 from stoker.errors import Refused, TimedOut
 
@@ -29,6 +28,8 @@ class Address:
         self.is_tls, self.authority, self.prefix = False, "stoker", ""
         if self.socket_path:
             return
+        import re
+
         match = re.fullmatch(_URL, self.url)
         if (
             not match
@@ -116,4 +117,6 @@ def connect_unix(path: str) -> _socket.socket:
 
 
 def is_loopback(host: str) -> bool:
+    import re
+
     return host in ("localhost", "::1") or bool(re.fullmatch(r"127(\.[0-9]+){3}", host))

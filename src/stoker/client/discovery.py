@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 
@@ -54,6 +53,8 @@ def find_team(home: Home, note: Callable[[str], None] = lambda _: None) -> TeamC
 def read_login(home: Home) -> dict[str, str]:
     if not os.path.exists(home.login):
         return {}
+    import json
+
     try:
         with open(home.login, "rb") as file:
             return {name: str(value) for name, value in json.load(file).items() if value}

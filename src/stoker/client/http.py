@@ -1,9 +1,12 @@
-"""Just enough HTTP/1.1 for our own server. Loading `http.client` takes longer than a submit."""
+"""Just enough HTTP/1.1 for our own server. Loading `http.client` takes longer than a submit.
+
+Even `json` and its `re` take a quarter of one, so they are loaded only once the request is out.
+"""
 
 from __future__ import annotations
 
+import _json
 import _socket
-import json
 
 from stoker.errors import (
     Forbidden,
@@ -30,6 +33,17 @@ _UNRESERVED = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ01
 def quote(text: object) -> str:
     data = str(text).encode(errors="replace")
     return "".join(chr(byte) if byte in _UNRESERVED else f"%{byte:02X}" for byte in data)
+
+
+def _to_json(value: object) -> bytes:
+    """What `json.dumps` does, by the encoder that it uses."""
+    strings = _json.encode_basestring_ascii
+    encoder = _json.make_encoder({}, _refuse_type, strings, None, ":", ",", False, False, True)
+    return "".join(encoder(value, 0)).encode()
+
+
+def _refuse_type(value: object) -> None:
+    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 
 def give_up() -> None:
@@ -76,12 +90,14 @@ class Exchange:
     def send(self, method: str, target: str, body: object = None) -> None:
         """Raises the server's refusal, if that is its answer."""
         self._only_reads = method == "GET"
-        content = b"" if body is None else json.dumps(body).encode()
+        content = b"" if body is None else _to_json(body)
         self._write(
             f"{method} {self._prefix}{target} HTTP/1.1\r\n{self._headers}"
             f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n".encode()
             + content
         )
+        import json  # noqa: F401 - for the reply, while the server is at work
+
         try:
             status, headers = int(self._read_line().split()[1]), {}
             while header := self._read_line():
@@ -97,16 +113,22 @@ class Exchange:
         return b"".join(self._chunks())
 
     def json(self) -> Any:
+        import json
+
         try:
             return json.loads(self.content())
         except ValueError:
             raise _not_ours() from None
 
     def json_lines(self) -> Iterator[Any]:
+        import json
+
         return map(json.loads, filter(None, self._lines()))
 
     def json_items(self) -> Iterator[Any]:
         """The items of a list that has each on a line. An older server sends it all on one."""
+        import json
+
         lines = self._lines()
         try:
             if (first := next(lines)) != b"[":
@@ -182,6 +204,8 @@ def _not_ours() -> StokerError:
 
 
 def failure_of(status: int, content: bytes, headers: Mapping[str, str]) -> StokerError:
+    import json
+
     try:
         message = str(json.loads(content)["detail"])
     except (ValueError, KeyError, TypeError):

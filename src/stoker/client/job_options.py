@@ -6,7 +6,6 @@ It has its own small parser because loading argparse takes as long as the rest o
 from __future__ import annotations
 
 import os
-import re
 
 from stoker.errors import Refused
 from stoker.model import limits, ranges, units
@@ -120,6 +119,8 @@ def _array(text: str) -> Fields:
 
 def _begin(text: str) -> Fields:
     """A time from now is by the server's clock, which is the one that the job waits for."""
+    import re
+
     wait = text.strip().lower().removeprefix("now").removeprefix("+")
     if text.strip() and not re.search("[-:]|^[a-z]", wait):
         return {"begin_at": None, "begin_in_s": read_duration(wait or "0")}
@@ -151,6 +152,8 @@ def _path(text: str) -> str:
 
 
 def _output(text: str) -> str:
+    import re
+
     if unknown := set(re.findall(r"%(.?)", text)) - set("jAaxu%"):
         raise Refused(
             f"%{min(unknown)} stands for nothing. There are %j (id), %x (name), %a (index), "
@@ -192,6 +195,8 @@ def read_label(text: str) -> dict[str, str]:
 
 
 def read_image(text: str) -> str:
+    import re
+
     if not re.fullmatch(limits.IMAGE_PATTERN, text):
         raise Refused(f"{text!r} is not the name of an image. Write it as pytorch/pytorch:2.9")
     return text

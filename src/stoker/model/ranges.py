@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from stoker.errors import Refused
 
 TYPE_CHECKING = False
@@ -20,6 +18,8 @@ def parse_range(text: str) -> range | None:
 
     The caller must refuse an empty result, which `9-3` and `0-9:0` give.
     """
+    import re
+
     if not (match := re.fullmatch(PATTERN, text)):
         return None
     first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)

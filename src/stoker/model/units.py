@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from stoker.errors import Refused
 
 MIB = 1 << 20
@@ -17,6 +15,8 @@ _DURATION_PART = rf"({_NUMBER})\s*(ms|[wdhms])\s*"
 
 def parse_size(text: str) -> int:
     """Bytes. Units are binary however they are spelt, as they are on the side of a GPU's box."""
+    import re
+
     match = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])(?:i?b|i)?|(b))?", text.strip().lower())
     if not match:
         raise Refused(f"{text!r} is not a size. Write it as 512M, 8G or 1.5T.")
@@ -31,6 +31,8 @@ def parse_size(text: str) -> int:
 
 def parse_duration(text: str) -> float:
     """Seconds."""
+    import re
+
     lowered = text.strip().lower()
     if re.fullmatch(_NUMBER, lowered):
         if float(lowered):
@@ -44,6 +46,8 @@ def parse_duration(text: str) -> float:
 
 def parse_time_limit(text: str) -> float:
     """A duration, or one of Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    import re
+
     match = re.fullmatch(r"(?:([0-9]{1,6})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text.strip())
     if not match:
         return parse_duration(text)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
@@ -41,6 +39,8 @@ def printable(text: str) -> str:
 
 def natural(name: str) -> list[str]:
     """A key that sorts `node2` before `node10`."""
+    import re
+
     return [
         part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())
     ]

@@ -1,5 +1,9 @@
+import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
+
+from hypothesis import given
+from hypothesis import strategies as st
 
 from stoker.client import connection
 from stoker.client.addresses import Address
@@ -24,3 +28,20 @@ def test_an_answer_is_taken_while_the_probe_still_waits_for_its_own(monkeypatch)
             request.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n42")
             assert answer.result(timeout=60) == 42
     assert notes == []
+
+
+LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters())
+
+
+@given(
+    st.recursive(
+        LEAVES, lambda part: st.lists(part) | st.dictionaries(st.text(), part), max_leaves=8
+    )
+)
+def test_a_body_is_written_as_the_json_module_would(value):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        Exchange(ours).send("POST", "/", [value])
+        body = theirs.recv(1 << 16).partition(b"\r\n\r\n")[2]
+    assert body.decode() == json.dumps([value], separators=(",", ":"))

@@ -87,7 +87,9 @@ soak: $(READY) components
 peers: $(READY) components
 	command -v tsp >/dev/null || apt-get install -qq task-spooler
 	$(BIN)/pip install --quiet hyperqueue==0.27.0
+	$(BIN)/python -m compileall -q src
 	tests/isolate $(BIN)/python -m benchmarks.peers
+	$(BIN)/python -m benchmarks.daemon
 	tests/install-components all
 	test -d .venv/peers || .venv/torch/bin/python -m venv .venv/peers
 	.venv/torch/bin/python -c '$(PACKAGES)' >$$(.venv/peers/bin/python -c '$(PACKAGES)')/torch.pth

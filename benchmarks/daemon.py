@@ -109,7 +109,7 @@ def main() -> int:
     with warm_daemon(gpus=8) as box:
         memory, cpu = idle_cost(box, args.idle_seconds)
     results = [
-        (f"submit to start, {ours:.1f} ms over {bare:.1f} ms", ours / bare, "times Python", 4),
+        (f"submit to start, {ours:.1f} ms over {bare:.1f} ms", ours / bare, "times Python", 2.5),
         ("hand-over", gap, "ms", 20),
         ("idle memory, 8 GPUs", memory, "MB PSS", 150),
         ("idle CPU, 8 GPUs", cpu, "% of a core", 1),

@@ -26,6 +26,13 @@ from tests.support.engines.slurm import Slurm
 from tests.support.rig import compile_library
 
 Command = list[str]
+ROUNDS = 5
+
+
+class Figures(NamedTuple):
+    start_ms: float
+    hand_over_ms: float
+    jobs_per_s: float
 
 
 class Tool(NamedTuple):
@@ -142,8 +149,7 @@ def stamps_in(path: Path, count: int) -> list[int]:
     return list(map(int, lines))
 
 
-def measure(start: Callable, jobs: int) -> tuple[float, float, float]:
-    """Submit to start and hand-over, in ms, and jobs a second."""
+def measure(start: Callable, jobs: int) -> Figures:
     with public_folder() as folder, start(1, folder) as tool:
         stamp, starts = f"date +%s%N >>{folder}/stamps", []
         for _ in range(23):
@@ -156,28 +162,38 @@ def measure(start: Callable, jobs: int) -> tuple[float, float, float]:
         tool.wait()
     with public_folder() as folder, start(4, folder) as tool:
         rates = []
-        for count in (8, jobs, jobs, jobs):
+        for count in (8, jobs):
             began = time.monotonic()
             tool.submit_many(["true"], count)
             tool.wait()
             rates.append(count / (time.monotonic() - began))
-    return statistics.median(starts[3:]), statistics.median(gaps), statistics.median(rates[1:])
+    return Figures(statistics.median(starts[3:]), statistics.median(gaps), rates[-1])
 
 
 def main() -> int:
-    tools = {stoker: 2000, hyperqueue: 2000, task_spooler: 900, slurm: 24, ray_tasks: 2000}
-    chosen = [tool for tool in tools if tool.__name__ in (sys.argv[1:] or [tool.__name__])]
-    found = {tool: measure(tool, tools[tool]) for tool in chosen}
-    print(f"\n{'':<14}{'submit to start':>18}{'hand-over':>12}{'jobs a second':>15}")
+    sizes = {stoker: 2000, hyperqueue: 2000, task_spooler: 900, slurm: 24, ray_tasks: 2000}
+    chosen = [tool for tool in sizes if tool.__name__ in (sys.argv[1:] or [tool.__name__])]
+    rounds: dict[Callable, list[Figures]] = {tool: [] for tool in chosen}
+    # In turns, since the machine's speed drifts by more than the closest tools differ.
+    for turn in range(ROUNDS):
+        for tool in (one for one in chosen if not turn or one is not slurm):
+            rounds[tool].append(measure(tool, sizes[tool]))
+    found = {
+        tool: Figures(*map(statistics.median, zip(*rows, strict=True)))
+        for tool, rows in rounds.items()
+    }
+    print(f"\n{'':<14}{'submit to start':>18}{'hand-over':>12}{'jobs a second':>15}  hand-overs")
     for tool, row in found.items():
-        print(f"{tool.__name__:<14}{row[0]:15.1f} ms{row[1]:9.1f} ms{row[2]:15.1f}")
+        gaps = " ".join(f"{one.hand_over_ms:.1f}" for one in rounds[tool])
+        print(f"{tool.__name__:<14}{row[0]:15.1f} ms{row[1]:9.1f} ms{row[2]:15.1f}  {gaps}")
     if sys.argv[1:]:
         return 0
+    ours, theirs = found[stoker], found[hyperqueue]
     return print_results(
         [
-            ("hand-over", found[stoker][1] / found[hyperqueue][1], "times HQ's", 2),
-            ("time for a job", found[hyperqueue][2] / found[stoker][2], "times HQ's", 2),
-            ("submit to start", found[stoker][0] / found[slurm][0], "of Slurm's", 0.166),
+            ("hand-over", ours.hand_over_ms / theirs.hand_over_ms, "times HQ's", 1),
+            ("time for a job", theirs.jobs_per_s / ours.jobs_per_s, "times HQ's", 1),
+            ("submit to start", ours.start_ms / found[slurm].start_ms, "of Slurm's", 0.166),
         ]
     )
 

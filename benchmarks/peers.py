@@ -4,6 +4,7 @@
 and Ray, and one core for the others.
 """
 
+import multiprocessing
 import os
 import secrets
 import shlex
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
@@ -170,6 +172,12 @@ def measure(start: Callable, jobs: int) -> Figures:
     return Figures(statistics.median(starts[3:]), statistics.median(gaps), rates[-1])
 
 
+def measure_apart(start: Callable, jobs: int) -> Figures:
+    """HyperQueue forks its jobs from the caller's process, which Ray would leave much larger."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(measure, start, jobs).result()
+
+
 def main() -> int:
     sizes = {stoker: 2000, hyperqueue: 2000, task_spooler: 900, slurm: 24, ray_tasks: 2000}
     chosen = [tool for tool in sizes if tool.__name__ in (sys.argv[1:] or [tool.__name__])]
@@ -177,7 +185,7 @@ def main() -> int:
     # In turns, since the machine's speed drifts by more than the closest tools differ.
     for turn in range(ROUNDS):
         for tool in (one for one in chosen if not turn or one is not slurm):
-            rounds[tool].append(measure(tool, sizes[tool]))
+            rounds[tool].append(measure_apart(tool, sizes[tool]))
     found = {
         tool: Figures(*map(statistics.median, zip(*rows, strict=True)))
         for tool, rows in rounds.items()

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from stoker.errors import Refused, StokerError
 from stoker.home import Home
@@ -24,6 +24,10 @@ log = logging.getLogger(__name__)
 _CHECK_S = 1.0
 _MAX_LOG_BYTES = 8 << 20
 _MOST_CHECKS_BETWEEN_REVIVALS = 60
+
+
+class Child(Protocol):
+    def poll(self) -> int | None: ...
 
 
 def take_lock(home: Home, path: str) -> PidLock:
@@ -96,7 +100,7 @@ def spawn(home: Home, role: str) -> subprocess.Popen[bytes]:
 
 
 async def keep_partner(
-    home: Home, own_lock: PidLock, role: str, its_lock: str, child: subprocess.Popen[bytes] | None
+    home: Home, own_lock: PidLock, role: str, its_lock: str, child: Child | None
 ) -> None:
     """Revives the other process, more slowly if it keeps dying. Returns if the home is gone."""
     missed, patience = 0, 2

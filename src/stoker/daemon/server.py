@@ -4,6 +4,7 @@ import os
 import sys
 
 from stoker.daemon.detaching import detach
+from stoker.daemon.forking import ForkedWorker
 from stoker.daemon.options import load_options, worker_name
 from stoker.daemon.process import (
     ease_the_collector,
@@ -12,7 +13,6 @@ from stoker.daemon.process import (
     log_to_home,
     raise_file_limit,
     run_until_one_ends,
-    spawn,
     take_lock,
 )
 from stoker.errors import StokerError
@@ -46,6 +46,8 @@ def _serve(home: Home, say_ready: int) -> None:
     load_options(home)  # Only here can a fault in them reach the user's terminal.
     worker_name(home)
 
+    worker = ForkedWorker(home, say_ready) if holder(home.worker_lock) is None else None
+
     # Imported late, so that a start that is bound to fail or is not needed ends quickly.
     from stoker.daemon.leading import open_store
 
@@ -54,7 +56,8 @@ def _serve(home: Home, say_ready: int) -> None:
     log_to_home(home, "server")
     os.write(say_ready, b"1")
     os.close(say_ready)
-    worker = spawn(home, "worker") if holder(home.worker_lock) is None else None
+    if worker:
+        worker.start()
     raise_file_limit()
 
     from stoker.server.app import serve  # This loads while the worker does.

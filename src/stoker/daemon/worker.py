@@ -1,6 +1,7 @@
 """The daemon's worker process."""
 
 import sys
+from typing import NoReturn
 
 from stoker.client.addresses import Address
 from stoker.daemon.options import load_options, worker_name
@@ -18,7 +19,7 @@ from stoker.worker.options import Membership
 from stoker.worker.worker import Worker
 
 
-def main(home: Home) -> None:
+def main(home: Home) -> NoReturn:
     lock = take_lock(home, home.worker_lock)
     log_to_home(home, "worker")
     try:

@@ -103,6 +103,7 @@ def _create(connection: Connection) -> None:
 
 
 def _postgres_engine(location: str) -> Engine:
+    schema.prepare_for_postgres()
     try:
         return create_engine(
             make_url(location).set(drivername="postgresql+psycopg"),

@@ -156,9 +156,9 @@ jobs = Table(
         "(reason_json IS NOT NULL) = (state IN ('failed', 'cancelled'))", name="failure_has_reason"
     ),
     CheckConstraint("size = 1 OR size > 1 AND offers = 0", name="range_was_never_offered"),
-    Index("job_ranges", "id", "size", sqlite_where=_RANGES, postgresql_where=_RANGES),
+    Index("job_ranges", "id", "size", sqlite_where=_RANGES),
     Index("jobs_by_submission", "submission_id"),
-    Index("unfinished_jobs", "id", sqlite_where=_LIVE, postgresql_where=_LIVE),
+    Index("unfinished_jobs", "id", sqlite_where=_LIVE),
 )
 
 # An attempt, with its placement of rank 0.
@@ -201,7 +201,6 @@ attempts = Table(
         "job_id",
         unique=True,
         sqlite_where=_LIVE,
-        postgresql_where=_LIVE,
     ),
 )
 
@@ -225,7 +224,7 @@ usage_records = Table(
     Column("pauses_json", Text),
     Column("project", Text, nullable=False, server_default=""),
     Index("usage_by_end", "ended_at", "assigned_at"),
-    Index("usage_of_repeats", "job_id", sqlite_where=_REPEATS, postgresql_where=_REPEATS),
+    Index("usage_of_repeats", "job_id", sqlite_where=_REPEATS),
 )
 
 # The `Totals` of the records that ended in each hour since 1970. `jobs` counts first attempts.
@@ -272,7 +271,7 @@ events = Table(
     Column("text", Text, nullable=False),
     Column("size", Integer, nullable=False, server_default="1"),  # how many jobs it is about
     Index("events_by_job", "job_id"),
-    Index("events_of_ranges", "job_id", "size", sqlite_where=_RANGES, postgresql_where=_RANGES),
+    Index("events_of_ranges", "job_id", "size", sqlite_where=_RANGES),
 )
 
 # One row.
@@ -371,3 +370,9 @@ notices = Table(
     Column("id", BigInteger, primary_key=True, autoincrement=False),
     Column("notice_json", Text, nullable=False),
 )
+
+
+def prepare_for_postgres() -> None:
+    """Gives it the partial indexes too. To name its dialect above would load that for everyone."""
+    for index in (index for table in metadata.tables.values() for index in table.indexes):
+        index.dialect_kwargs["postgresql_where"] = index.dialect_kwargs.get("sqlite_where")

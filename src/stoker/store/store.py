@@ -18,7 +18,6 @@ from sqlalchemy import (
     text,
     update,
 )
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 
 from stoker.engine.changes import Changes, StoredState
@@ -28,6 +27,7 @@ from stoker.logs.disks import is_full
 from stoker.model.codec import encode
 from stoker.store import rows, schema, usage
 from stoker.store.database import cause_of, describe, is_postgres, open_database
+from stoker.store.dialects import insert_into
 from stoker.store.expiry import delete_old_jobs
 from stoker.store.ids import LastId
 from stoker.store.leader import SILENCE
@@ -263,13 +263,11 @@ def _delete_by_name(table: Table) -> Executable:
 
 @cache
 def _insert_if_new(table: Table, on_postgres: bool) -> Executable:
-    return (
-        postgresql.insert(table) if on_postgres else sqlite.insert(table)
-    ).on_conflict_do_nothing()
+    return insert_into(table, on_postgres).on_conflict_do_nothing()
 
 
 @cache
 def _upsert(table: Table, on_postgres: bool) -> Executable:
-    statement = postgresql.insert(table) if on_postgres else sqlite.insert(table)
+    statement = insert_into(table, on_postgres)
     others = {c.name: statement.excluded[c.name] for c in table.columns if not c.primary_key}
     return statement.on_conflict_do_update(index_elements=table.primary_key, set_=others)

@@ -24,9 +24,9 @@ from sqlalchemy import (
     literal_column,
     select,
 )
-from sqlalchemy.dialects import postgresql, sqlite
 
 from stoker.model.accounting import Dimension, Totals, UsageRecord
+from stoker.store.dialects import insert_into
 from stoker.store.rows import Values, to_usage_record
 from stoker.store.schema import usage_hours, usage_records
 
@@ -44,7 +44,7 @@ _BEGUN_BEFORE = select(usage_records).where(_IS_IN_PERIOD, _record.assigned_at <
 @cache
 def add_to_hours(on_postgres: bool) -> Executable:
     """Takes the rows that `hour_row` makes."""
-    statement = postgresql.insert(usage_hours) if on_postgres else sqlite.insert(usage_hours)
+    statement = insert_into(usage_hours, on_postgres)
     sums = {name: usage_hours.c[name] + statement.excluded[name] for name in _SUMS}
     return statement.on_conflict_do_update(index_elements=usage_hours.primary_key, set_=sums)
 

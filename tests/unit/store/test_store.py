@@ -33,6 +33,18 @@ def test_the_migrations_arrive_at_the_schema(database):
         assert compare_metadata(context, schema.metadata) == []
 
 
+def test_a_partial_index_is_so_in_postgres_too(postgres):
+    tables = schema.metadata.tables.values()
+    partial = {
+        i.name for t in tables for i in t.indexes if i.dialect_kwargs["sqlite_where"] is not None
+    }
+    with open_database(postgres.new_database()).connect() as connection:
+        query = (
+            "SELECT indexname FROM pg_indexes WHERE schemaname = 'public' AND indexdef ~ 'WHERE'"
+        )
+        assert set(connection.exec_driver_sql(query).scalars()) == partial != set()
+
+
 def test_sqlite_syncs_every_commit(tmp_path):
     with open_database(str(tmp_path / "stoker.db")).connect() as connection:
         assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"

@@ -12,7 +12,6 @@ from stoker.protocol.pools import ImportedView
 
 Table = dict[str, Any]
 
-CLEARML_HEADING = re.compile(r"^\s*[\"']?(hyper_params|configurations)[\"']?\s*:", re.MULTILINE)
 _AGENTS_FOLDER = "/clearml_agent_venv"
 # Where each of ClearML's settings goes, as it is.
 _SHARED = {

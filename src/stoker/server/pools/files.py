@@ -1,6 +1,7 @@
 """Reading a pool's file, ours or that of ClearML's AWS autoscaler, and writing ours."""
 
 import json
+import re
 import tomllib
 from typing import Any
 
@@ -9,15 +10,18 @@ from stoker.model.pools import PoolSettings
 from stoker.model.units import GIB, MIB
 from stoker.protocol.pools import ImportedView, PoolFile, checked
 from stoker.providers.base import find_provider, provider_names
-from stoker.server.pools.clearml import CLEARML_HEADING, read_clearml
 from stoker.settings import check_settings
 
 Table = dict[str, Any]
 
+_CLEARML_HEADING = re.compile(r"^\s*[\"']?(hyper_params|configurations)[\"']?\s*:", re.MULTILINE)
+
 
 def read_pools(text: str) -> ImportedView:
     text = text.replace("\N{NO-BREAK SPACE}", " ")
-    if CLEARML_HEADING.search(text):
+    if _CLEARML_HEADING.search(text):
+        from stoker.server.pools.clearml import read_clearml  # Late, for the size of YAML.
+
         return read_clearml(text)
     try:
         table = tomllib.loads(text)

@@ -1,6 +1,6 @@
 """Stoker keeps GPUs fed. Its Python API is loaded on first use, so that importing it is free."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -45,6 +45,9 @@ def fill(box):
     until(lambda: not box.json("pool", "list"))
     box.stoker("pool", "create", "pool.toml")
     box.stoker("history")
+    box.stoker("project", "create", "vision", "guaranteed_gpus=1", "gpu_hours=4000")
+    box.stoker("reserve", "paper", "-G1", "--from=2099-01-01T00:00", "--for=2d", "--project=vision")
+    box.finished(submit("--project=vision", """echo '{"loss": 0.25}' >>$STOKER_METRICS"""))
 
 
 def keep(box, folder):
@@ -55,6 +58,9 @@ def keep(box, folder):
         "jobs": box.json("ps", "-a"),
         "pools": box.json("pool", "list"),
         "queues": box.json("queue", "list"),
+        "projects": box.json("project", "list"),
+        "reservations": box.json("reserve", "list"),
+        "results": box.json("results", 8),
     }
     folder.mkdir(exist_ok=True)
     for name, content in (("said", said), ("openapi", json.loads(box.page("/openapi.json")))):

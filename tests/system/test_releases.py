@@ -10,6 +10,13 @@ import pytest
 from tests.support.releases import missing
 
 RELEASES = sorted(path.parent for path in Path(__file__).parents[1].glob("releases/*/said.json"))
+LISTS = {
+    "projects": ("project", "list"),
+    "reservations": ("reserve", "list"),
+    "results": ("results", 8),
+}
+# They go by the month, or by simulated GPUs, which are others in another folder.
+NOT_STORED = {"gpu_hours_used", "places", "warnings"}
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
@@ -27,6 +34,10 @@ def test_its_home_opens_whole_and_its_jobs_carry_on(make_box, release):
         assert job["id"] == late or missing(job, box.job(job["id"])) == []
     assert missing(said["pools"][0]["settings"], box.json("pool", "list")[0]["settings"]) == []
     assert box.json("usage", "--by=pool")[0]["cost"] == said["pools"][0]["spent"] > 0
+    for kind in said.keys() & LISTS:
+        kept = [{k: v for k, v in one.items() if k not in NOT_STORED} for one in said[kind]]
+        assert kept
+        assert missing(kept, box.json(*LISTS[kind])) == []
     box.stoker("pool", "update", release / "pool.toml")
     reader = box.start(box.script("import stoker; print(stoker.job(3).result())"))
     assert reader.stdout.read() == "[1, 3]\n"

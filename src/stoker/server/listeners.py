@@ -94,6 +94,11 @@ class _CrashOnlyServer(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         yield
 
+    async def main_loop(self) -> None:
+        """Renews the Date header. Uvicorn's own also looks for a stop, ten times a second."""
+        while not await self.on_tick(0):
+            await asyncio.sleep(1)
+
 
 async def _serve(app: ASGIApp, listener: Listener, settings: Settings) -> None:
     protocol = partial(ServerProtocol, header_limit=settings.header_limit, tunnels=listener.tunnels)

@@ -111,7 +111,7 @@ def main() -> int:
     results = [
         (f"submit to start, {ours:.1f} ms over {bare:.1f} ms", ours / bare, "times Python", 2.5),
         ("hand-over", gap, "ms", 20),
-        ("idle memory, 8 GPUs", memory, "MB PSS", 150),
+        ("idle memory, 8 GPUs", memory, "MB PSS", 135),
         ("idle CPU, 8 GPUs", cpu, "% of a core", 1),
     ]
     print(f"{'trivial jobs, 4 GPUs':<42}{rate:7.0f} a second")

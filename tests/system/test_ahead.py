@@ -95,6 +95,15 @@ def test_a_set_up_that_is_no_longer_wanted_is_ended(team, ada, ending):
     until(lambda: not sleepers())
 
 
+def test_a_job_that_starts_during_its_set_up_says_so_and_takes_that_with_it(team, ada):
+    job = ada.submit("--setup=sleep 999", "true")
+    until(lambda: ending_with(team.a, "999"))
+    ada.blocker.open()
+    until(lambda: "waiting for its set-up" in ada.logs(job))
+    ada.stoker("cancel", job)
+    until(lambda: not ending_with(team.a, "999"))
+
+
 def test_the_next_job_starts_while_the_last_ones_files_are_on_their_way(make_team):
     team = make_team()
     worker, ada = team.worker("a", gpus=1), team.user("ada")

@@ -18,9 +18,11 @@ import os
 import shlex
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import IO
 
 from stoker.staging import setup_changes, setup_script, workspaces
 from stoker.staging.activation import Activation, activation_of, add_code_finder
@@ -30,6 +32,8 @@ from stoker.staging.setup_inputs import Inputs
 from stoker.staging.tripwire import before_the_driver
 from stoker.supervisor.launching import SHELL, StartFailed
 from stoker.supervisor.spool import Launch, Staging
+
+_NOTICE_AFTER_S = 3
 
 
 def provide(launch: Launch, staging: Staging, container: Container | None) -> Activation:
@@ -84,7 +88,7 @@ def _locked_build(key: str, staging: Staging) -> Iterator[str]:
     """Gives the place of the key's build. One that is made there becomes the latest."""
     rebuild = staging.get("rebuild")
     with open(os.path.join(staging["environments"], f"{key}.lock"), "a+") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        _wait_for(lock)
         lock.seek(0)
         latest = lock.read().strip("\0") or key
         root = os.path.join(staging["environments"], _hash(key, rebuild) if rebuild else latest)
@@ -95,6 +99,16 @@ def _locked_build(key: str, staging: Staging) -> Iterator[str]:
             print(os.path.basename(root), end="", file=lock, flush=True)
             os.fsync(lock)
         os.utime(root)  # Those that no job has used for long are removed.
+
+
+def _wait_for(lock: IO[str]) -> None:
+    """A job that only reuses a build has the lock for a moment, which is not worth a word."""
+    text = "stoker: waiting for its set-up, which was begun earlier and is still running."
+    notice = threading.Timer(_NOTICE_AFTER_S, print, [text], {"file": sys.stderr, "flush": True})
+    notice.start()
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    notice.cancel()
+    notice.join()
 
 
 def _hash(*facts: object) -> str:

@@ -32,6 +32,7 @@ class _Preparation:
     is_wanted: bool = True
     run: Run | None = None
     said: str | None = None  # once its folder is ready
+    claimed_by: str | None = None  # an attempt, which may be waiting for its build
 
 
 class Preparer:
@@ -40,6 +41,7 @@ class Preparer:
         self._storage = maker.storage
         self._by_job: dict[int, _Preparation] = {}
         self._to_do: asyncio.Queue[_Preparation] = asyncio.Queue()
+        self._under_way: _Preparation | None = None
 
     def obey(self, orders: Orders) -> None:
         arriving = {one.job_id for one in orders.new}
@@ -65,20 +67,25 @@ class Preparer:
                     os.rename(self._workspace(one), storage.workspace(assignment.workspace_name))
                     said = one.said
                 self._hand_on_inputs(asked.id, assignment.id)
-        one.is_wanted = False
+        one.is_wanted, one.claimed_by = False, assignment.id
         self._tidy_if_idle(one)
         return said
+
+    def note_end(self, attempt_id: str) -> None:
+        """Ends a build that went on only for that attempt."""
+        if self._under_way and self._under_way.claimed_by == attempt_id:
+            self._give_up(self._under_way)
 
     async def run(self) -> None:
         """One at a time, so that it takes little from the jobs that are running."""
         for name in attempts_in(self._folder) if os.path.isdir(self._folder) else ():
             await self._end_leftover(name)
         while True:
-            one = await self._to_do.get()
+            one = self._under_way = await self._to_do.get()
             with suppress(StokerError, StartFailed, OSError):
                 if one.is_wanted:
                     await self._prepare(one)
-            one.run = None
+            one.run = self._under_way = None
             self._tidy_if_idle(one)
 
     async def _prepare(self, one: _Preparation) -> None:

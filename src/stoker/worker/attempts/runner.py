@@ -291,6 +291,7 @@ class Runner:
             self._host.note_trouble("a job's supervisor died before it began")
         if run.is_over:
             self._hand_over(run)
+            self.preparer.note_end(run.id)
         if run.is_over and run.line:
             self._host.forks.warm.note_end(run.line)
             run.line = None

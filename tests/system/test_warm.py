@@ -103,6 +103,24 @@ def test_a_variable_that_is_set_for_a_library_reaches_it(box):
     assert [one["saw"] for one in results] == list("01234")
 
 
+@pytest.mark.parametrize(
+    ("act", "said"),
+    [
+        ("os.environ.update(KNOB='1')", "set KNOB"),
+        (
+            "(os.mkdir('lib'), open('lib/heavy.py', 'w'), sys.path.insert(0, 'lib'))",
+            "another heavy",
+        ),
+    ],
+    ids=["variable", "path"],
+)
+def test_a_call_that_comes_too_late_for_its_libraries_says_so_and_the_rest_are_fresh(
+    box, act, said
+):
+    assert warmth(run_calls(box, before=f"n == 2 and {act}")) == "ffwff"
+    assert said in box.logs(3)
+
+
 def test_an_edit_of_the_users_module_reaches_the_next_call(box):
     results = run_calls(box, after="n == 2 and open('own.py', 'w').write('VALUE = 22')")
     assert (warmth(results), [one["own"][0] for one in results]) == ("ffwww", [1, 1, 1, 22, 22])

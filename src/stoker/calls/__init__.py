@@ -75,15 +75,33 @@ def main() -> int:
     with socket.socket(fileno=int(os.environ.pop(warm.CHANNEL_VARIABLE))) as channel:
         learner = None if os.path.exists(f"{first}/{warm.PRELOAD}") else imports.Learner()
         _add_paths(_head(first))
-        is_fork = learner is None and warm.preload(first) and warm.leave_behind(channel)
+        usual = None if learner else warm.preload(first)
+        is_fork = usual is not None and warm.leave_behind(channel)
     if is_fork:
         sys.path[:], inherited = paths, set(sys.modules)
         warm.move_paths(first, _folder())
         warm.move_paths(first_work, os.getcwd())
-        warm.exit_quickly(_run(), inherited)
-    code = _run()
+    code = _run() if usual is None else _run_preloaded(usual)
+    if is_fork:
+        warm.exit_quickly(code, inherited)
     if learner:
-        warm.save_imports(first, learner.libraries())
+        warm.save_imports(first, [learner.libraries(), sorted(learner.variables)])
+    return code
+
+
+def _run_preloaded(usual_variables: list[str]) -> int:
+    from stoker.calls import imports, warm
+
+    folder = _folder()
+    _add_paths(_head(folder))
+    surprises = imports.Surprises(usual_variables)
+    code = _run()
+    if surprise := surprises.first():
+        warm.give_up(
+            folder,
+            f"this one {surprise} when its libraries were loaded already. "
+            "If they had to see that, run it again with fresh=True",
+        )
     return code
 
 

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import importlib
 import os
+import pkgutil
 import stat
 import sys
 import traceback
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from os.path import isfile
 from typing import Any, NoReturn
@@ -49,7 +51,8 @@ class Learner:
 
     def __init__(self) -> None:
         self._learned: list[str] | None = None
-        self._put_variable, os.putenv = os.putenv, self._note_variable  # type: ignore[assignment]
+        self.variables: set[str] = set()
+        _watch_variables(self._note_variable)
 
     def libraries(self) -> list[str]:
         if self._learned is None:
@@ -57,11 +60,40 @@ class Learner:
             self._learned = [name for name, path in found if _may_share(name, path)]
         return self._learned
 
-    def _note_variable(self, name: bytes, value: bytes) -> None:
+    def _note_variable(self, name: str) -> None:
+        self.variables.add(name)
+        self.libraries()
+
+
+class Surprises:
+    """What a call does that the first did not, and that its libraries are loaded too early for."""
+
+    def __init__(self, usual_variables: Collection[str]) -> None:
+        self._usual, self._variables = usual_variables, set[str]()
+        self._paths, self._loaded = set(sys.path), set(sys.modules)
+        _watch_variables(self._variables.add)
+
+    def first(self) -> str | None:
+        for name in sorted(self._variables.difference(self._usual)):
+            return f"set {name}"
+        added = [path for path in sys.path if path not in self._paths and not is_installed(path)]
+        for module in pkgutil.iter_modules(added):
+            if module.name in self._loaded and module.name not in _ENTRIES:
+                return f"put another {module.name} on its path"
+        return None
+
+
+def _watch_variables(note: Callable[[str], object]) -> None:
+    """For those that are set by the user's code, and not by a library as it loads."""
+    put_variable = os.putenv
+
+    def put_and_note(name: bytes, value: bytes) -> None:
         codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
         if not any(one.co_name == "<module>" and is_installed(one.co_filename) for one in codes):
-            self.libraries()
-        self._put_variable(name, value)
+            note(os.fsdecode(name))
+        put_variable(name, value)
+
+    os.putenv = put_and_note  # type: ignore[assignment]
 
 
 def load(names: list[str]) -> str | None:

@@ -1,6 +1,6 @@
 """A warm process: it has a function's libraries loaded, and forks for each later call.
 
-    imports   written by a call that started fresh: the libraries that it used, as JSON
+    imports   written by a call that started fresh: its libraries and the variables that it set
     preload   the same, given to a later call, which loads them and leaves a warm process behind
 
 Its supervisor sends it each call on a socket, and adopts the fork. See `supervisor.warm`.
@@ -31,19 +31,23 @@ _MOST_BYTES = 1 << 17
 _PR_SET_NAME = 15
 
 
-def preload(folder: str) -> bool:
-    """Returns whether this process may be forked. If not, no later call will try."""
+def preload(folder: str) -> list[str] | None:
+    """Returns the variables that the first call set, or None if this process may not be forked."""
     with open(f"{folder}/{PRELOAD}") as file:
-        obstacle = imports.load(["cloudpickle", *json.load(file)])
-    if obstacle:
-        print(f"stoker: each call will start afresh, as {obstacle}.", file=sys.stderr)
-        save_imports(folder, None)
-    return obstacle is None
+        libraries, variables = json.load(file)
+    if obstacle := imports.load(["cloudpickle", *libraries]):
+        give_up(folder, obstacle)
+    return None if obstacle else variables
 
 
-def save_imports(folder: str, names: list[str] | None) -> None:
+def give_up(folder: str, reason: str) -> None:
+    print(f"stoker: each call will start afresh, as {reason}.", file=sys.stderr)
+    save_imports(folder, None)
+
+
+def save_imports(folder: str, learned: list[list[str]] | None) -> None:
     with suppress(OSError), open(f"{folder}/{IMPORTS}", "w") as file:
-        json.dump(names, file)
+        json.dump(learned, file)
 
 
 def leave_behind(channel: socket.socket) -> bool:

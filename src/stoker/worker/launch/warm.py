@@ -73,8 +73,8 @@ class WarmPool:
         return len(sizes) > _MOST_PROCESSES or sum(sizes) > self._most_bytes
 
     def _learn(self, group: Hashable, text: bytes) -> None:
-        if text == _UNSAFE or text.endswith(b"]"):  # It may have been killed as it wrote.
-            self._imports[group] = text
+        if text == _UNSAFE or text.endswith(b"]]"):  # It may have been killed as it wrote.
+            self._imports[group] = _UNSAFE if self._imports.get(group) == _UNSAFE else text
         if len(self._imports) > _MOST_GROUPS:
             del self._imports[next(iter(self._imports))]
 

@@ -21,6 +21,7 @@ def test_the_tests_for_a_real_card_pass_on_the_stand_ins(tmp_path, nvml_library)
     rig.set("gpu0", reserved_mib=480, sm_percent=96, tensor_percent=93, util_lag_ms=400)  # as seen
     machine = pretend_machine(rig)
     flags = ["-q", "--confcutdir=tests/gpu", f"--basetemp={tmp_path / 'tests'}"]
+    flags += ["-k", "not cuda"]  # Those need a PyTorch that is built for it.
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "tests/gpu", *flags],
         cwd=Path(__file__).parents[2],

@@ -57,7 +57,7 @@ def measure(sweep: Callable, folder: Path, args: argparse.Namespace) -> tuple[fl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=12)
+    parser.add_argument("--runs", type=int, default=8)
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--device", default="cuda", help="cpu tries it with a simulated GPU")
     args = parser.parse_args()
@@ -79,6 +79,8 @@ def main() -> None:
             subprocess.run(command_for([args.device, "1", os.devnull]), check=True)
             print(f"{'':<32}{'last kernel to first':>22}{'runs an hour':>14}")
             for name, sweep in sweeps.items():
+                # The other tool's runs are outside use, which holds the card for the quiet period.
+                box.stoker("run", "--gpus=1", "true")
                 gap, rate = measure(sweep, folder, args)
                 gap_text = f"{gap:.2f} s" if gap > 0 else "they overlap"
                 print(f"{name:<32}{gap_text:>22}{rate:14.0f}", flush=True)

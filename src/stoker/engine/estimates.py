@@ -48,7 +48,10 @@ def estimate_start(state: State, job: Job) -> Estimate:
         return Estimate(wait_s, f"Estimated start: in about {format_duration(wait_s)}, {basis}.")
     if opening.after is None:
         return _unknown("it waits for more than this queue's jobs")
-    return _unknown(f"job {opening.after} has no time limit, and no earlier run to go by")
+    ahead = state.jobs.get(opening.after)  # A forecast that was kept may name one that has ended.
+    has_outrun = ahead is not None and ahead.run_group in state.run_times
+    history = "has outlasted its earlier runs" if has_outrun else "no earlier run to go by"
+    return _unknown(f"job {opening.after} has no time limit, and {history}")
 
 
 def _forecast_for(state: State, job: Job) -> Forecast:

@@ -130,6 +130,19 @@ def test_a_start_is_estimated_from_limits_and_earlier_runs_or_said_to_be_unknown
     assert open_ended in world.active()
 
 
+def test_no_start_is_estimated_behind_a_job_that_has_outlasted_its_earlier_runs():
+    world = World(machine(1))
+    earlier, late, waiting = (world.submit(name="known") for _ in range(3))
+    world.report(earlier, Phase.RUNNING, started_ago_s=0)
+    world.pass_time(100)
+    world.end(earlier)
+    world.report(late, Phase.RUNNING, started_ago_s=0)
+    world.pass_time(101)
+    assert estimate_start(world.state, world.job(waiting)).sentence.endswith(
+        f"job {late} has no time limit, and has outlasted its earlier runs."
+    )
+
+
 def fail_to_start(world, job):
     outcome = Outcome(reason=Reason(Code.START_FAILED, "Could not start: no python."))
     world.report(job, Phase.ENDED, outcome=outcome)

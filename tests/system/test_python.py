@@ -174,6 +174,8 @@ def test_an_exception_comes_back_as_itself_and_any_other_end_says_what_it_was(bo
     assert "result cannot be pickled" in str(
         stoker.task(lambda: threading.Lock()).submit().exception()
     )
+    with pytest.raises(stoker.StokerError, match="process ends before it returns"):
+        stoker.task(os._exit).submit(0).result()
 
 
 def test_what_cannot_be_called_or_pickled_is_named_and_nothing_is_queued(box):

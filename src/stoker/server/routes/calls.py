@@ -73,5 +73,8 @@ def _result_of(job: Job, services: Services) -> Path:
         raise NotFound(f"Job {job.id} ran a command, so it has no result. See its logs.")
     rank = job.attempt.decisive.rank if job.attempt else 0
     if not (path := services.files.result(job.id, job.attempts, rank)).exists():
-        raise NotFound(f"Job {job.id} has left no result, or that has expired.")
+        raise NotFound(
+            f"Job {job.id} has left no result, or that has expired. A function leaves none if its "
+            f"process ends before it returns, as by os._exit. See `stoker logs {job.id}`."
+        )
     return path

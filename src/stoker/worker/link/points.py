@@ -3,8 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 
 from websockets.asyncio.client import ClientConnection
@@ -16,6 +15,7 @@ from stoker.protocol.worker import encode_log
 from stoker.supervisor.spool import Launch
 from stoker.worker.attempts.runs import Run
 from stoker.worker.launch.calls import open_own_file
+from stoker.worker.link.uploads import Uploader
 
 _POLL_S = 1.0
 _BLOCK_BYTES = 128 << 10  # which is also the longest line
@@ -74,38 +74,21 @@ class _Follower:
         return encode_log(f"{self._id}/{source}", [Piece(end, False, lines)])
 
 
-class PointUploader:
-    """Make one for each connection, as only the server knows what got through."""
-
-    def __init__(
-        self,
-        runs: Mapping[str, Run],
-        may_send: Callable[[Run], bool],
-        on_complete: Callable[[], None],
-    ) -> None:
-        self._runs, self._may_send, self._on_complete = runs, may_send, on_complete
-        self._followers: dict[str, _Follower] = {}
-        self._complete: set[str] = set()
-        self.news = asyncio.Event()
-
-    def has_sent_all_of(self, run: Run) -> bool:
-        return run.launch is None or run.id in self._complete
-
+class PointUploader(Uploader):
     async def run(self, link: ClientConnection, offsets: Mapping[str, int]) -> None:
         due_at = 0.0
+        followers: dict[str, _Follower] = {}
         while True:
             self.news.clear()
             if is_due := time.monotonic() >= due_at:
                 due_at = time.monotonic() + _POLL_S
                 self._complete &= self._runs.keys()
-                self._followers = {k: v for k, v in self._followers.items() if k in self._runs}
+                followers = {k: v for k, v in followers.items() if k in self._runs}
             for run in [one for one in self._runs.values() if is_due or one.is_over]:
-                if run.launch and run.id not in self._complete and self._may_send(run):
-                    follower = self._followers.get(run.id) or _Follower(run.id, run.launch, offsets)
-                    await self._send_all(link, run, self._followers.setdefault(run.id, follower))
-            with suppress(TimeoutError):
-                async with asyncio.timeout(due_at - time.monotonic() if self._runs else None):
-                    await self.news.wait()
+                if run.launch and self._is_to_send(run):
+                    follower = followers.get(run.id) or _Follower(run.id, run.launch, offsets)
+                    await self._send_all(link, run, followers.setdefault(run.id, follower))
+            await self._rest(due_at - time.monotonic())
 
     async def _send_all(self, link: ClientConnection, run: Run, follower: _Follower) -> None:
         """A job that writes without a rest gets only its share of the time."""
@@ -116,5 +99,4 @@ class PointUploader:
                 self.news.set()
                 return
         if is_last:
-            self._complete.add(run.id)
-            self._on_complete()
+            self._finish(run)

@@ -111,19 +111,17 @@ print(*(name for name in set(sys.modules) - before if not name.startswith("stoke
     assert set(child.stdout.readlines()[-1].split()) <= {"__future__", "_socket"}
 
 
-def test_a_plain_submit_is_sent_before_json_and_re_are_loaded(box):
+def test_a_plain_submit_loads_neither_json_nor_re(box):
     box.stoker("daemon", "start")
     script = """
 import sys
 before = set(sys.modules)
-from stoker.client.http import Exchange
-Exchange._write = lambda *_: sys.exit(print(*set(sys.modules) - before))
 from stoker.cli.main import main
-sys.argv = "stoker submit -G 2 python train.py".split()
-main()
+sys.argv = "stoker submit -G 2 true".split()
+print(main(), *set(sys.modules) - before)
 """
-    loaded = box.start([sys.executable, "-c", script]).stdout.read().split()
-    assert "stoker.cli.submit" in loaded
+    _, code, *loaded = box.start([sys.executable, "-c", script]).stdout.read().split()
+    assert code == "0"
     assert not {"json", "re"} & set(loaded)
 
 

@@ -1,6 +1,6 @@
 """Just enough HTTP/1.1 for our own server. Loading `http.client` takes longer than a submit.
 
-Even `json` and its `re` take a quarter of one, so they are loaded only once the request is out.
+Even `json` and its `re` take a quarter of one, so this uses the C module beneath them.
 """
 
 from __future__ import annotations
@@ -40,6 +40,24 @@ def _to_json(value: object) -> bytes:
     strings = _json.encode_basestring_ascii
     encoder = _json.make_encoder({}, _refuse_type, strings, None, ":", ",", False, False, True)
     return "".join(encoder(value, 0)).encode()
+
+
+class _Decoding:
+    """The settings of `json.loads`."""
+
+    strict, object_hook, object_pairs_hook = True, None, None
+    parse_int, parse_float, parse_constant = int, float, float
+
+
+def _from_json(data: bytes) -> Any:
+    try:
+        text = data.decode().strip()
+        value, end = _json.make_scanner(_Decoding)(text, 0)  # type: ignore[arg-type]
+    except (ValueError, StopIteration, SystemError):  # The last if `json` was never loaded.
+        raise _not_ours() from None
+    if end < len(text):
+        raise _not_ours()
+    return value
 
 
 def _refuse_type(value: object) -> None:
@@ -96,8 +114,6 @@ class Exchange:
             f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n".encode()
             + content
         )
-        import json  # noqa: F401 - for the reply, while the server is at work
-
         try:
             status, headers = int(self._read_line().split()[1]), {}
             while header := self._read_line():
@@ -113,11 +129,9 @@ class Exchange:
         return b"".join(self._chunks())
 
     def json(self) -> Any:
-        import json
-
         try:
-            return json.loads(self.content())
-        except ValueError:
+            return _from_json(self.content())
+        except ValueError:  # A chunk has no size.
             raise _not_ours() from None
 
     def json_lines(self) -> Iterator[Any]:

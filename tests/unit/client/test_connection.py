@@ -1,7 +1,10 @@
 import json
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -38,10 +41,19 @@ LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.ch
         LEAVES, lambda part: st.lists(part) | st.dictionaries(st.text(), part), max_leaves=8
     )
 )
-def test_a_body_is_written_as_the_json_module_would(value):
+def test_a_body_is_written_and_a_reply_read_as_the_json_module_would(value):
     ours, theirs = socket.socketpair()
+    reply = f" {json.dumps(value)}\n"
     with ours, theirs:
-        theirs.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-        Exchange(ours).send("POST", "/", [value])
+        theirs.sendall(f"HTTP/1.1 200 OK\r\nContent-Length: {len(reply)}\r\n\r\n{reply}".encode())
+        (exchange := Exchange(ours)).send("POST", "/", [value])
+        assert repr(exchange.json()) == repr(json.loads(reply))
         body = theirs.recv(1 << 16).partition(b"\r\n\r\n")[2]
     assert body.decode() == json.dumps([value], separators=(",", ":"))
+
+
+@pytest.mark.parametrize("reply", [b"", b"<html>", b'{"a" 1}', b"404 page", b'"\xff"'])
+def test_a_reply_that_is_not_json_is_named_though_the_json_module_is_not_loaded(reply):
+    script = f"from stoker.client.http import _from_json; _from_json({reply!r})"
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert "is not a Stoker server" in said.splitlines()[-1]

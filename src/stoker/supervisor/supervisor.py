@@ -4,6 +4,7 @@ import json
 import math
 import os
 import resource
+import select
 import signal
 import socket
 import subprocess
@@ -46,6 +47,7 @@ from stoker.supervisor.warm import CHANNEL_VARIABLE, Warm
 from stoker.systemd import SCOPE_STOP_SIGNAL
 
 _READ_BYTES = 1 << 16
+_HEAD_START_MS = 2
 _KILL_AGAIN_S = 0.05
 _LEFTOVER_S = 0.25  # for a helper such as `tee` to finish by itself once the job has
 _LATE_SIGNAL_OF_GRACE = 2 / 3  # in case that the job has had no signal after all
@@ -148,6 +150,7 @@ class Supervisor:
                 error=str(error)[:600],
                 blame=getattr(error, "blame", "machine"),
             )
+        self._give_head_start()
         with closing(visits.Visits(self._spool, self._poller, self._host)):
             self._announce_start()
             while self._reap() or self._pauser.is_busy:
@@ -171,6 +174,11 @@ class Supervisor:
             self._stager.close()
         os.chdir("/")
         return not (self._shutdown_signals or self._pauser.has_had_orders)
+
+    def _give_head_start(self) -> None:
+        """A new process often shares our core, and would wait while its start is recorded."""
+        (signals := select.poll()).register(self._signals, select.POLLIN)
+        signals.poll(_HEAD_START_MS)
 
     def _listen(self) -> None:
         processes.become_subreaper()

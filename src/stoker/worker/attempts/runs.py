@@ -78,6 +78,7 @@ class Run:
         self._started: Started | None = None
         self._timing = Timing()
         self._outcome: Outcome | None = None
+        self._exit: Exit | None = None
         self._final_usage: Usage | None = None
         self._saved: tuple[object, float] = (None, 0.0)  # the peaks, and when
         self._cleanup: asyncio.Task[None] | None = None
@@ -275,12 +276,19 @@ class Run:
             pid=started["pid"] if started else None,
             enforcement=started["enforcement"] if started else None,
             outcome=self._outcome,
-            usage=self._final_usage or self.meter.usage(),
+            usage=self._usage(),
             load=None if self.is_over or self._cleanup else self.meter.load,
             pause=self.pauses.report(timing.ended) if is_pausing else None,
             step=self._step(),
             unreached=self.meeting.unreached if self.meeting else None,
         )
+
+    def _usage(self) -> Usage:
+        """Summed up only when it is reported, so that a successor does not wait for that."""
+        if self._exit and self.launch and not self._final_usage:
+            sampled = replace(self.meter.usage(), ended_unwatched=not self.meter.samples)
+            self._final_usage = _sum_up(sampled, self._exit, self.launch)
+        return self._final_usage or self.meter.usage()
 
     def _booked(self) -> tuple[tuple[str, ...] | None, int | None]:
         if self.launch:
@@ -372,8 +380,7 @@ class Run:
         if record and self.launch:
             self._timing = Timing.of(self._started, record)
             self._outcome = outcome_of(record, self.launch, self._started)
-            usage = replace(self.meter.usage(), ended_unwatched=not self.meter.samples)
-            self._final_usage = _sum_up(usage, record, self.launch)
+            self._exit = record
             self._end(Phase.ENDED)
         elif self._started or self.spool.is_claimed() or not os.path.isdir(self.spool.path):
             self._cleanup = asyncio.create_task(self._give_up_as_lost())

@@ -83,19 +83,20 @@ bench: $(READY)
 soak: $(READY) components
 	TEST_SOAK_JOBS=5000 $(BIN)/pytest -s tests/system/test_soak.py
 
-# As root, with apt.
-peers: $(READY) components
+# As root, with apt. A miss does not stop the rest.
+peers: $(READY)
 	command -v tsp >/dev/null || apt-get install -qq task-spooler
-	$(BIN)/pip install --quiet hyperqueue==0.27.0
-	$(BIN)/python -m compileall -q src
-	tests/isolate $(BIN)/python -m benchmarks.peers
-	$(BIN)/python -m benchmarks.daemon
 	tests/install-components all
+	$(BIN)/pip install --quiet hyperqueue==0.27.0
 	test -d .venv/peers || .venv/torch/bin/python -m venv .venv/peers
 	.venv/torch/bin/python -c '$(PACKAGES)' >$$(.venv/peers/bin/python -c '$(PACKAGES)')/torch.pth
 	.venv/peers/bin/pip install --quiet -e . pytest ray==2.61.0 submitit==1.5.4
-	tests/isolate .venv/peers/bin/python -m benchmarks.calls
-	$(BIN)/python -m benchmarks.feeding
+	$(BIN)/python -m compileall -q src
+	missed=0; \
+	tests/isolate $(BIN)/python -m benchmarks.peers || missed=1; \
+	$(BIN)/python -m benchmarks.daemon || missed=1; \
+	tests/isolate .venv/peers/bin/python -m benchmarks.calls || missed=1; \
+	$(BIN)/python -m benchmarks.feeding && exit $$missed
 
 # Needs uv. A requirements file, unlike uv.lock, installs with pip alone and from any mirror.
 lock:

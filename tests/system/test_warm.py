@@ -98,6 +98,17 @@ def test_a_call_starts_fresh_where_a_fork_would_be_wrong(box, case, expected):
     assert warmth(run_calls(box, **case)) == expected
 
 
+def test_a_call_has_one_parent_from_its_first_line(box):
+    """A library's memory makes the process that forked it slow to end."""
+    results = run_calls(
+        box,
+        library="BALLAST = b'x' * 2**29",
+        before="parent = os.getppid()",
+        after="heavy.time.sleep(0.1); assert os.getppid() == parent",
+    )
+    assert warmth(results) == "ffwww"
+
+
 def test_a_variable_that_is_set_for_a_library_reaches_it(box):
     results = run_calls(box, before="os.environ['KNOB'] = str(n)")
     assert [one["saw"] for one in results] == list("01234")

@@ -17,6 +17,7 @@ import os
 import socket
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Collection
 from contextlib import suppress
@@ -27,6 +28,7 @@ from stoker.calls.files import flush_files
 
 CHANNEL_VARIABLE = "STOKER_WARM"
 IMPORTS, PRELOAD = "imports", "preload"
+_ADOPTION_POLL_S = 0.0005
 _MOST_BYTES = 1 << 17
 _PR_SET_NAME = 15
 
@@ -92,10 +94,13 @@ def _fork_an_orphan(channel: socket.socket) -> bool:
     if middle := os.fork():
         os.waitpid(middle, 0)
         return False
+    middle = os.getpid()
     if pid := os.fork():
         channel.send(b"%d" % pid)
         imports.exit_fork(0)
     os.setsid()
+    while os.getppid() == middle:  # A call that watches its parent would take that for a death.
+        time.sleep(_ADOPTION_POLL_S)
     return True
 
 

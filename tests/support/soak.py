@@ -129,6 +129,7 @@ class Soak(ExitStack):
 
     def fail_a_gpu(self, worker):
         gpu = self.chance.randrange(4)
+        worker.wait_to_say("Connected")  # The driver keeps no event from before its first reading.
         worker.box.rig.raise_xid(gpu, 79)
 
         def is_faulty():

@@ -48,6 +48,7 @@ static int await_unlock(void) {
     snprintf(path, sizeof path, "%s/lock", rig);
     snprintf(locked, sizeof locked, "%s/locked/%d", rig, getpid());
     for (;; usleep(10000)) {
+        if (!access(locked, F_OK)) continue; /* It may be frozen now, and must not have the lock then. */
         int file = open(path, O_RDONLY | O_CLOEXEC);
         flock(file, LOCK_EX);
         if (access(locked, F_OK)) return file;

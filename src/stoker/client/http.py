@@ -42,6 +42,10 @@ def _to_json(value: object) -> bytes:
     return "".join(encoder(value, 0)).encode()
 
 
+def _refuse_type(value: object) -> None:
+    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
+
+
 class _Decoding:
     """The settings of `json.loads`."""
 
@@ -50,18 +54,15 @@ class _Decoding:
 
 
 def _from_json(data: bytes) -> Any:
+    """What `json.loads` does, by the scanner that it uses."""
+    text = data.decode().strip()
     try:
-        text = data.decode().strip()
         value, end = _json.make_scanner(_Decoding)(text, 0)  # type: ignore[arg-type]
-    except (ValueError, StopIteration, SystemError):  # The last if `json` was never loaded.
-        raise _not_ours() from None
+    except (StopIteration, SystemError):  # The latter if `json` was never loaded.
+        raise ValueError from None
     if end < len(text):
-        raise _not_ours()
+        raise ValueError
     return value
-
-
-def _refuse_type(value: object) -> None:
-    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 
 def give_up() -> None:
@@ -131,7 +132,7 @@ class Exchange:
     def json(self) -> Any:
         try:
             return _from_json(self.content())
-        except ValueError:  # A chunk has no size.
+        except ValueError:
             raise _not_ours() from None
 
     def json_lines(self) -> Iterator[Any]:

@@ -54,6 +54,10 @@ def test_a_body_is_written_and_a_reply_read_as_the_json_module_would(value):
 
 @pytest.mark.parametrize("reply", [b"", b"<html>", b'{"a" 1}', b"404 page", b'"\xff"'])
 def test_a_reply_that_is_not_json_is_named_though_the_json_module_is_not_loaded(reply):
-    script = f"from stoker.client.http import _from_json; _from_json({reply!r})"
+    script = f"""
+from stoker.client.http import Exchange
+Exchange.content = lambda _: {reply!r}
+Exchange(None).json()
+"""
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert "is not a Stoker server" in said.splitlines()[-1]
